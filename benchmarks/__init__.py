@@ -1,0 +1,1 @@
+"""Times jax_roipool beside its peers. See docs/benchmarks.md."""

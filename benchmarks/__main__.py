@@ -1,0 +1,147 @@
+"""Runs every workload on every library, each in its own process, and prints times and ratios."""
+
+import argparse
+import dataclasses
+import json
+import os
+import pickle
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workloads import CASES, Case
+
+# The worker's arguments for each column. The first column's results are the reference.
+OURS = {"NHWC": ["ours", "native", "NHWC"], "NCHW": ["ours", "native", "NCHW"]}
+CPU_PEERS = {
+    "xla": ["ours", "xla", "NHWC"],
+    "torchvision": ["torchvision", "cpu"],
+    "openvino": ["openvino"],
+    "onnxruntime": ["onnxruntime"],
+    "mxnet": ["mxnet"],
+    "floor": ["floor"],
+}
+GPU_PEERS = {"xla": CPU_PEERS["xla"], "torchvision": ["torchvision", "cuda"]}
+GPU_COPIES = 8
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--cases", default="", help="a regular expression for the cases to run")
+    parser.add_argument("--peers", nargs="*", choices=CPU_PEERS, help="default: all")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--mxnet-python", default=sys.executable, help="a Python that has MXNet")
+    parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    return parser.parse_args()
+
+
+def for_gpu(case: Case) -> Case:
+    """More images, so that launches do not dominate; the targets are against torchvision."""
+    targets = (2, 1) if case.operator in ("pool", "align", "pyramid") else (1, None)
+    return dataclasses.replace(case, workload=case.workload.times(GPU_COPIES), targets=targets)
+
+
+def run_column(python: str, worker: list[str], folder: str, device: str, count: int) -> Any:
+    environment = {
+        "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
+        **os.environ,
+        "JAX_PLATFORMS": device,
+    }
+    done = subprocess.run(
+        [python, "-m", "benchmarks.worker", folder, *worker],
+        cwd=Path(__file__).parents[1],
+        env=environment,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    if done.returncode != 0:
+        return {"version": "failed", "times": ["failed"] * count}
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def machine(device: str) -> str:
+    if device == "cuda":
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        return subprocess.check_output(query, text=True).splitlines()[0]
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
+
+
+def summarise(case: Case, times: dict[str, Any], device: str) -> dict[str, Any]:
+    rivals = ["torchvision"] if device == "cuda" else [name for name in CPU_PEERS if name != "floor"]
+    timed = {name: times[name] for name in rivals if isinstance(times.get(name), float)}
+    fastest = min(timed, key=timed.__getitem__, default=None)
+    ratios = {
+        layout: {"ratio": timed[fastest] / times[layout], "target": target}
+        for layout, target in zip(OURS, case.targets, strict=True)
+        if fastest and isinstance(times[layout], float)
+    }
+    return {"case": case.name, "milliseconds": times, "fastest": fastest, "ratios": ratios}
+
+
+def format_row(row: dict[str, Any]) -> list[str]:
+    def time(value: Any) -> str:
+        if not isinstance(value, float):
+            return value or "-"
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    def ratio(entry: dict[str, Any] | None) -> str:
+        if entry is None or entry["target"] is None:
+            return f"{entry['ratio']:.1f}" if entry else "-"
+        missed = ", missed" if entry["ratio"] < entry["target"] else ""
+        return f"{entry['ratio']:.1f} ({entry['target']:g}{missed})"
+
+    ratios = [ratio(row["ratios"].get(layout)) for layout in OURS]
+    return [row["case"], *map(time, row["milliseconds"].values()), *ratios]
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        print(f"| {' | '.join(cells)} |")
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    device = arguments.device
+    cases = [case for case in CASES if re.search(arguments.cases, case.name)]
+    cases = [*map(for_gpu, cases)] if device == "cuda" else cases
+    peers = GPU_PEERS if device == "cuda" else CPU_PEERS
+    chosen = peers if arguments.peers is None else arguments.peers
+    workers = OURS | {name: worker for name, worker in peers.items() if name in chosen}
+
+    columns = {}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "cases.pickle").write_bytes(pickle.dumps(cases))
+        for case in cases:
+            Path(folder, case.name).mkdir()
+            np.savez(Path(folder, case.name, "inputs.npz"), **case.inputs())
+        for name, worker in workers.items():
+            print(f"timing {name}", file=sys.stderr)
+            python = arguments.mxnet_python if name == "mxnet" else sys.executable
+            columns[name] = run_column(python, worker, folder, device, len(cases))
+
+    rows = [
+        summarise(case, {name: column["times"][i] for name, column in columns.items()}, device)
+        for i, case in enumerate(cases)
+    ]
+    versions = {name: column["version"] for name, column in columns.items()}
+    print(f"{machine(device)}; " + ", ".join(map(" ".join, versions.items())))
+    print("Times are milliseconds. Ratios are the fastest peer's time over ours (target).\n")
+    print_table([["case", *columns, *(f"{name} ratio" for name in OURS)], *map(format_row, rows)])
+    if arguments.json:
+        report = {"machine": machine(device), "versions": versions, "rows": rows}
+        arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+    if "failed" in versions.values():
+        sys.exit("A library failed: see its error above.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+import os
+from typing import Any
+
+import numpy as np
+
+from benchmarks.timing import Runner
+from benchmarks.workloads import Arrays, Case
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime
+from onnx import helper
+
+VERSION = onnxruntime.__version__
+
+
+def _runner(operator: str, arrays: list[np.ndarray], **attributes: Any) -> Runner:
+    feed = {f"input{i}": array for i, array in enumerate(arrays)}
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feed.items()
+    ]
+    node = helper.make_node(operator, list(feed), ["output"], **attributes)
+    graph = helper.make_graph([node], operator, inputs, [helper.make_empty_tensor_value_info("output")])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+    return Runner(lambda: session.run(None, feed), list)
+
+
+def pool(case: Case, inputs: Arrays) -> Runner | None:
+    if case.train:
+        return None
+    return _runner(
+        "MaxRoiPool",
+        [inputs["features0"], inputs["boxes"]],
+        pooled_shape=[case.workload.output] * 2,
+        spatial_scale=1 / case.workload.stride,
+    )

@@ -1,0 +1,38 @@
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.timing import Runner
+from benchmarks.workloads import Arrays, Case
+
+# Importing OpenVINO sends telemetry through these.
+sys.modules.update(dict.fromkeys(["openvino.tools", "openvino.tools.ovc", "openvino_telemetry"]))
+
+import openvino
+import openvino.opset13 as ops
+
+VERSION = openvino.__version__.split("-")[0]
+
+
+def _runner(build: Callable[..., Any], *arrays: np.ndarray) -> Runner:
+    parameters = [ops.parameter(array.shape, array.dtype) for array in arrays]
+    model = openvino.Model([build(*parameters).output(0)], parameters)
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return Runner(
+        lambda: request.infer(list(arrays), share_inputs=True, share_outputs=True),
+        lambda results: [results[0]],
+    )
+
+
+def pool(case: Case, inputs: Arrays) -> Runner | None:
+    if case.train:
+        return None
+    size, scale = [case.workload.output] * 2, 1 / case.workload.stride
+    return _runner(
+        lambda features, boxes: ops.roi_pooling(features, boxes, size, scale, "max"),
+        inputs["features0"],
+        inputs["boxes"],
+    )

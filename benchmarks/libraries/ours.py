@@ -1,0 +1,56 @@
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jax_roipool
+from benchmarks.timing import Runner
+from benchmarks.workloads import Arrays, Case
+
+VERSION = "{version} ({instruction_set}, jax {jax})".format(
+    **jax_roipool.build_info(), jax=jax.__version__
+)
+
+
+def _runner(function: Callable[..., Any], *arguments: Any, layout: str | None = None) -> Runner:
+    compiled = jax.jit(function).lower(*arguments).compile()
+
+    def arrays(results: Any) -> list[np.ndarray]:
+        leaves = map(np.asarray, jax.tree.leaves(results))
+        return [np.moveaxis(leaf, -1, 1) if layout == "NHWC" else leaf for leaf in leaves]
+
+    return Runner(lambda: jax.block_until_ready(compiled(*arguments)), arrays)
+
+
+def _on_device(array: np.ndarray, layout: str, dtype: Any = np.float32) -> jax.Array:
+    return jnp.array(np.moveaxis(array, 1, -1) if layout == "NHWC" else array, dtype)
+
+
+def _regions(
+    operator: Callable[..., jax.Array], case: Case, inputs: Arrays, layout: str, dtype: Any
+) -> Runner:
+    maps = [_on_device(features, layout, dtype) for features in case.workload.features(inputs)]
+    boxes = jnp.asarray(inputs["boxes"])
+    if not case.train:
+        return _runner(operator, maps, boxes, layout=layout)
+
+    def train(maps: list[jax.Array], boxes: jax.Array, cotangent: jax.Array) -> Any:
+        pooled, pull_back = jax.vjp(lambda maps: operator(maps, boxes), maps)
+        return pooled, pull_back(cotangent)
+
+    cotangent = _on_device(inputs["cotangent"], layout, dtype)
+    return _runner(train, maps, boxes, cotangent, layout=layout)
+
+
+def pool(
+    case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = np.float32
+) -> Runner:
+    def operator(maps: list[jax.Array], boxes: jax.Array) -> jax.Array:
+        size, scale = case.workload.output, 1 / case.workload.stride
+        return jax_roipool.roi_pool(
+            *maps, boxes, size, scale, layout=layout, implementation=implementation
+        )
+
+    return _regions(operator, case, inputs, layout, dtype)

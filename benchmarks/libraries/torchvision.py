@@ -1,0 +1,41 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torchvision
+
+from benchmarks.timing import Runner
+from benchmarks.workloads import Arrays, Case
+
+VERSION = torchvision.__version__
+
+
+def _runner(function: Callable[[], list[torch.Tensor]], device: str) -> Runner:
+    def call() -> list[torch.Tensor]:
+        results = function()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return results
+
+    return Runner(call, lambda results: [result.detach().cpu().numpy() for result in results])
+
+
+def _regions(operator: Callable[..., Any], case: Case, inputs: Arrays, device: str) -> Runner:
+    maps = [
+        torch.tensor(features, device=device, requires_grad=case.train)
+        for features in case.workload.features(inputs)
+    ]
+    boxes, cotangent = (torch.tensor(inputs[key], device=device) for key in ("boxes", "cotangent"))
+
+    def call() -> list[torch.Tensor]:
+        pooled = operator(maps, boxes)
+        return [pooled, *(torch.autograd.grad(pooled, maps, cotangent) if case.train else [])]
+
+    return _runner(call, device)
+
+
+def pool(case: Case, inputs: Arrays, device: str) -> Runner:
+    size, scale = case.workload.output, 1 / case.workload.stride
+    return _regions(
+        lambda maps, boxes: torchvision.ops.roi_pool(*maps, boxes, size, scale), case, inputs, device
+    )

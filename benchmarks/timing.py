@@ -1,0 +1,30 @@
+"""How a call is timed."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Runner(NamedTuple):
+    """`call` runs and waits; `arrays` turns what it returned into channels-first NumPy arrays."""
+
+    call: Callable[[], Any]
+    arrays: Callable[[Any], list[np.ndarray]]
+
+
+def seconds(call: Callable[[], Any]) -> float:
+    """One call, with the release of its result."""
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def median_milliseconds(*calls: Callable[[], Any], budget: float = 2.0) -> list[float]:
+    """Runs warmed-up calls in turn, at least 3 times and for `budget` seconds each."""
+    rounds: list[list[float]] = []
+    while len(rounds) < 3 or sum(map(sum, rounds)) < budget * len(calls):
+        rounds.append([seconds(call) for call in calls])
+    return [1e3 * statistics.median(times) for times in zip(*rounds, strict=True)]

@@ -1,0 +1,59 @@
+// Shapes shared by the operators that read boxes from feature maps.
+#pragma once
+
+#include "common/element.h"
+
+namespace roipool {
+
+constexpr int32_t kMaxBins = 4096;
+constexpr int32_t kMaxMapSide = 1 << 24;
+
+// Element strides inside one image, or inside one box of a result (whose cells are its bins).
+struct Strides {
+  int64_t cell, channel;
+};
+
+// The `images` maps of one batch entry. They hold fewer than 2^31 cells in all.
+struct MapShape {
+  int64_t images;
+  int32_t height, width;
+
+  ROIPOOL_INLINE int64_t cells() const { return int64_t{height} * width; }
+  ROIPOOL_INLINE bool has_image(int32_t image) const { return image >= 0 && image < images; }
+};
+
+// The pooled side of an operator: [batch, rois, bins_y, bins_x, channels], or channels first.
+struct Regions {
+  Element element;
+  bool channels_last;
+  int64_t batch, rois, channels;
+  int32_t bins_y, bins_x;
+
+  ROIPOOL_INLINE int64_t boxes() const { return batch * rois; }
+  ROIPOOL_INLINE int64_t bins() const { return int64_t{bins_y} * bins_x; }
+  ROIPOOL_INLINE int64_t size() const { return boxes() * bins() * channels; }
+  ROIPOOL_INLINE int64_t size(const MapShape& map) const {
+    return batch * map.images * map.cells() * channels;
+  }
+  ROIPOOL_INLINE Strides strides(int64_t cells) const {
+    return channels_last ? Strides{channels, 1} : Strides{1, cells};
+  }
+
+  // Where a channel's first cell lies, in the `item`th image or box of `cells` cells.
+  ROIPOOL_INLINE int64_t offset(int64_t item, int64_t cells, int64_t channel) const {
+    return item * cells * channels + channel * strides(cells).channel;
+  }
+};
+
+enum class BoxKind : std::uint8_t {
+  kBlank,      // padding, or no cells: the result is 0
+  kNotFinite,  // the result is NaN
+  kLive,
+};
+
+template <class Real>
+ROIPOOL_INLINE Real fill_value(BoxKind kind) {
+  return kind == BoxKind::kNotFinite ? not_a_number<Real>() : Real{0};
+}
+
+}  // namespace roipool

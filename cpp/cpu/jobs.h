@@ -1,0 +1,55 @@
+// The pieces of work that planners hand to the SIMD kernels.
+#pragma once
+
+#include <cstddef>
+
+#include "common/regions.h"
+
+namespace roipool::cpu {
+
+// A rectangle of cells.
+struct Window {
+  Range y, x;
+
+  ROIPOOL_INLINE bool empty() const { return y.empty() || x.empty(); }
+  ROIPOOL_INLINE int64_t cells() const { return empty() ? 0 : int64_t{y.size()} * x.size(); }
+};
+
+// How a job reads its window. All three give the same bits.
+enum class Access : std::uint8_t {
+  kInPlace = 1,  // vectors of channels, straight from a channels-last map
+  kPacked,       // from a compact channels-last copy in scratch
+  kScalar,       // one channel at a time: the slow way that needs no scratch
+};
+
+// Some boxes of one image and a block of channels. The boxes touch no cell outside the window.
+struct Job {
+  int32_t level;
+  int64_t image;  // counted through the whole batch
+  Window window;
+  Access access;
+  const int64_t* boxes;
+  int64_t box_count;
+  int64_t first_channel;
+  int32_t channels;
+};
+
+// A block of channels and a run of one batch entry's cells, counted as the argmax counts them.
+struct ScatterJob {
+  int64_t entry;
+  Range cells;
+  int64_t first_channel;
+  int32_t channels;
+};
+
+// Results wait here, channels last, on their way to memory: two arrays of this size.
+constexpr int64_t kStagingBytes = 64 << 10;
+
+// What a thread brings to a job.
+struct Workspace {
+  std::byte* staging;
+  std::byte* tile;
+  bool bypass_cache;
+};
+
+}  // namespace roipool::cpu

@@ -1,0 +1,59 @@
+#include "cpu/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <new>
+
+#include "cpu/overrides.h"
+
+namespace roipool::cpu {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kPage = 4 << 10;
+constexpr int64_t kHugePage = 2 << 20;
+constexpr int64_t kLargeResult = 8 << 20;
+
+int64_t bytes_to_huge_page(const void* data) {
+  return static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(data) % kHugePage);
+}
+
+// Only advice: where it is refused or unknown, small pages work too.
+void ask_for_huge_pages([[maybe_unused]] std::byte* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  const int64_t head = bytes_to_huge_page(data);
+  const int64_t pages = (bytes - head) / kHugePage;
+  if (pages > 0) madvise(data + head, pages * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+Scratch::Scratch(const Team& team, int64_t bytes) {
+  const int64_t alignment = bytes > kHugePage / 4 ? kHugePage : kCacheLine;
+  const int64_t size = round_up(std::max<int64_t>(bytes, 1), alignment);
+  blocks_.resize(team.size());
+  for (auto& block : blocks_) {
+    block.reset(static_cast<std::byte*>(std::aligned_alloc(alignment, size)));
+    if (!block) throw std::bad_alloc();
+    ask_for_huge_pages(block.get(), size);
+  }
+}
+
+bool prepare_result(const Team& team, void* data, int64_t bytes) {
+  if (bytes < kLargeResult && overrides().tile_bytes == 0) return false;
+  auto* const start = static_cast<std::byte*>(data);
+  ask_for_huge_pages(start, bytes);
+  // One thread to a huge page: two that fault on the same page both clear it.
+  const int64_t before = kHugePage - bytes_to_huge_page(data);
+  team.run(ceil_div(before + bytes, kHugePage), [&](int64_t page, int /*thread*/) {
+    const int64_t end = std::min((page + 1) * kHugePage - before, bytes);
+    for (int64_t at = std::max<int64_t>(page * kHugePage - before, 0); at < end; at += kPage) {
+      start[at] = std::byte{0};
+    }
+  });
+  return true;
+}
+
+}  // namespace roipool::cpu

@@ -1,0 +1,10 @@
+#include "cpu/overrides.h"
+
+namespace roipool::cpu {
+
+Overrides& overrides() {
+  static Overrides instance;
+  return instance;
+}
+
+}  // namespace roipool::cpu

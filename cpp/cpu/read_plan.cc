@@ -1,0 +1,189 @@
+#include "cpu/read_plan.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "cpu/instruction_sets.h"
+#include "cpu/memory.h"
+#include "cpu/overrides.h"
+
+namespace roipool::cpu {
+namespace {
+
+constexpr int64_t kTileBudget = 4 << 20;
+// A single box may exceed the budget by this factor before it is read without a tile.
+constexpr int64_t kOversize = 12;
+constexpr int64_t kInPlaceChannels = 512;
+constexpr int64_t kMaxPackedChannels = 64;
+constexpr int64_t kMinPackedChannels = 16;
+constexpr double kReadsThatRepayPacking = 8;
+constexpr int kJobsPerThread = 4;
+constexpr int64_t kAnySize = std::numeric_limits<int64_t>::max();
+constexpr double kAnyReads = std::numeric_limits<double>::infinity();
+
+Window bounding(const Window& a, const Window& b) {
+  if (a.empty() || b.empty()) return a.empty() ? b : a;
+  return {{std::min(a.y.begin, b.y.begin), std::max(a.y.end, b.y.end)},
+          {std::min(a.x.begin, b.x.begin), std::max(a.x.end, b.x.end)}};
+}
+
+double reads_and_writes(const Regions& regions, const Footprint& footprint) {
+  return footprint.reads + 4.0 * static_cast<double>(regions.bins());
+}
+
+}  // namespace
+
+double estimated_nanoseconds(const Regions& regions, const std::vector<Footprint>& footprints) {
+  double cells = 0;
+  for (const Footprint& footprint : footprints) cells += reads_and_writes(regions, footprint);
+  return cells * (1 + 0.06 * static_cast<double>(regions.channels));
+}
+
+std::vector<int64_t> order_by_place(const std::vector<Footprint>& footprints) {
+  std::vector<int64_t> order(footprints.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto place = [&](int64_t box) {
+    const Footprint& footprint = footprints[box];
+    return std::tuple(footprint.level, footprint.image, footprint.window.y.begin, box);
+  };
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return place(a) < place(b); });
+  return order;
+}
+
+int64_t tile_budget() {
+  const int64_t forced = overrides().tile_bytes;
+  return forced != 0 ? forced : kTileBudget;
+}
+
+ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
+                   const std::vector<Footprint>& footprints, const Team& team)
+    : regions_(regions),
+      maps_(std::move(maps)),
+      footprints_(footprints),
+      team_(team),
+      lanes_(kernels().vector_bytes / real_bytes(regions.element)),
+      order_(order_by_place(footprints)) {
+  for (const Footprint& footprint : footprints) {
+    total_reads_ += reads_and_writes(regions, footprint);
+  }
+  for (int64_t begin = 0; begin < regions.boxes();) {
+    const Group image = group(begin, regions.boxes(), kAnySize, kAnyReads);
+    if (overrides().access == static_cast<int>(Access::kScalar)) {
+      add_jobs(image, Access::kScalar, kMinPackedChannels);
+    } else if (worth_packing(image)) {
+      add_packed(image);
+    } else {
+      add_in_place(image);
+    }
+    begin = image.end;
+  }
+}
+
+// The longest run from `begin` that stays in one image and within the limits; at least one box.
+ReadPlan::Group ReadPlan::group(int64_t begin, int64_t end, int64_t max_cells,
+                                double max_reads) const {
+  Group run{begin, begin, {}, 0, 0};
+  for (; run.end < end && run.reads < max_reads; ++run.end) {
+    const Footprint& next = at(run.end);
+    const Window window = bounding(run.window, next.window);
+    if (next.level != at(begin).level || next.image != at(begin).image) break;
+    if (run.end > begin && window.cells() > max_cells) break;
+    run.window = window;
+    run.reads += reads_and_writes(regions_, next);
+    run.box_cells += static_cast<double>(next.window.cells());
+  }
+  return run;
+}
+
+bool ReadPlan::worth_packing(const Group& image) const {
+  if (!regions_.channels_last) return true;
+  if (const int forced = overrides().access) return forced == static_cast<int>(Access::kPacked);
+  // With few channels the map is as compact as a tile already.
+  return regions_.channels > kMaxPackedChannels &&
+         image.box_cells > kReadsThatRepayPacking * static_cast<double>(image.window.cells());
+}
+
+// Whole vectors read past a cell's last channel, which is harmless except at the array's end.
+bool ReadPlan::overruns_array(const Footprint& footprint) const {
+  const Window& window = footprint.window;
+  if (window.empty()) return false;
+  const MapShape& map = maps_[footprint.level];
+  const int64_t last_cell =
+      footprint.image * map.cells() + int64_t{window.y.end - 1} * map.width + window.x.end - 1;
+  return last_cell * regions_.channels + round_up(regions_.channels, lanes_) > regions_.size(map);
+}
+
+void ReadPlan::add_in_place(const Group& image) {
+  const int64_t safe_end =
+      std::stable_partition(order_.begin() + image.begin, order_.begin() + image.end,
+                            [&](int64_t box) { return !overruns_array(footprints_[box]); }) -
+      order_.begin();
+  const double share = total_reads_ / (4 * kJobsPerThread * team_.size());
+  for (int64_t begin = image.begin; begin < safe_end;) {
+    const Group boxes = group(begin, safe_end, kAnySize, share);
+    add_jobs(boxes, Access::kInPlace, kInPlaceChannels);
+    begin = boxes.end;
+  }
+  if (safe_end < image.end) add_packed(group(safe_end, image.end, kAnySize, kAnyReads));
+}
+
+void ReadPlan::add_packed(const Group& boxes) {
+  const int64_t real = real_bytes(regions_.element);
+  const int64_t budget = tile_budget();
+  int64_t block = kMaxPackedChannels;
+  while (block > kMinPackedChannels && boxes.window.cells() * block * real > budget) block /= 2;
+  block = std::min(block, round_up(regions_.channels, lanes_));
+
+  const auto add = [&](const Group& part) {
+    const int64_t channel_bytes = part.window.cells() * real;
+    if (channel_bytes * block <= kOversize * budget) {
+      add_jobs(part, Access::kPacked, block);
+    } else {
+      const bool fits = channel_bytes * lanes_ <= kOversize * budget;
+      add_jobs(part, fits ? Access::kPacked : Access::kScalar, lanes_);
+    }
+  };
+  // Every part packs its own tile, so boxes are split only when channel blocks are too few.
+  const double share = total_reads_ * static_cast<double>(ceil_div(regions_.channels, block)) /
+                       (team_.size() == 1 ? 1 : kJobsPerThread * team_.size());
+  for (int64_t begin = boxes.begin; begin < boxes.end;) {
+    const Group part = group(begin, boxes.end, budget / (block * real), share);
+    if (part.box_cells * 2 >= static_cast<double>(part.window.cells())) {
+      add(part);
+    } else {
+      for (int64_t box = begin; box < part.end; ++box) add(group(box, box + 1, kAnySize, kAnyReads));
+    }
+    begin = part.end;
+  }
+}
+
+void ReadPlan::add_jobs(const Group& boxes, Access access, int64_t block) {
+  const Footprint& first = at(boxes.begin);
+  first_jobs_.push_back({first.level, first.image, boxes.window, access, &order_[boxes.begin],
+                         boxes.end - boxes.begin, 0, static_cast<int32_t>(block)});
+  job_ends_.push_back((job_ends_.empty() ? 0 : job_ends_.back()) +
+                      ceil_div(regions_.channels, block));
+  if (access == Access::kPacked) {
+    tile_bytes_ =
+        std::max(tile_bytes_, boxes.window.cells() * block * real_bytes(regions_.element));
+  }
+}
+
+void ReadPlan::run(bool bypass_cache,
+                   const std::function<void(const Job&, const Workspace&)>& job) const {
+  const Scratch staging(team_, 2 * kStagingBytes);
+  const Scratch tiles(team_, tile_bytes_);
+  team_.run(job_ends_.back(), [&](int64_t index, int thread) {
+    const auto end = std::upper_bound(job_ends_.begin(), job_ends_.end(), index);
+    Job next = first_jobs_[end - job_ends_.begin()];
+    next.first_channel = (index - (end == job_ends_.begin() ? 0 : end[-1])) * next.channels;
+    next.channels = static_cast<int32_t>(
+        std::min<int64_t>(next.channels, regions_.channels - next.first_channel));
+    job(next, {staging.of(thread), tiles.of(thread), bypass_cache});
+  });
+}
+
+}  // namespace roipool::cpu

@@ -1,0 +1,65 @@
+// Splits a forward pass into jobs, and chooses how each one reads the features.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "cpu/jobs.h"
+#include "cpu/team.h"
+
+namespace roipool::cpu {
+
+// What one box reads. A box that reads nothing has an empty window.
+struct Footprint {
+  int32_t level;
+  int64_t image;  // counted through the whole batch
+  Window window;
+  double reads;  // cells, with repeats
+};
+
+// A rough time on one core for reading these footprints and writing the result.
+double estimated_nanoseconds(const Regions& regions, const std::vector<Footprint>& footprints);
+
+// Box numbers, ordered by level, image and top row.
+std::vector<int64_t> order_by_place(const std::vector<Footprint>& footprints);
+
+// The bytes that a packed tile should stay under, to stay in cache.
+int64_t tile_budget();
+
+class ReadPlan {
+ public:
+  ReadPlan(const Regions& regions, std::vector<MapShape> maps,
+           const std::vector<Footprint>& footprints, const Team& team);
+
+  void run(bool bypass_cache, const std::function<void(const Job&, const Workspace&)>& job) const;
+
+ private:
+  // A run of `order_`, all of one image.
+  struct Group {
+    int64_t begin, end;
+    Window window;
+    double reads, box_cells;
+  };
+
+  const Footprint& at(int64_t position) const { return footprints_[order_[position]]; }
+  Group group(int64_t begin, int64_t end, int64_t max_cells, double max_reads) const;
+  bool worth_packing(const Group& image) const;
+  bool overruns_array(const Footprint& footprint) const;
+  void add_in_place(const Group& image);
+  void add_packed(const Group& boxes);
+  void add_jobs(const Group& boxes, Access access, int64_t block);
+
+  Regions regions_;
+  std::vector<MapShape> maps_;
+  const std::vector<Footprint>& footprints_;
+  const Team& team_;
+  int64_t lanes_;
+  double total_reads_ = 0;
+  int64_t tile_bytes_ = 0;
+  std::vector<int64_t> order_;
+  // The first job of each group; the others differ in their channels only.
+  std::vector<Job> first_jobs_;
+  std::vector<int64_t> job_ends_;
+};
+
+}  // namespace roipool::cpu

@@ -1,0 +1,10 @@
+#include "cpu/simd/kernels.h"
+
+#include "cpu/simd/vector.h"
+
+namespace roipool::cpu::ROIPOOL_ISA {
+
+extern const Kernels kKernels;
+const Kernels kKernels{kName, kVectorBytes, pool, scatter};
+
+}  // namespace roipool::cpu::ROIPOOL_ISA

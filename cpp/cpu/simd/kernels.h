@@ -1,0 +1,25 @@
+// What each instruction set provides. This folder is compiled once for each, in the namespace
+// ROIPOOL_ISA. It uses no standard containers or algorithms: their out-of-line copies would be
+// shared between instruction sets.
+#pragma once
+
+#include "common/pool.h"
+#include "cpu/jobs.h"
+
+namespace roipool::cpu {
+
+struct Kernels {
+  const char* name;
+  int vector_bytes;
+  void (*pool)(const PoolProblem&, const Job&, const Workspace&);
+  void (*scatter)(const ScatterProblem&, const ScatterJob&, const Workspace&);
+};
+
+#ifdef ROIPOOL_ISA
+namespace ROIPOOL_ISA {
+void pool(const PoolProblem& problem, const Job& job, const Workspace& space);
+void scatter(const ScatterProblem& problem, const ScatterJob& job, const Workspace& space);
+}  // namespace ROIPOOL_ISA
+#endif
+
+}  // namespace roipool::cpu

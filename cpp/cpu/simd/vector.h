@@ -1,0 +1,210 @@
+// A thin layer over the compiler's vector types. Intrinsics appear only here, and only where the
+// generic form compiles badly.
+#pragma once
+
+#include <utility>
+
+#include "common/element.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace roipool::cpu::ROIPOOL_ISA {
+
+#if defined(__AVX512F__) && ROIPOOL_VECTOR_BYTES == 64
+#define ROIPOOL_X86(name) _mm512_##name
+constexpr const char* kName = "avx512";
+#elif defined(__AVX2__) && ROIPOOL_VECTOR_BYTES == 32
+#define ROIPOOL_X86(name) _mm256_##name
+constexpr const char* kName = "avx2";
+#elif defined(__x86_64__) && ROIPOOL_VECTOR_BYTES == 16
+#define ROIPOOL_X86(name) _mm_##name
+constexpr const char* kName = "sse2";
+#elif defined(__aarch64__)
+constexpr const char* kName = "neon";
+#else
+constexpr const char* kName = "generic";
+#endif
+
+constexpr int kVectorBytes = ROIPOOL_VECTOR_BYTES;
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T, int N>
+struct VectorType {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias.
+  typedef T Type __attribute__((vector_size(N * sizeof(T))));
+};
+
+template <class T, int N = kLanes<T>>
+using Vector = typename VectorType<T, N>::Type;
+
+// Whether V is a full-width vector of floats.
+template <class V>
+constexpr bool kIsFloats = std::is_same_v<V, Vector<float>>;
+
+template <int N>
+using Count = std::integral_constant<int, N>;
+
+template <class V, class T>
+ROIPOOL_INLINE V broadcast(T value) {
+  return value - V{};
+}
+
+template <class V>
+ROIPOOL_INLINE V load_bytes(const void* source) {
+  V vector;
+  memcpy(&vector, source, sizeof(V));
+  return vector;
+}
+
+// Loads N values of type T, converted to Lane.
+template <class Lane, int N = kLanes<Lane>, class T>
+ROIPOOL_INLINE Vector<Lane, N> load(const T* source) {
+  using V = Vector<Lane, N>;
+  if constexpr (kIsHalf<T>) {
+    const auto halves = load_bytes<Vector<uint16_t, N>>(source);
+#if defined(ROIPOOL_X86) && defined(__AVX2__)
+    if constexpr (kIsFloats<V>) {
+      const auto packed = bit_cast<Vector<long long, N / 4>>(halves);
+      if constexpr (std::is_same_v<T, Float16>) {
+        return ROIPOOL_X86(cvtph_ps)(packed);
+      } else {
+        return widen_bits<V>(T{}, bit_cast<Vector<uint32_t>>(ROIPOOL_X86(cvtepu16_epi32)(packed)));
+      }
+    }
+#endif
+    return widen_bits<V>(T{}, __builtin_convertvector(halves, Vector<uint32_t, N>));
+  } else {
+    return load_bytes<V>(source);
+  }
+}
+
+// The values as they lie in memory when their type is T.
+template <class T, class V>
+ROIPOOL_INLINE auto narrow(V values) {
+  constexpr int N = sizeof(V) / sizeof(values[0]);
+  if constexpr (kIsHalf<T>) {
+#if defined(ROIPOOL_X86) && defined(__AVX2__)
+    if constexpr (std::is_same_v<T, Float16>) {
+      return bit_cast<Vector<uint16_t, N>>(
+          ROIPOOL_X86(cvtps_ph)(values, _MM_FROUND_TO_NEAREST_INT));
+    }
+#endif
+    const auto words = narrow_bits<Vector<uint32_t, N>>(T{}, values);
+#if defined(__AVX2__) && ROIPOOL_VECTOR_BYTES == 32
+    const auto wide = bit_cast<__m256i>(words);
+    return bit_cast<Vector<uint16_t, N>>(
+        _mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1)));
+#else
+    return __builtin_convertvector(words, Vector<uint16_t, N>);
+#endif
+  } else {
+    return __builtin_convertvector(values, Vector<T, N>);
+  }
+}
+
+template <class V>
+ROIPOOL_INLINE void store(void* target, V values) {
+  memcpy(target, &values, sizeof(V));
+}
+
+// A store that bypasses the cache where that is possible. The target is aligned to the vector.
+template <class V>
+ROIPOOL_INLINE void stream(void* target, V values) {
+#ifdef ROIPOOL_X86
+  if constexpr (sizeof(V) == kVectorBytes) {
+    return ROIPOOL_X86(stream_ps)(static_cast<float*>(target), bit_cast<Vector<float>>(values));
+  } else if constexpr (sizeof(V) == 16) {
+    return _mm_stream_ps(static_cast<float*>(target), bit_cast<__m128>(values));
+#ifdef __AVX2__
+  } else if constexpr (sizeof(V) == 32) {
+    return _mm256_stream_ps(static_cast<float*>(target), bit_cast<__m256>(values));
+#endif
+  }
+#endif
+  store(target, values);
+}
+
+// Makes streamed stores visible to other threads.
+ROIPOOL_INLINE void finish_streams() {
+#ifdef ROIPOOL_X86
+  _mm_sfence();
+#endif
+}
+
+// `best` on a tie or a NaN.
+template <class V>
+ROIPOOL_INLINE V maximum(V best, V candidate) {
+#ifdef ROIPOOL_X86
+  if constexpr (kIsFloats<V>) return ROIPOOL_X86(max_ps)(candidate, best);
+#endif
+  return greater(best, candidate);
+}
+
+// The lanes in which either is NaN.
+template <class V>
+ROIPOOL_INLINE auto unordered(V a, V b) {
+  using Mask = decltype(a != b);
+#if defined(__AVX2__) && ROIPOOL_VECTOR_BYTES == 32
+  if constexpr (kIsFloats<V>) return bit_cast<Mask>(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+#endif
+  return Mask{(a != a) | (b != b)};
+}
+
+template <class Mask>
+ROIPOOL_INLINE bool any(Mask mask) {
+#ifdef ROIPOOL_X86
+  if constexpr (sizeof(Mask) == kVectorBytes) {
+#if ROIPOOL_VECTOR_BYTES == 64
+    return _mm512_movepi32_mask(bit_cast<__m512i>(mask)) != 0;
+#else
+    return ROIPOOL_X86(movemask_ps)(bit_cast<Vector<float>>(mask)) != 0;
+#endif
+  }
+#endif
+  auto merged = mask[0];
+  for (size_t lane = 1; lane < sizeof(Mask) / sizeof(merged); ++lane) merged |= mask[lane];
+  return merged != 0;
+}
+
+// Lanes of the two rows after the off-diagonal blocks of `Block` lanes have changed places.
+template <int Block, bool Second, class V, int... Lane>
+ROIPOOL_INLINE V exchange_blocks(V a, V b, std::integer_sequence<int, Lane...> /*lanes*/) {
+  constexpr int N = sizeof...(Lane);
+  constexpr int kShift = Second ? Block : 0;
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (Lane + kShift + ((Lane & Block) ? N - Block : 0))...);
+#else
+  using Mask = decltype(a == b);
+  return __builtin_shuffle(a, b, Mask{(Lane + kShift + ((Lane & Block) ? N - Block : 0))...});
+#endif
+}
+
+template <class V, int N, int Block = N / 2>
+ROIPOOL_INLINE void transpose(V (&rows)[N]) {
+  constexpr auto kAll = std::make_integer_sequence<int, N>{};
+#pragma GCC unroll 16
+  for (int i = 0; i < N; ++i) {
+    if ((i & Block) != 0) continue;
+    const V first = rows[i];
+    rows[i] = exchange_blocks<Block, false>(first, rows[i + Block], kAll);
+    rows[i + Block] = exchange_blocks<Block, true>(first, rows[i + Block], kAll);
+  }
+  if constexpr (Block > 1) transpose<V, N, Block / 2>(rows);
+}
+
+// Covers `width` channels with body(Count<K>, first channel), K vectors of N lanes at a time.
+template <int MaxVectors, int N, class Body>
+ROIPOOL_INLINE void for_vector_groups(int width, const Body& body, int channel = 0) {
+  for (; channel + MaxVectors * N <= width; channel += MaxVectors * N) {
+    body(Count<MaxVectors>{}, channel);
+  }
+  if constexpr (MaxVectors > 1) {
+    if (channel < width) for_vector_groups<MaxVectors / 2, N>(width, body, channel);
+  }
+}
+
+}  // namespace roipool::cpu::ROIPOOL_ISA

@@ -1,0 +1,169 @@
+// Checked views of XLA's buffers. An exported function can carry any operands, so kernels rely
+// on these checks and not on the ones in Python.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+#include "common/regions.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace roipool::ffi {
+
+using Buffer = xla::ffi::AnyBuffer;
+using Output = xla::ffi::Result<Buffer>;
+using xla::ffi::DataType;
+using xla::ffi::RemainingArgs;
+using xla::ffi::RemainingRets;
+using xla::ffi::Span;
+
+constexpr int64_t kMaxIndex = std::numeric_limits<int32_t>::max();
+
+inline void require(bool condition, const char* subject, const char* complaint) {
+  if (!condition) throw std::invalid_argument(std::string(subject) + " " + complaint);
+}
+
+template <class T>
+T value_of(xla::ffi::ErrorOr<T> result) {
+  if (result.has_error()) throw std::invalid_argument(result.error().message());
+  return result.value();
+}
+
+inline Element element_of(const Buffer& buffer) {
+  switch (buffer.element_type()) {
+    case DataType::F32:
+      return Element::kFloat32;
+    case DataType::F64:
+      return Element::kFloat64;
+    case DataType::BF16:
+      return Element::kBFloat16;
+    case DataType::F16:
+      return Element::kFloat16;
+    default:
+      throw std::invalid_argument("expected float32, float64, bfloat16 or float16");
+  }
+}
+
+inline DataType real_type(Element element) {
+  return element == Element::kFloat64 ? DataType::F64 : DataType::F32;
+}
+
+// The length of the `position`th axis from the end.
+inline int64_t from_end(const Buffer& buffer, size_t position) {
+  const auto dimensions = buffer.dimensions();
+  require(position <= dimensions.size(), "an operand", "has too few axes");
+  return dimensions[dimensions.size() - position];
+}
+
+// The leading axes that every operand and result of a call shares.
+class Batch {
+ public:
+  Batch(const Buffer& buffer, size_t trailing_axes) : axes_(buffer.dimensions()) {
+    require(trailing_axes <= axes_.size(), "an operand", "has too few axes");
+    axes_ = {axes_.begin(), axes_.size() - trailing_axes};
+  }
+
+  int64_t size() const {
+    int64_t size = 1;
+    for (const int64_t length : axes_) size *= length;
+    return size;
+  }
+
+  // The data of a buffer that must have this type, and these axes after the batch's.
+  template <class T = void>
+  T* data(const char* name, const Buffer& buffer, DataType type,
+          std::initializer_list<int64_t> trailing) const {
+    const auto axes = buffer.dimensions();
+    require(buffer.element_type() == type, name, "has the wrong type");
+    require(axes.size() == axes_.size() + trailing.size() &&
+                std::equal(axes_.begin(), axes_.end(), axes.begin()) &&
+                std::equal(trailing.begin(), trailing.end(), axes.begin() + axes_.size()),
+            name, "has the wrong shape");
+    return static_cast<T*>(buffer.untyped_data());
+  }
+
+ private:
+  Span<const int64_t> axes_;
+};
+
+// The last four axes of a feature map or a pooled result.
+struct Grid {
+  int64_t items, height, width, channels;
+
+  Grid(const Buffer& buffer, bool channels_last)
+      : items(from_end(buffer, 4)),
+        height(from_end(buffer, channels_last ? 3 : 2)),
+        width(from_end(buffer, channels_last ? 2 : 1)),
+        channels(from_end(buffer, channels_last ? 1 : 3)) {}
+};
+
+// Checks the operands of a pooling or aligning call against its pooled buffer.
+class RegionBuffers {
+ public:
+  RegionBuffers(const Buffer& pooled, bool channels_last)
+      : batch_(pooled, 4), type_(pooled.element_type()) {
+    const Grid grid(pooled, channels_last);
+    require(std::min(grid.height, grid.width) >= 1 && std::max(grid.height, grid.width) <= kMaxBins,
+            "the output size", "is out of range");
+    regions_ = {element_of(pooled),
+                channels_last,
+                batch_.size(),
+                grid.items,
+                grid.channels,
+                static_cast<int32_t>(grid.height),
+                static_cast<int32_t>(grid.width)};
+  }
+
+  const Regions& regions() const { return regions_; }
+
+  MapShape map_shape(const Buffer& map) const {
+    const Grid grid(map, regions_.channels_last);
+    require(std::max(grid.height, grid.width) <= kMaxMapSide &&
+                grid.items <= kMaxIndex / std::max<int64_t>(grid.height * grid.width, 1),
+            "the feature map", "is too large");
+    return {grid.items, static_cast<int32_t>(grid.height), static_cast<int32_t>(grid.width)};
+  }
+
+  void* features(const Buffer& buffer) const { return map("features", buffer, type_); }
+
+  // A backend that sums in its result takes half-precision gradients as float32.
+  void* gradient(const Buffer& buffer, bool sums_in_result) const {
+    return map("the gradient", buffer, sums_in_result ? real_type(regions_.element) : type_);
+  }
+
+  const void* boxes(const Buffer& buffer) const {
+    return batch_.data("boxes", buffer, real_type(regions_.element), {regions_.rois, 4});
+  }
+
+  const int32_t* per_box(const char* name, const Buffer& buffer) const {
+    return batch_.data<int32_t>(name, buffer, DataType::S32, {regions_.rois});
+  }
+
+  int32_t* argmax(const Buffer& buffer) const {
+    return static_cast<int32_t*>(
+        grid("argmax", buffer, DataType::S32, regions_.rois, regions_.bins_y, regions_.bins_x));
+  }
+
+ private:
+  void* map(const char* name, const Buffer& buffer, DataType type) const {
+    const MapShape shape = map_shape(buffer);
+    return grid(name, buffer, type, shape.images, shape.height, shape.width);
+  }
+
+  void* grid(const char* name, const Buffer& buffer, DataType type, int64_t items, int64_t height,
+             int64_t width) const {
+    const int64_t channels = regions_.channels;
+    return regions_.channels_last
+               ? batch_.data(name, buffer, type, {items, height, width, channels})
+               : batch_.data(name, buffer, type, {items, channels, height, width});
+  }
+
+  Batch batch_;
+  DataType type_;
+  Regions regions_{};
+};
+
+}  // namespace roipool::ffi

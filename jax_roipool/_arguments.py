@@ -1,0 +1,177 @@
+"""Checks of single arguments. Each message names the argument, what came and what is expected."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+ArrayInput: TypeAlias = ArrayLike | Sequence[Any]
+Layout: TypeAlias = Literal["NHWC", "NCHW"]
+Implementation: TypeAlias = Literal["native", "xla"] | None
+Shape: TypeAlias = tuple[Any, ...]
+T = TypeVar("T")
+
+MAX_INDEX = 2**31 - 1
+_FLOAT_TYPES = (jnp.float32, jnp.float64, jnp.bfloat16, jnp.float16)
+
+
+def _refuse_traced(name: str, value: object) -> None:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        raise TypeError(
+            f"{name} must be static, but got a traced value. Pass a Python value, and under "
+            "jax.jit close over it or list it in static_argnames."
+        )
+
+
+def _scalar(name: str, value: Any, kinds: tuple[type, ...], expected: str) -> Any:
+    _refuse_traced(name, value)
+    is_numpy = isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0
+    item = value.item() if is_numpy else value
+    if not isinstance(item, kinds) or (isinstance(item, bool) and bool not in kinds):
+        raise TypeError(f"{name} must be {expected}, but got {value!r}.")
+    return item
+
+
+def integer(name: str, value: Any, low: int = 1, high: int = MAX_INDEX) -> int:
+    result = int(_scalar(name, value, (int,), "an int"))
+    if not low <= result <= high:
+        raise ValueError(f"{name} must be between {low:,} and {high:,}, but got {result}.")
+    return result
+
+
+def number(name: str, value: Any, low: float = -math.inf) -> float:
+    result = float(_scalar(name, value, (int, float), "a number"))
+    if not result >= low:
+        expected = "a number" if low == -math.inf else f"at least {low:g}"
+        raise ValueError(f"{name} must be {expected}, but got {result}.")
+    return result
+
+
+def positive(name: str, value: Any) -> float:
+    result = float(_scalar(name, value, (int, float), "a number"))
+    if not 0 < result < math.inf:
+        raise ValueError(f"{name} must be positive and finite, but got {result}.")
+    return result
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(_scalar(name, value, (bool, int), "True or False"))
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def several(name: str, value: Any, check: Callable[[str, Any], T]) -> tuple[T, ...]:
+    """A static, non-empty sequence; one value counts as a sequence of one."""
+    _refuse_traced(name, value)
+    items = tuple(check(name, item) for item in (value if _is_sequence(value) else [value]))
+    if not items:
+        raise ValueError(f"{name} must hold at least one value, but is empty.")
+    return items
+
+
+def pair(name: str, value: Any, check: Callable[[str, Any], T]) -> tuple[T, T]:
+    if _is_sequence(value) and len(value) != 2:
+        raise ValueError(f"{name} must be one value or a (height, width) pair, but got {value!r}.")
+    items = several(name, value, check)
+    return items[0], items[-1]
+
+
+def _choice(name: str, value: Any, options: tuple[str | None, ...]) -> Any:
+    if not (value is None or isinstance(value, str)) or value not in options:
+        listed = " or ".join(map(repr, options))
+        raise ValueError(f"{name} must be {listed}, but got {value!r}.")
+    return value
+
+
+def is_channels_last(layout: Any) -> bool:
+    return bool(_choice("layout", layout, ("NHWC", "NCHW")) == "NHWC")
+
+
+def implementation(value: Any) -> Implementation:
+    chosen: Implementation = _choice("implementation", value, ("native", "xla", None))
+    return chosen
+
+
+def _array(name: str, value: Any) -> Any:
+    """A JAX array, or a NumPy array whose 64-bit values JAX has not narrowed yet."""
+    if isinstance(value, jax.Array):
+        return value
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    try:
+        array = jnp.asarray(value) if traced else np.asarray(value)
+    except (ValueError, TypeError) as error:
+        if not isinstance(value, list | tuple):
+            raise TypeError(f"{name} must be an array, but got {type(value).__name__}.") from error
+        raise ValueError(
+            f"{name} must be rectangular, but got a ragged list. Pad every image to the same "
+            "number of boxes, and pass `valid` to mark the real ones."
+        ) from error
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"{name} must be an array of numbers, but got {type(value).__name__}.")
+    return array
+
+
+def _on_device(array: Any) -> jax.Array:
+    with np.errstate(over="ignore"):
+        return jnp.asarray(array)
+
+
+def float_array(name: str, value: Any) -> jax.Array:
+    array = _array(name, value)
+    if array.dtype not in _FLOAT_TYPES:
+        raise TypeError(
+            f"{name} must be float32, float64, bfloat16 or float16, but got {array.dtype}. "
+            "Convert it with .astype(jnp.float32)."
+        )
+    return _on_device(array)
+
+
+def real_array(name: str, value: Any) -> jax.Array:
+    """Any real array, as float32; float64 stays float64."""
+    array = _array(name, value)
+    if not (jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.integer)):
+        raise TypeError(f"{name} must hold floats or integers, but got {array.dtype}.")
+    if array.dtype != np.float64:
+        # An integer that float32 would round is rare, and 64-bit mode keeps it.
+        is_wide = array.dtype.itemsize >= 4 and jnp.issubdtype(array.dtype, jnp.integer)
+        array = array.astype(jnp.result_type(float) if is_wide else np.float32)
+    return _on_device(array)
+
+
+def integer_array(name: str, value: Any, shape: Shape, expected: str = "integers") -> Any:
+    """Integers or booleans with one entry for each box; possibly still a NumPy array."""
+    array = _array(name, value)
+    check_shape(name, array, shape, "one entry for each box")
+    if 0 in shape:
+        return jnp.zeros(shape, jnp.int32)
+    if not (array.dtype == bool or jnp.issubdtype(array.dtype, jnp.integer)):
+        raise TypeError(f"{name} must hold {expected}, but got {array.dtype}.")
+    return array
+
+
+def valid_mask(valid: Any, shape: Shape) -> jax.Array | None:
+    if valid is None:
+        return None
+    return jnp.asarray(integer_array("valid", valid, shape, "booleans").astype(bool))
+
+
+def check_shape(name: str, array: Any, shape: Shape, meaning: str) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape} ({meaning}), but got {array.shape}.")
+
+
+def check_limit(what: str, size: Any, limit: int) -> None:
+    """Symbolic sizes pass here; the kernels check them when they are known."""
+    if isinstance(size, int) and size > limit:
+        raise ValueError(f"{what} must be at most {limit:,}, but is {size:,}.")
+
+
+def geometry_type(dtype: Any) -> np.dtype[Any]:
+    """The type of the geometry and the sums that go with values of `dtype`."""
+    return np.dtype(np.float64 if dtype == np.float64 else np.float32)

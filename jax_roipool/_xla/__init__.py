@@ -1,0 +1,1 @@
+"""The operators written in plain JAX operations, for devices without native kernels."""

@@ -1,0 +1,19 @@
+"""Floats as integers that compare the way the kernels compare."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+
+def as_bits(values: jax.Array) -> jax.Array:
+    return lax.bitcast_convert_type(values, np.dtype(f"int{8 * values.dtype.itemsize}"))
+
+
+def sort_key(values: jax.Array) -> jax.Array:
+    """All NaNs are equal and highest, the two zeros are equal, and subnormal numbers count."""
+    bits = as_bits(values)
+    highest = jnp.iinfo(bits.dtype).max
+    magnitude = bits & highest
+    is_nan = magnitude > np.array(np.inf, values.dtype).view(bits.dtype)
+    return jnp.where(is_nan, highest, jnp.where(bits < 0, -magnitude, magnitude))
