@@ -66,4 +66,8 @@ struct Range {
   ROIPOOL_INLINE bool contains(int32_t index) const { return index >= begin && index < end; }
 };
 
+ROIPOOL_INLINE Range hull(Range a, Range b) {
+  return {lesser(a.begin, b.begin), greater(a.end, b.end)};
+}
+
 }  // namespace roipool

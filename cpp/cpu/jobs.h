@@ -1,8 +1,6 @@
 // The pieces of work that planners hand to the SIMD kernels.
 #pragma once
 
-#include <cstddef>
-
 #include "common/regions.h"
 
 namespace roipool::cpu {
@@ -32,6 +30,7 @@ struct Job {
   int64_t box_count;
   int64_t first_channel;
   int32_t channels;
+  bool bypass_cache;
 };
 
 // A block of channels and a run of one batch entry's cells, counted as the argmax counts them.
@@ -40,16 +39,33 @@ struct ScatterJob {
   Range cells;
   int64_t first_channel;
   int32_t channels;
-};
-
-// Results wait here, channels last, on their way to memory: two arrays of this size.
-constexpr int64_t kStagingBytes = 64 << 10;
-
-// What a thread brings to a job.
-struct Workspace {
-  std::byte* staging;
-  std::byte* tile;
   bool bypass_cache;
 };
+
+// One row of bins of a box.
+struct Strip {
+  int64_t box;
+  int32_t row;
+  BoxKind kind;
+  Range y;
+  const Range* columns;
+  // If not empty, the strip is pooled from the maxima of these columns over `y`. Strips with the
+  // same top row come lowest first, and each extends the maxima that the one before it left.
+  Range shared;
+  // Where the box's bins wait until its last strip, if they do.
+  int32_t slot;
+  bool last;
+};
+
+struct StripList {
+  const Strip* strips;
+  int64_t count;
+  int32_t slots;
+};
+
+// Channels-first results are transposed a whole box at a time, unless the box is huge.
+ROIPOOL_INLINE bool writes_whole_boxes(const Regions& regions) {
+  return !regions.channels_last && regions.bins() <= 4096;
+}
 
 }  // namespace roipool::cpu

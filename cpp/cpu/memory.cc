@@ -3,9 +3,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdlib>
 #include <new>
 
 #include "cpu/overrides.h"
+#include "cpu/team.h"
 
 namespace roipool::cpu {
 namespace {
@@ -30,15 +33,20 @@ void ask_for_huge_pages([[maybe_unused]] std::byte* data, [[maybe_unused]] int64
 
 }  // namespace
 
-Scratch::Scratch(const Team& team, int64_t bytes) {
+Scratch::Scratch() = default;
+
+Scratch::~Scratch() { std::free(block_); }
+
+void* Scratch::reserve_bytes(int64_t bytes) {
+  if (block_ != nullptr && bytes <= size_) return block_;
   const int64_t alignment = bytes > kHugePage / 4 ? kHugePage : kCacheLine;
   const int64_t size = round_up(std::max<int64_t>(bytes, 1), alignment);
-  blocks_.resize(team.size());
-  for (auto& block : blocks_) {
-    block.reset(static_cast<std::byte*>(std::aligned_alloc(alignment, size)));
-    if (!block) throw std::bad_alloc();
-    ask_for_huge_pages(block.get(), size);
-  }
+  std::free(block_);
+  block_ = std::aligned_alloc(alignment, size);
+  if (block_ == nullptr) throw std::bad_alloc();
+  size_ = size;
+  ask_for_huge_pages(static_cast<std::byte*>(block_), size);
+  return block_;
 }
 
 bool prepare_result(const Team& team, void* data, int64_t bytes) {

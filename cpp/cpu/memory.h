@@ -1,28 +1,38 @@
 // Scratch space, and the first touch of large results.
 #pragma once
 
-#include <cstddef>
-#include <cstdlib>
-#include <memory>
-#include <vector>
-
-#include "cpu/team.h"
+#include "common/portable.h"
 
 namespace roipool::cpu {
 
-// One uninitialised, cache-aligned block for each thread of a team.
+// An uninitialised, cache-aligned block that grows on demand. It is all out of line, so that the
+// SIMD kernels can use it.
 class Scratch {
  public:
-  Scratch(const Team& team, int64_t bytes);
+  Scratch();
+  ~Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
 
-  std::byte* of(int thread) const { return blocks_[thread].get(); }
+  // Growing loses the contents.
+  void* reserve_bytes(int64_t bytes);
+
+  template <class T>
+  ROIPOOL_INLINE T* reserve(int64_t count) {
+    return static_cast<T*>(reserve_bytes(count * static_cast<int64_t>(sizeof(T))));
+  }
 
  private:
-  struct Free {
-    void operator()(std::byte* block) const { std::free(block); }
-  };
-  std::vector<std::unique_ptr<std::byte, Free>> blocks_;
+  void* block_ = nullptr;
+  int64_t size_ = 0;
 };
+
+// What a thread keeps from job to job.
+struct Workspace {
+  Scratch tile, values, positions, rows, transposed;
+};
+
+class Team;
 
 // Maps the pages of a large result before it is written, which otherwise takes longer than the
 // kernel. Returns whether it is so large that writes should bypass the cache.

@@ -4,6 +4,7 @@
 #include "cpu/memory.h"
 #include "cpu/operators.h"
 #include "cpu/read_plan.h"
+#include "cpu/strip_schedule.h"
 
 namespace roipool::cpu {
 namespace {
@@ -68,9 +69,13 @@ void solve(const PoolProblem& problem) {
   const bool large =
       prepare_result(team, problem.pooled, regions.size() * element_bytes(regions.element));
   if (problem.argmax != nullptr) prepare_result(team, problem.argmax, regions.size() * 4);
+  std::vector<Workspace> spaces(team.size());
+  std::vector<StripSchedule> schedules(team.size());
   const auto pool = kernels().pool;
-  ReadPlan(regions, {problem.map}, footprints, team)
-      .run(large, [&](const Job& job, const Workspace& space) { pool(problem, job, space); });
+  ReadPlan(regions, {problem.map}, footprints, StripSchedule::max_boxes(problem), team)
+      .run(large, [&](const Job& job, int thread) {
+        pool(problem, job, schedules[thread].strips(problem, job), spaces[thread]);
+      });
 }
 
 void solve(const GatherProblem& problem) {
@@ -96,7 +101,7 @@ void solve(const ScatterProblem& problem) {
   const int64_t cells = problem.map.images * problem.map.cells();
   const int64_t run_length = ceil_div(cells, scatter_runs(problem, block, team));
   const int64_t runs = ceil_div(cells, run_length);
-  const Scratch sums(team, run_length * block * real_bytes(regions.element));
+  std::vector<Workspace> spaces(team.size());
   const auto scatter = kernels().scatter;
   team.run(regions.batch * runs * blocks, [&](int64_t index, int thread) {
     const int64_t channel = index % blocks * block;
@@ -105,8 +110,8 @@ void solve(const ScatterProblem& problem) {
         index / blocks / runs,
         {static_cast<int32_t>(cell), static_cast<int32_t>(std::min(cell + run_length, cells))},
         channel,
-        static_cast<int32_t>(std::min(block, regions.channels - channel))};
-    scatter(problem, job, {nullptr, sums.of(thread), large});
+        static_cast<int32_t>(std::min(block, regions.channels - channel)), large};
+    scatter(problem, job, spaces[thread]);
   });
 }
 

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "cpu/instruction_sets.h"
-#include "cpu/memory.h"
 #include "cpu/overrides.h"
 
 namespace roipool::cpu {
@@ -17,17 +16,15 @@ constexpr int64_t kTileBudget = 4 << 20;
 // A single box may exceed the budget by this factor before it is read without a tile.
 constexpr int64_t kOversize = 12;
 constexpr int64_t kInPlaceChannels = 512;
-constexpr int64_t kMaxPackedChannels = 64;
 constexpr int64_t kMinPackedChannels = 16;
 constexpr double kReadsThatRepayPacking = 8;
-constexpr int kJobsPerThread = 4;
+constexpr int kJobsPerThread = 2;
 constexpr int64_t kAnySize = std::numeric_limits<int64_t>::max();
 constexpr double kAnyReads = std::numeric_limits<double>::infinity();
 
 Window bounding(const Window& a, const Window& b) {
   if (a.empty() || b.empty()) return a.empty() ? b : a;
-  return {{std::min(a.y.begin, b.y.begin), std::max(a.y.end, b.y.end)},
-          {std::min(a.x.begin, b.x.begin), std::max(a.x.end, b.x.end)}};
+  return {hull(a.y, b.y), hull(a.x, b.x)};
 }
 
 double reads_and_writes(const Regions& regions, const Footprint& footprint) {
@@ -59,10 +56,11 @@ int64_t tile_budget() {
 }
 
 ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
-                   const std::vector<Footprint>& footprints, const Team& team)
+                   const std::vector<Footprint>& footprints, int64_t max_job_boxes, const Team& team)
     : regions_(regions),
       maps_(std::move(maps)),
       footprints_(footprints),
+      max_job_boxes_(max_job_boxes),
       team_(team),
       lanes_(kernels().vector_bytes / real_bytes(regions.element)),
       order_(order_by_place(footprints)) {
@@ -85,6 +83,7 @@ ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
 // The longest run from `begin` that stays in one image and within the limits; at least one box.
 ReadPlan::Group ReadPlan::group(int64_t begin, int64_t end, int64_t max_cells,
                                 double max_reads) const {
+  end = std::min(end, begin + max_job_boxes_);
   Group run{begin, begin, {}, 0, 0};
   for (; run.end < end && run.reads < max_reads; ++run.end) {
     const Footprint& next = at(run.end);
@@ -96,6 +95,13 @@ ReadPlan::Group ReadPlan::group(int64_t begin, int64_t end, int64_t max_cells,
     run.box_cells += static_cast<double>(next.window.cells());
   }
   return run;
+}
+
+// Boxes in one job share a tile and the cache, so they are split only when jobs would be too few.
+double ReadPlan::share_of_reads(int64_t block) const {
+  if (team_.size() == 1) return kAnyReads;
+  const auto blocks = static_cast<double>(ceil_div(regions_.channels, block));
+  return 1.25 * total_reads_ * blocks / (kJobsPerThread * team_.size());
 }
 
 bool ReadPlan::worth_packing(const Group& image) const {
@@ -121,7 +127,7 @@ void ReadPlan::add_in_place(const Group& image) {
       std::stable_partition(order_.begin() + image.begin, order_.begin() + image.end,
                             [&](int64_t box) { return !overruns_array(footprints_[box]); }) -
       order_.begin();
-  const double share = total_reads_ / (4 * kJobsPerThread * team_.size());
+  const double share = share_of_reads(kInPlaceChannels);
   for (int64_t begin = image.begin; begin < safe_end;) {
     const Group boxes = group(begin, safe_end, kAnySize, share);
     add_jobs(boxes, Access::kInPlace, kInPlaceChannels);
@@ -146,9 +152,7 @@ void ReadPlan::add_packed(const Group& boxes) {
       add_jobs(part, fits ? Access::kPacked : Access::kScalar, lanes_);
     }
   };
-  // Every part packs its own tile, so boxes are split only when channel blocks are too few.
-  const double share = total_reads_ * static_cast<double>(ceil_div(regions_.channels, block)) /
-                       (team_.size() == 1 ? 1 : kJobsPerThread * team_.size());
+  const double share = share_of_reads(block);
   for (int64_t begin = boxes.begin; begin < boxes.end;) {
     const Group part = group(begin, boxes.end, budget / (block * real), share);
     if (part.box_cells * 2 >= static_cast<double>(part.window.cells())) {
@@ -163,26 +167,20 @@ void ReadPlan::add_packed(const Group& boxes) {
 void ReadPlan::add_jobs(const Group& boxes, Access access, int64_t block) {
   const Footprint& first = at(boxes.begin);
   first_jobs_.push_back({first.level, first.image, boxes.window, access, &order_[boxes.begin],
-                         boxes.end - boxes.begin, 0, static_cast<int32_t>(block)});
+                         boxes.end - boxes.begin, 0, static_cast<int32_t>(block), false});
   job_ends_.push_back((job_ends_.empty() ? 0 : job_ends_.back()) +
                       ceil_div(regions_.channels, block));
-  if (access == Access::kPacked) {
-    tile_bytes_ =
-        std::max(tile_bytes_, boxes.window.cells() * block * real_bytes(regions_.element));
-  }
 }
 
-void ReadPlan::run(bool bypass_cache,
-                   const std::function<void(const Job&, const Workspace&)>& job) const {
-  const Scratch staging(team_, 2 * kStagingBytes);
-  const Scratch tiles(team_, tile_bytes_);
+void ReadPlan::run(bool bypass_cache, const std::function<void(const Job&, int)>& body) const {
   team_.run(job_ends_.back(), [&](int64_t index, int thread) {
     const auto end = std::upper_bound(job_ends_.begin(), job_ends_.end(), index);
     Job next = first_jobs_[end - job_ends_.begin()];
     next.first_channel = (index - (end == job_ends_.begin() ? 0 : end[-1])) * next.channels;
     next.channels = static_cast<int32_t>(
         std::min<int64_t>(next.channels, regions_.channels - next.first_channel));
-    job(next, {staging.of(thread), tiles.of(thread), bypass_cache});
+    next.bypass_cache = bypass_cache;
+    body(next, thread);
   });
 }
 

@@ -20,6 +20,8 @@ struct Footprint {
 // A rough time on one core for reading these footprints and writing the result.
 double estimated_nanoseconds(const Regions& regions, const std::vector<Footprint>& footprints);
 
+constexpr int64_t kMaxPackedChannels = 64;
+
 // Box numbers, ordered by level, image and top row.
 std::vector<int64_t> order_by_place(const std::vector<Footprint>& footprints);
 
@@ -29,9 +31,10 @@ int64_t tile_budget();
 class ReadPlan {
  public:
   ReadPlan(const Regions& regions, std::vector<MapShape> maps,
-           const std::vector<Footprint>& footprints, const Team& team);
+           const std::vector<Footprint>& footprints, int64_t max_job_boxes, const Team& team);
 
-  void run(bool bypass_cache, const std::function<void(const Job&, const Workspace&)>& job) const;
+  // Calls body(job, thread) for every job.
+  void run(bool bypass_cache, const std::function<void(const Job&, int)>& body) const;
 
  private:
   // A run of `order_`, all of one image.
@@ -43,6 +46,7 @@ class ReadPlan {
 
   const Footprint& at(int64_t position) const { return footprints_[order_[position]]; }
   Group group(int64_t begin, int64_t end, int64_t max_cells, double max_reads) const;
+  double share_of_reads(int64_t block) const;
   bool worth_packing(const Group& image) const;
   bool overruns_array(const Footprint& footprint) const;
   void add_in_place(const Group& image);
@@ -52,10 +56,10 @@ class ReadPlan {
   Regions regions_;
   std::vector<MapShape> maps_;
   const std::vector<Footprint>& footprints_;
+  int64_t max_job_boxes_;
   const Team& team_;
   int64_t lanes_;
   double total_reads_ = 0;
-  int64_t tile_bytes_ = 0;
   std::vector<int64_t> order_;
   // The first job of each group; the others differ in their channels only.
   std::vector<Job> first_jobs_;

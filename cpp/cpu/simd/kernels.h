@@ -5,20 +5,21 @@
 
 #include "common/pool.h"
 #include "cpu/jobs.h"
+#include "cpu/memory.h"
 
 namespace roipool::cpu {
 
 struct Kernels {
   const char* name;
   int vector_bytes;
-  void (*pool)(const PoolProblem&, const Job&, const Workspace&);
-  void (*scatter)(const ScatterProblem&, const ScatterJob&, const Workspace&);
+  void (*pool)(const PoolProblem&, const Job&, const StripList&, Workspace&);
+  void (*scatter)(const ScatterProblem&, const ScatterJob&, Workspace&);
 };
 
 #ifdef ROIPOOL_ISA
 namespace ROIPOOL_ISA {
-void pool(const PoolProblem& problem, const Job& job, const Workspace& space);
-void scatter(const ScatterProblem& problem, const ScatterJob& job, const Workspace& space);
+void pool(const PoolProblem& problem, const Job& job, const StripList& list, Workspace& space);
+void scatter(const ScatterProblem& problem, const ScatterJob& job, Workspace& space);
 }  // namespace ROIPOOL_ISA
 #endif
 

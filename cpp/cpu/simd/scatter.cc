@@ -23,8 +23,7 @@ ROIPOOL_INLINE void prefetch_run(const T* data, int64_t count) {
 
 // Sums are [cell][channel].
 template <class T, class Real>
-void scatter_channels_last(const ScatterProblem& problem, const ScatterJob& job, Real* sums,
-                           bool bypass_cache) {
+void scatter_channels_last(const ScatterProblem& problem, const ScatterJob& job, Real* sums) {
   constexpr int64_t kBinsAhead = 8;
   const Regions& regions = problem.regions;
   const auto* const pooled = static_cast<const T*>(problem.pooled);
@@ -40,13 +39,12 @@ void scatter_channels_last(const ScatterProblem& problem, const ScatterJob& job,
   const auto target =
       slice_of<T>(problem.gradient, regions, job.entry, problem.map.images * problem.map.cells(),
                   job.first_channel, job.channels);
-  unpack(sums, job.channels, job.cells.size(), target.from_cell(job.cells.begin), bypass_cache);
+  unpack(sums, job.channels, job.cells.size(), target.from_cell(job.cells.begin), job.bypass_cache);
 }
 
 // Sums are [channel][cell].
 template <class T, class Real>
-void scatter_channels_first(const ScatterProblem& problem, const ScatterJob& job, Real* sums,
-                            bool bypass_cache) {
+void scatter_channels_first(const ScatterProblem& problem, const ScatterJob& job, Real* sums) {
   const Regions& regions = problem.regions;
   const auto* const pooled = static_cast<const T*>(problem.pooled);
   const int64_t bins = regions.bins();
@@ -70,7 +68,7 @@ void scatter_channels_first(const ScatterProblem& problem, const ScatterJob& job
                                     cells, job.first_channel, job.channels);
     for (int c = 0; c < job.channels; ++c) {
       store_run(sums + c * length + (begin - job.cells.begin), end - begin,
-                target.at(begin - image * cells, c), bypass_cache);
+                target.at(begin - image * cells, c), job.bypass_cache);
     }
     begin = end;
   }
@@ -78,15 +76,15 @@ void scatter_channels_first(const ScatterProblem& problem, const ScatterJob& job
 
 }  // namespace
 
-void scatter(const ScatterProblem& problem, const ScatterJob& job, const Workspace& space) {
+void scatter(const ScatterProblem& problem, const ScatterJob& job, Workspace& space) {
   with_element(problem.regions.element, [&](auto type) {
     using T = decltype(type);
-    auto* const sums = reinterpret_cast<RealOf<T>*>(space.tile);
+    auto* const sums = space.tile.reserve<RealOf<T>>(int64_t{job.cells.size()} * job.channels);
     memset(sums, 0, sizeof(*sums) * job.cells.size() * job.channels);
     if (problem.regions.channels_last) {
-      scatter_channels_last<T>(problem, job, sums, space.bypass_cache);
+      scatter_channels_last<T>(problem, job, sums);
     } else {
-      scatter_channels_first<T>(problem, job, sums, space.bypass_cache);
+      scatter_channels_first<T>(problem, job, sums);
     }
   });
   finish_streams();

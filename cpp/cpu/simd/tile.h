@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/jobs.h"
+#include "cpu/memory.h"
 #include "cpu/simd/blocks.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
@@ -9,8 +10,6 @@ namespace roipool::cpu::ROIPOOL_ISA {
 // A channels-last view of a window, read N lanes at a time. Lanes past `channels` hold anything.
 template <class Source, int N>
 struct Tile {
-  static constexpr int kVectorLanes = N;
-
   const Source* data;
   int64_t row_stride, cell_stride;
   int32_t top, left;
@@ -26,7 +25,7 @@ struct Tile {
 // Calls body(tile) for tiles that together hold the job's channels.
 template <class T, class Body>
 void for_tiles(const Regions& regions, const MapShape& map, const void* features, const Job& job,
-               const Workspace& space, const Body& body) {
+               Workspace& space, const Body& body) {
   using Real = RealOf<T>;
   constexpr int N = kLanes<Real>;
   const Window& window = job.window;
@@ -44,7 +43,7 @@ void for_tiles(const Regions& regions, const MapShape& map, const void* features
   } else {
     const auto width = static_cast<int>(round_up(job.channels, N));
     const int64_t row_stride = int64_t{window.x.size()} * width;
-    auto* const block = reinterpret_cast<Real*>(space.tile);
+    auto* const block = space.tile.reserve<Real>(window.cells() * width);
     for (int32_t y = window.y.begin; y < window.y.end; ++y) {
       pack(image.from_cell(int64_t{y} * map.width + window.x.begin), window.x.size(),
            block + (y - window.y.begin) * row_stride, width);
@@ -55,43 +54,42 @@ void for_tiles(const Regions& regions, const MapShape& map, const void* features
   finish_streams();
 }
 
-// Takes the bins of a box in order, and writes them out in the result's layout and type.
+// Takes rows of bins, [bin][lane], and writes them out in the result's layout and type.
 template <class T, class Lane>
 class BinWriter {
  public:
   template <class AnyTile>
-  BinWriter(const Regions& regions, void* result, const AnyTile& tile, std::byte* staging,
-            bool bypass_cache)
+  BinWriter(const Regions& regions, void* result, const AnyTile& tile, int32_t slots,
+            Scratch& staging, Scratch& transposed, bool bypass_cache)
       : regions_(regions),
         result_(result),
         first_channel_(tile.first_channel),
         channels_(tile.channels),
         width_(tile.width()),
-        // Channels last, a few bins stay in the first-level cache; transposing needs many.
-        capacity_((regions.channels_last ? kStagingBytes / 16 : kStagingBytes) /
-                  (width_ * static_cast<int64_t>(sizeof(Lane)))),
-        staging_(reinterpret_cast<Lane*>(staging)),
+        whole_boxes_(writes_whole_boxes(regions)),
+        staging_(staging.reserve<Lane>((whole_boxes_ ? slots * regions.bins() : regions.bins_x) *
+                                       width_)),
+        transposed_(transposed),
         bypass_cache_(bypass_cache) {}
 
-  void start(int64_t box) {
-    target_ = slice_of<T>(result_, regions_, box, regions_.bins(), first_channel_, channels_);
+  // Boxes that are in progress at the same time have different slots.
+  Lane* row(int32_t slot, int32_t row) const {
+    if (!whole_boxes_) return staging_;
+    return staging_ + (slot * regions_.bins() + int64_t{row} * regions_.bins_x) * width_;
   }
 
-  // Where the next bin's lanes go.
-  Lane* next() {
-    if (waiting_ == capacity_) flush();
-    return staging_ + width_ * waiting_++;
-  }
-
-  void fill_next(Lane value) {
-    Lane* const lanes = next();
-    for (int c = 0; c < width_; ++c) lanes[c] = value;
-  }
-
-  void flush() {
-    unpack(staging_, width_, waiting_, target_, bypass_cache_);
-    target_ = target_.from_cell(waiting_);
-    waiting_ = 0;
+  void finish_row(int64_t box, int32_t slot, int32_t index, bool is_last) const {
+    const int64_t bins = regions_.bins();
+    const auto target = slice_of<T>(result_, regions_, box, bins, first_channel_, channels_);
+    if (!whole_boxes_) {
+      unpack(staging_, width_, regions_.bins_x, target.from_cell(int64_t{index} * regions_.bins_x),
+             bypass_cache_);
+    } else if (is_last) {
+      // The box's channels are adjacent in the result: transpose in cache, then write one run.
+      auto* const planes = transposed_.reserve<Lane>(bins * channels_);
+      unpack(row(slot, 0), width_, bins, Slice<Lane>{planes, target.strides, channels_}, false);
+      store_run(planes, bins * channels_, target.data, bypass_cache_);
+    }
   }
 
  private:
@@ -99,10 +97,15 @@ class BinWriter {
   void* result_;
   int64_t first_channel_;
   int channels_, width_;
-  int64_t capacity_, waiting_ = 0;
+  bool whole_boxes_;
   Lane* staging_;
+  Scratch& transposed_;
   bool bypass_cache_;
-  Slice<T> target_{};
 };
+
+template <class Lane>
+ROIPOOL_INLINE void fill(Lane* lanes, int64_t count, Lane value) {
+  for (int64_t i = 0; i < count; ++i) lanes[i] = value;
+}
 
 }  // namespace roipool::cpu::ROIPOOL_ISA

@@ -48,6 +48,15 @@ constexpr bool kIsFloats = std::is_same_v<V, Vector<float>>;
 template <int N>
 using Count = std::integral_constant<int, N>;
 
+// For lambdas that hold vectors in registers.
+#define ROIPOOL_LAMBDA __attribute__((always_inline))
+
+template <int K, class Body>
+ROIPOOL_INLINE void unrolled(const Body& body) {
+#pragma GCC unroll 16
+  for (int k = 0; k < K; ++k) body(k);
+}
+
 template <class V, class T>
 ROIPOOL_INLINE V broadcast(T value) {
   return value - V{};
