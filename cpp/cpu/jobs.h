@@ -49,18 +49,21 @@ struct Strip {
   BoxKind kind;
   Range y;
   const Range* columns;
-  // If not empty, the strip is pooled from the maxima of these columns over `y`. Strips with the
-  // same top row come lowest first, and each extends the maxima that the one before it left.
+  // If not empty, the strip is pooled from the maxima of these columns over `y`. Unless it
+  // restarts, it extends the maxima that the strip before it left.
   Range shared;
+  bool restart;
   // Where the box's bins wait until its last strip, if they do.
-  int32_t slot;
   bool last;
+  int32_t slot;
 };
 
 struct StripList {
   const Strip* strips;
   int64_t count;
   int32_t slots;
+  // Tall strips skip over bands of `band_height` rows, whose maxima are kept in a ring of `bands`.
+  int32_t band_height, bands;
 };
 
 // Channels-first results are transposed a whole box at a time, unless the box is huge.

@@ -29,7 +29,7 @@ class Scratch {
 
 // What a thread keeps from job to job.
 struct Workspace {
-  Scratch tile, values, positions, rows, transposed;
+  Scratch tile, values, positions, columns, bands, transposed;
 };
 
 class Team;

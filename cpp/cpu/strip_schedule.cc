@@ -1,6 +1,7 @@
 #include "cpu/strip_schedule.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/radix_sort.h"
 #include "cpu/read_plan.h"
@@ -9,12 +10,17 @@ namespace roipool::cpu {
 namespace {
 
 constexpr int64_t kScheduleBytes = 32 << 20;
-constexpr int64_t kSharedRowBytes = 4 << 20;
+constexpr int64_t kSharedBytes = 4 << 20;
 // Extending a column's maximum, against reading a cell for a single bin.
 constexpr double kExtendCost = 1.5;
 
 Range columns_of(const Strip& strip, const Regions& regions) {
   return {strip.columns[0].begin, strip.columns[regions.bins_x - 1].end};
+}
+
+// How many cells' values and positions fit in the space for shared maxima.
+int64_t max_shared_cells(const Regions& regions, const Job& job) {
+  return kSharedBytes / (2 * real_bytes(regions.element) * round_up(job.channels, 16));
 }
 
 }  // namespace
@@ -34,11 +40,12 @@ StripList StripSchedule::strips(const PoolProblem& problem, const Job& job) {
     with_element(problem.regions.element,
                  [&](auto type) { cut_boxes<RealOf<decltype(type)>>(problem, job); });
     sort_by_rows();
+    choose_bands(problem.regions, job);
     share_columns(problem.regions, job);
     assign_slots(problem.regions, job.box_count);
     scheduled_boxes_ = job.boxes;
   }
-  return {strips_.data(), static_cast<int64_t>(strips_.size()), slots_};
+  return {strips_.data(), static_cast<int64_t>(strips_.size()), slots_, band_height_, bands_};
 }
 
 // Until slots are assigned, a strip's slot is its box's place in the job.
@@ -55,7 +62,7 @@ void StripSchedule::cut_boxes(const PoolProblem& problem, const Job& job) {
     const bool reads = !box.x.cells(0, regions.bins_x).empty();
     for (int32_t p = 0; p < regions.bins_y; ++p) {
       const Range y = reads ? box.y.bin(p) : Range{};
-      strips_.push_back({job.boxes[i], p, box.kind, y, columns, {}, i, false});
+      strips_.push_back({job.boxes[i], p, box.kind, y, columns, {}, false, false, i});
     }
   }
 }
@@ -66,9 +73,37 @@ void StripSchedule::sort_by_rows() {
   });
 }
 
-// Of the strips that start on one row, the lowest share, as many as saves the most reading.
+void StripSchedule::choose_bands(const Regions& regions, const Job& job) {
+  double reads = 0;
+  double weighted_height = 0;
+  int32_t tallest = 0;
+  for (const Strip& strip : strips_) {
+    const double cells = static_cast<double>(columns_of(strip, regions).size()) * strip.y.size();
+    reads += cells;
+    weighted_height += cells * strip.y.size();
+    tallest = std::max(tallest, strip.y.size());
+  }
+  const double height = weighted_height / std::max(reads, 1.0);
+  // A column costs about band_height + height / band_height reads.
+  band_height_ = std::max(static_cast<int32_t>(std::sqrt(height)), 3);
+  bands_ = tallest / band_height_ + 1;
+  const double saved = reads * (1 - column_cost(static_cast<int32_t>(height)) / std::max(height, 1.0));
+  if (height < 3 * band_height_ || saved < kExtendCost * static_cast<double>(job.window.cells()) ||
+      int64_t{bands_} * job.window.x.size() > max_shared_cells(regions, job)) {
+    bands_ = 0;
+  }
+}
+
+// The reads that the maximum of one column takes.
+double StripSchedule::column_cost(int32_t height) const {
+  if (bands_ == 0 || height < band_height_) return height;
+  return band_height_ - 1 + (height - band_height_ + 1.0) / band_height_;
+}
+
+// Of the strips that start on one row, the lowest share, as many as saves the most reading. The
+// others take column maxima of their own if bands make that cheaper than reading their cells.
 void StripSchedule::share_columns(const Regions& regions, const Job& job) {
-  const int64_t max_width = kSharedRowBytes / (2 * real_bytes(regions.element) * job.channels);
+  const auto own_columns_cost = [&](const Strip& strip) { return column_cost(strip.y.size()) + 2; };
   for (auto begin = strips_.begin(); begin != strips_.end();) {
     const auto end = std::find_if(begin, strips_.end(),
                                   [&](const Strip& strip) { return strip.y.begin != begin->y.begin; });
@@ -81,9 +116,10 @@ void StripSchedule::share_columns(const Regions& regions, const Job& job) {
     for (auto strip = begin; strip != end; ++strip) {
       const Range x = columns_of(*strip, regions);
       all = hull(all, x);
-      if (all.size() > max_width) break;
-      saved += static_cast<double>(x.size() + regions.bins_x) * (strip->y.size() - 1);
-      const double saving = saved - kExtendCost * all.size() * strip->y.size();
+      if (all.size() > max_shared_cells(regions, job)) break;
+      const double alone = std::min<double>(strip->y.size(), own_columns_cost(*strip));
+      saved += (x.size() + regions.bins_x) * (alone - 1);
+      const double saving = saved - kExtendCost * all.size() * column_cost(strip->y.size());
       if (saving > best_saving) {
         best_saving = saving;
         best_end = strip + 1;
@@ -93,6 +129,11 @@ void StripSchedule::share_columns(const Regions& regions, const Job& job) {
     for (auto strip = best_end; strip != begin;) {
       --strip;
       strip->shared = needed = hull(needed, columns_of(*strip, regions));
+      strip->restart = strip == begin;
+    }
+    for (auto strip = best_end; strip != end; ++strip) {
+      strip->restart = own_columns_cost(*strip) < strip->y.size();
+      if (strip->restart) strip->shared = columns_of(*strip, regions);
     }
     begin = end;
   }

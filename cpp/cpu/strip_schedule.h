@@ -1,5 +1,6 @@
 // Orders a pooling job's rows of bins from the top of the map down. The rows of the map then pass
-// through the cache once, and strips that start on the same row can share their column maxima.
+// through the cache once, strips that start on the same row can share their column maxima, and
+// tall strips can share the maxima of bands of rows.
 #pragma once
 
 #include <vector>
@@ -21,13 +22,15 @@ class StripSchedule {
   template <class Real>
   void cut_boxes(const PoolProblem& problem, const Job& job);
   void sort_by_rows();
+  void choose_bands(const Regions& regions, const Job& job);
+  double column_cost(int32_t height) const;
   void share_columns(const Regions& regions, const Job& job);
   void assign_slots(const Regions& regions, int64_t boxes);
 
   const int64_t* scheduled_boxes_ = nullptr;
   std::vector<Strip> strips_, spare_;
   std::vector<Range> columns_;
-  int32_t slots_ = 0;
+  int32_t slots_ = 0, band_height_ = 0, bands_ = 0;
 };
 
 }  // namespace roipool::cpu

@@ -64,17 +64,26 @@ class Maxima {
     });
   }
 
+  // Takes the maxima of later cells, which are not NaN.
+  ROIPOOL_INLINE void take(Lanes<Real> later) {
+    unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+      const Values candidate = load<Real, N>(later.values + k * N);
+      if constexpr (WithArgmax) {
+        const auto there = load<PositionOf<Real>, N>(later.positions + k * N);
+        where_[k] = candidate > best_[k] ? there : where_[k];
+      }
+      best_[k] = maximum(best_[k], candidate);
+    });
+  }
+
   // Takes another column's maxima, which are not NaN. Those may lie on an earlier row.
   ROIPOOL_INLINE void merge(Lanes<Real> column) {
+    if constexpr (!WithArgmax) return take(column);
     unrolled<K>([&](int k) ROIPOOL_LAMBDA {
       const Values candidate = load<Real, N>(column.values + k * N);
-      if constexpr (WithArgmax) {
-        const auto there = load<PositionOf<Real>, N>(column.positions + k * N);
-        const Mask wins = (candidate > best_[k]) | ((candidate == best_[k]) & (there < where_[k]));
-        select(k, wins, candidate, there);
-      } else {
-        best_[k] = maximum(best_[k], candidate);
-      }
+      const auto there = load<PositionOf<Real>, N>(column.positions + k * N);
+      const Mask wins = (candidate > best_[k]) | ((candidate == best_[k]) & (there < where_[k]));
+      select(k, wins, candidate, there);
     });
   }
 

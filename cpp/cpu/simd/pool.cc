@@ -9,14 +9,18 @@ namespace {
 template <class Real, bool WithArgmax, class Source, int N>
 class StripPooler {
  public:
-  StripPooler(const PoolProblem& problem, const Job& job, const Tile<Source, N>& tile,
-              Scratch& scratch)
+  StripPooler(const PoolProblem& problem, const Job& job, const StripList& list,
+              const Tile<Source, N>& tile, Workspace& space)
       : tile_(tile),
+        window_(job.window),
         width_(tile.width()),
         bins_(problem.regions.bins_x),
         map_width_(problem.map.width),
         first_position_(job.image % greater<int64_t>(problem.map.images, 1) * problem.map.cells()),
-        scratch_(scratch) {}
+        column_scratch_(space.columns),
+        band_height_(list.band_height),
+        ring_size_(list.bands),
+        ring_(reserve(space.bands, int64_t{list.bands} * job.window.x.size())) {}
 
   void pool(const Strip& strip, Lanes<Real> bins) {
     const bool shares = !strip.shared.empty() && extend_columns(strip);
@@ -93,46 +97,96 @@ class StripPooler {
     });
   }
 
-  // Brings the columns' maxima down to the strip's last row. Returns false if they cannot be used:
-  // merging them loses NaNs and, without positions, which of two zeros came first.
-  __attribute__((noinline)) bool extend_columns(const Strip& strip) {
-    const bool restart = covered_.empty() || covered_.begin != strip.y.begin;
-    if (restart) {
-      const int64_t lanes = int64_t{strip.shared.size()} * width_;
-      auto* const values = scratch_.reserve<Real>(2 * lanes);
-      columns_ = {values, reinterpret_cast<PositionOf<Real>*>(values + lanes)};
-      first_column_ = strip.shared.begin;
-      covered_ = {strip.y.begin, strip.y.begin};
-      usable_ = true;
-    }
-    const Range rows{covered_.end, strip.y.end};
-    covered_ = strip.y;
-    if (!usable_ || rows.empty()) return usable_;
+  Lanes<Real> reserve(Scratch& scratch, int64_t cells) const {
+    auto* const values = scratch.reserve<Real>(2 * cells * width_);
+    return {values, reinterpret_cast<PositionOf<Real>*>(values + cells * width_)};
+  }
+
+  // A band's maxima, from the window's first column.
+  ROIPOOL_INLINE Lanes<Real> band(int32_t slot) const {
+    return ring_ + int64_t{slot} * window_.x.size() * width_;
+  }
+
+  // Takes the maxima of columns `x` over `rows` into `target`, reading `bands` in place of their
+  // rows. Returns false if they cannot be merged: that loses NaNs and, without positions, which of
+  // two zeros came first.
+  __attribute__((noinline)) bool reduce_columns(Range rows, Range bands, Range x, bool restart,
+                                                Lanes<Real> target) const {
+    const Range skipped = bands.empty() ? Range{rows.end, rows.end}
+                                        : Range{bands.begin * band_height_, bands.end * band_height_};
+    const int32_t first_slot = bands.empty() ? 0 : bands.begin % ring_size_;
     Mask unusual{};
-    for (int32_t x = strip.shared.begin; x < strip.shared.end; ++x) {
+    for (int32_t left = x.begin; left < x.end; ++left, target = target + width_) {
       for_vector_groups<kMaxVectors, N>(width_, [&](auto vectors, int channel) ROIPOOL_LAMBDA {
-        const Source* cell = tile_.at(rows.begin, x) + channel;
-        auto maxima = restart ? Group<decltype(vectors)::value>(cell, position(rows.begin, x))
-                              : Group<decltype(vectors)::value>(column(x) + channel);
-        for (int32_t y = rows.begin; y < rows.end; ++y, cell += tile_.row_stride) {
-          unusual |= maxima.take(cell, position(y, x));
+        using Column = Group<decltype(vectors)::value>;
+        Column maxima = restart ? Column(tile_.at(rows.begin, left) + channel, position(rows.begin, left))
+                                : Column(target + channel);
+        const auto take_rows = [&](int32_t begin, int32_t end) ROIPOOL_LAMBDA {
+          for (int32_t y = begin; y < end; ++y) {
+            unusual |= maxima.take(tile_.at(y, left) + channel, position(y, left));
+          }
+        };
+        take_rows(rows.begin, skipped.begin);
+        const int64_t offset = int64_t{left - window_.x.begin} * width_ + channel;
+        for (int32_t i = bands.size(), slot = first_slot; i > 0; --i) {
+          maxima.take(band(slot) + offset);
+          if (++slot == ring_size_) slot = 0;
         }
+        take_rows(skipped.end, rows.end);
         if (!WithArgmax) unusual |= maxima.negative_zeros();
-        maxima.save(column(x) + channel);
+        maxima.save(target + channel);
       });
     }
-    return usable_ = !any(unusual);
+    return !any(unusual);
+  }
+
+  // The whole bands within `rows`, reduced on first use. Strips come from the top down, so the
+  // ring still holds every band from the current strip's top row on.
+  Range bands_within(int32_t top, Range rows) {
+    if (ring_size_ == 0) return {};
+    const auto first_from = [&](int32_t y) { return static_cast<int32_t>(ceil_div(y, band_height_)); };
+    const Range bands{first_from(rows.begin), rows.end / band_height_};
+    for (next_band_ = greater(next_band_, first_from(top)); next_band_ < bands.end; ++next_band_) {
+      const Range y{next_band_ * band_height_, (next_band_ + 1) * band_height_};
+      if (!reduce_columns(y, {}, window_.x, true, band(next_band_ % ring_size_))) {
+        ring_size_ = 0;
+        return {};
+      }
+    }
+    return bands;
+  }
+
+  // Brings the columns' maxima down to the strip's last row. Returns whether they can be used.
+  bool extend_columns(const Strip& strip) {
+    if (strip.restart) {
+      columns_ = reserve(column_scratch_, strip.shared.size());
+      first_column_ = strip.shared.begin;
+      next_row_ = strip.y.begin;
+      usable_ = true;
+    }
+    const Range rows{next_row_, strip.y.end};
+    next_row_ = rows.end;
+    if (usable_ && !rows.empty()) {
+      usable_ = reduce_columns(rows, bands_within(strip.y.begin, rows), strip.shared, strip.restart,
+                               column(strip.shared.begin));
+    }
+    return usable_;
   }
 
   const Tile<Source, N> tile_;
+  const Window window_;
   const int width_;
   const int32_t bins_;
   const int64_t map_width_, first_position_;
-  Scratch& scratch_;
+
+  Scratch& column_scratch_;
   Lanes<Real> columns_{};
-  int32_t first_column_ = 0;
-  Range covered_{};
+  int32_t first_column_ = 0, next_row_ = 0;
   bool usable_ = false;
+
+  const int32_t band_height_;
+  int32_t ring_size_, next_band_ = 0;
+  const Lanes<Real> ring_;
 };
 
 template <class T, bool WithArgmax, class Source, int N>
@@ -145,7 +199,7 @@ void pool_strips(const PoolProblem& problem, const Job& job, const StripList& li
   const BinWriter<int32_t, PositionOf<Real>> argmax(problem.regions, problem.argmax, tile,
                                                     list.slots, WithArgmax ? space.positions : space.values,
                                                     space.transposed, job.bypass_cache);
-  StripPooler<Real, WithArgmax, Source, N> pooler(problem, job, tile, space.rows);
+  StripPooler<Real, WithArgmax, Source, N> pooler(problem, job, list, tile, space);
   for (const Strip* strip = list.strips; strip != list.strips + list.count; ++strip) {
     pooler.pool(*strip, {values.row(strip->slot, strip->row), argmax.row(strip->slot, strip->row)});
     values.finish_row(strip->box, strip->slot, strip->row, strip->last);
