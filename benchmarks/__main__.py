@@ -1,20 +1,24 @@
 """Runs every workload on every library, each in its own process, and prints times and ratios."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import os
 import pickle
 import platform
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.worker import Worker
 from benchmarks.workloads import CASES, Case
 
 # The worker's arguments for each column. The first column's results are the reference.
@@ -29,6 +33,8 @@ CPU_PEERS = {
 }
 GPU_PEERS = {"xla": CPU_PEERS["xla"], "torchvision": ["torchvision", "cuda"]}
 GPU_COPIES = 8
+TURNS, TURN_SECONDS, MOST_SECONDS = 5, 0.3, 4.0
+SETTLE_SECONDS = 0.05  # for the previous library's idle threads to stop spinning
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -47,22 +53,19 @@ def for_gpu(case: Case) -> Case:
     return dataclasses.replace(case, workload=case.workload.times(GPU_COPIES), targets=targets)
 
 
-def run_column(python: str, worker: list[str], folder: str, device: str, count: int) -> Any:
-    environment = {
-        "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
-        **os.environ,
-        "JAX_PLATFORMS": device,
-    }
-    done = subprocess.run(
-        [python, "-m", "benchmarks.worker", folder, *worker],
-        cwd=Path(__file__).parents[1],
-        env=environment,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    if done.returncode != 0:
-        return {"version": "failed", "times": ["failed"] * count}
-    return json.loads(done.stdout.splitlines()[-1])
+def time_case(case: Case, workers: dict[str, Worker]) -> dict[str, Any]:
+    """The libraries take turns, so that a machine's drifting speed affects them alike."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "case.pickle").write_bytes(pickle.dumps(case))
+        np.savez(Path(folder, "inputs.npz"), **case.inputs())
+        states = {name: worker.ask("prepare", folder) for name, worker in workers.items()}
+    samples: dict[str, list[float]] = {name: [] for name in states if states[name] == "ready"}
+    for _ in range(TURNS):
+        for name, times in samples.items():
+            if sum(times) < MOST_SECONDS:
+                time.sleep(SETTLE_SECONDS)
+                times += workers[name].ask("time", TURN_SECONDS)
+    return states | {name: 1e3 * statistics.median(times) for name, times in samples.items()}
 
 
 def machine(device: str) -> str:
@@ -86,9 +89,9 @@ def summarise(case: Case, times: dict[str, Any], device: str) -> dict[str, Any]:
 
 
 def format_row(row: dict[str, Any]) -> list[str]:
-    def time(value: Any) -> str:
+    def duration(value: Any) -> str:
         if not isinstance(value, float):
-            return value or "-"
+            return value
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
     def ratio(entry: dict[str, Any] | None) -> str:
@@ -98,7 +101,7 @@ def format_row(row: dict[str, Any]) -> list[str]:
         return f"{entry['ratio']:.1f} ({entry['target']:g}{missed})"
 
     ratios = [ratio(row["ratios"].get(layout)) for layout in OURS]
-    return [row["case"], *map(time, row["milliseconds"].values()), *ratios]
+    return [row["case"], *map(duration, row["milliseconds"].values()), *ratios]
 
 
 def print_table(rows: list[list[str]]) -> None:
@@ -115,31 +118,26 @@ def main() -> None:
     cases = [*map(for_gpu, cases)] if device == "cuda" else cases
     peers = GPU_PEERS if device == "cuda" else CPU_PEERS
     chosen = peers if arguments.peers is None else arguments.peers
-    workers = OURS | {name: worker for name, worker in peers.items() if name in chosen}
+    columns = OURS | {name: library for name, library in peers.items() if name in chosen}
 
-    columns = {}
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "cases.pickle").write_bytes(pickle.dumps(cases))
-        for case in cases:
-            Path(folder, case.name).mkdir()
-            np.savez(Path(folder, case.name, "inputs.npz"), **case.inputs())
-        for name, worker in workers.items():
-            print(f"timing {name}", file=sys.stderr)
+    rows = []
+    with contextlib.ExitStack() as stack:
+        workers = {}
+        for name, library in columns.items():
             python = arguments.mxnet_python if name == "mxnet" else sys.executable
-            columns[name] = run_column(python, worker, folder, device, len(cases))
+            workers[name] = stack.enter_context(contextlib.closing(Worker(python, library, device)))
+        for case in cases:
+            print(f"timing {case.name}", file=sys.stderr)
+            rows.append(summarise(case, time_case(case, workers), device))
 
-    rows = [
-        summarise(case, {name: column["times"][i] for name, column in columns.items()}, device)
-        for i, case in enumerate(cases)
-    ]
-    versions = {name: column["version"] for name, column in columns.items()}
+    versions = {name: worker.version for name, worker in workers.items()}
     print(f"{machine(device)}; " + ", ".join(map(" ".join, versions.items())))
     print("Times are milliseconds. Ratios are the fastest peer's time over ours (target).\n")
     print_table([["case", *columns, *(f"{name} ratio" for name in OURS)], *map(format_row, rows)])
     if arguments.json:
         report = {"machine": machine(device), "versions": versions, "rows": rows}
         arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-    if "failed" in versions.values():
+    if any("failed" in row["milliseconds"].values() for row in rows):
         sys.exit("A library failed: see its error above.")
 
 

@@ -22,9 +22,18 @@ def seconds(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
+def repeat(call: Callable[[], Any], budget: float) -> list[float]:
+    """The seconds of each call, for about `budget` seconds in all."""
+    times = [seconds(call)]
+    while sum(times) < budget:
+        times.append(seconds(call))
+    return times
+
+
 def median_milliseconds(*calls: Callable[[], Any], budget: float = 2.0) -> list[float]:
     """Runs warmed-up calls in turn, at least 3 times and for `budget` seconds each."""
     rounds: list[list[float]] = []
-    while len(rounds) < 3 or sum(map(sum, rounds)) < budget * len(calls):
+    start = time.perf_counter()
+    while len(rounds) < 3 or time.perf_counter() - start < budget * len(calls):
         rounds.append([seconds(call) for call in calls])
     return [1e3 * statistics.median(times) for times in zip(*rounds, strict=True)]

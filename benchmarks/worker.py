@@ -1,16 +1,18 @@
-"""Times one library in a process of its own: `python -m benchmarks.worker FOLDER LIBRARY`."""
+"""One library in a process of its own, which answers a line of JSON with a line of JSON."""
 
 import importlib
 import json
+import os
 import pickle
+import subprocess
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import median_milliseconds
-from benchmarks.workloads import Case
+from benchmarks.timing import Runner, repeat
 
 SAMPLE_SIZE = 200_000
 # OpenVINO and ONNX Runtime round bin edges their own way, which moves a few bins.
@@ -27,12 +29,13 @@ def fraction_different(ours: list[np.ndarray], theirs: list[np.ndarray]) -> floa
     return max(1 - float(np.isclose(a, b, rtol=1e-4, atol=1e-3).mean()) for a, b in pairs)
 
 
-def measure(module: Any, options: list[str], case: Case, folder: Path) -> float | str | None:
-    """Milliseconds, or why there are none, or None where the library has no such operator."""
-    prepare = getattr(module, case.operator, None)
-    runner = prepare and prepare(case, dict(np.load(folder / "inputs.npz")), *options)
+def prepare(module: Any, options: list[str], folder: Path) -> tuple[Runner | None, str]:
+    """Warms the call up, and checks its results against those of the first library."""
+    case = pickle.loads((folder / "case.pickle").read_bytes())
+    build = getattr(module, case.operator, None)
+    runner = build and build(case, dict(np.load(folder / "inputs.npz")), *options)
     if runner is None:
-        return None
+        return None, "-"
     results = sample(runner.arrays(runner.call()))
     reference = folder / "reference.npz"
     if not reference.exists():
@@ -40,21 +43,64 @@ def measure(module: Any, options: list[str], case: Case, folder: Path) -> float 
     elif results:
         different = fraction_different(list(np.load(reference).values()), results)
         if different > MOST_DIFFERENT:
-            return f"{different:.0%} differs"
-    return median_milliseconds(runner.call)[0]
+            return None, f"{different:.0%} differs"
+    return runner, "ready"
 
 
-def main() -> None:
-    folder, name, *options = sys.argv[1:]
-    cases = pickle.loads(Path(folder, "cases.pickle").read_bytes())
+def serve(library: str, *options: str) -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a library prints is not an answer
     try:
-        module = importlib.import_module(f"benchmarks.libraries.{name}")
-    except ImportError:
-        print(json.dumps({"version": "missing", "times": ["missing"] * len(cases)}))
-        return
-    times = [measure(module, options, case, Path(folder, case.name)) for case in cases]
-    print(json.dumps({"version": module.VERSION, "times": times}))
+        module = importlib.import_module(f"benchmarks.libraries.{library}")
+    except ModuleNotFoundError:
+        module = None
+    runner = None
+    for line in sys.stdin:
+        command, argument = json.loads(line)
+        if module is None:
+            answer: Any = "missing"
+        elif command == "version":
+            answer = module.VERSION
+        elif command == "time":
+            answer = repeat(runner.call, argument)
+        else:
+            runner = None  # frees the previous case's arrays first
+            try:
+                runner, answer = prepare(module, list(options), Path(argument))
+            except Exception:
+                traceback.print_exc()
+                answer = "failed"
+        print(json.dumps(answer), file=answers)
+
+
+class Worker:
+    def __init__(self, python: str, library: list[str], device: str) -> None:
+        environment = {
+            "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
+            **os.environ,
+            "JAX_PLATFORMS": device,
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        }
+        self._process = subprocess.Popen(
+            [python, "-m", "benchmarks.worker", *library],
+            cwd=Path(__file__).parents[1],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.version = self.ask("version", None)
+
+    def ask(self, command: str, argument: Any) -> Any:
+        print(json.dumps([command, argument]), file=self._process.stdin, flush=True)
+        answer = self._process.stdout.readline()
+        if not answer:
+            raise RuntimeError(f"{self._process.args} stopped: see its error above.")
+        return json.loads(answer)
+
+    def close(self) -> None:
+        self._process.communicate()
 
 
 if __name__ == "__main__":
-    main()
+    serve(*sys.argv[1:])

@@ -9,11 +9,21 @@ template <class T, class Real>
 ROIPOOL_INLINE void add_run(const T* values, const int32_t* argmax, int64_t count, Range cells,
                             Real* sums, int64_t cell_stride, int64_t step) {
   const auto length = static_cast<uint32_t>(cells.size());
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) {
-    const uint32_t cell = static_cast<uint32_t>(argmax[i]) - static_cast<uint32_t>(cells.begin);
-    if (cell < length) sums[cell * cell_stride + i * step] += convert<Real>(values[i]);
-  }
+  const auto add_batch = [&](auto size, int64_t first) ROIPOOL_LAMBDA {
+    // All the addresses come first: loads may have to wait for earlier stores' addresses.
+    uint32_t cell[size];
+    Real value[size];
+    unrolled<size>([&](int k) ROIPOOL_LAMBDA {
+      cell[k] = static_cast<uint32_t>(argmax[first + k]) - static_cast<uint32_t>(cells.begin);
+      value[k] = convert<Real>(values[first + k]);
+    });
+    unrolled<size>([&](int k) ROIPOOL_LAMBDA {
+      if (cell[k] < length) sums[cell[k] * cell_stride + (first + k) * step] += value[k];
+    });
+  };
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) add_batch(Count<8>{}, i);
+  for (; i < count; ++i) add_batch(Count<1>{}, i);
 }
 
 template <class T>
