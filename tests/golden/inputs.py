@@ -1,0 +1,55 @@
+"""Inputs that more than one peer is given. Coarse values keep the files small."""
+
+import numpy as np
+
+
+def coarse(rng, shape, levels=256):
+    return (rng.randint(levels, size=shape) / 16 - levels / 32).astype(np.float32)
+
+
+def scattered_boxes(rng, count, images, height, width):
+    low = rng.uniform(-0.1, 0.8, (count, 2)) * [width, height]
+    high = low + rng.uniform(0, 0.7, (count, 2)) * [width, height]
+    return np.column_stack([rng.randint(images, size=count), low, high])
+
+
+def region_case(rng, features, boxes, size, scale=1.0, **options):
+    return {
+        "features": features,
+        "boxes": np.asarray(boxes, np.float32),
+        "size": size,
+        "scale": scale,
+        "cotangent": coarse(rng, (len(boxes), features.shape[1], *size), 16) / 3,
+        **options,
+    }
+
+
+# fmt: off
+ODD_BOXES = [
+    [0, 9, 8, 3, 2], [1, 2, 9, 10, 4], [0, 5, 5, 5, 5],  # inverted, and a point
+    [1, -30, -30, -10, -10], [0, 40, 3, 60, 9], [1, -6, -4, 30, 25], [0, 12, 10, 20, 19],
+]
+# fmt: on
+
+
+def pool_cases():
+    rng = np.random.RandomState(0)
+    cases = {
+        f"channels_{c}": region_case(
+            rng, coarse(rng, (2, c, 9, 11)), scattered_boxes(rng, 6, 2, 144, 176), (3, 4), 1 / 16
+        )
+        for c in (1, 3, 17, 81)
+    }
+    shape = (2, 3, 12, 14)
+    boxes = scattered_boxes(rng, 12, 2, 12, 14)
+    cases["ties"] = region_case(rng, coarse(rng, shape, 2), boxes, (2, 3))
+    cases["negative"] = region_case(rng, coarse(rng, shape) - 20, boxes, (3, 3))
+    cases["odd_scale"] = region_case(rng, coarse(rng, shape), boxes, (2, 2), 0.7)
+    halves = np.floor(boxes) + np.array([0, 0.5, 0.5, 0.5, 0.5])
+    cases["half_pixels"] = region_case(rng, coarse(rng, shape), [*halves, [0, -1.5, -0.5, 2.5, 4.5]], (2, 2))
+    cases["inverted_and_off_map"] = region_case(rng, coarse(rng, shape), ODD_BOXES, (3, 2))
+    # On a ramp, reading one cell past the box always shows.
+    ramp = np.add.outer(np.arange(126), np.arange(126)).astype(np.float32)[None, None]
+    boxes = [[0, 1, 2, extent, extent + 1] for extent in (56, 57, 58, 114, 121)]
+    cases["rounded_steps"] = region_case(rng, ramp, boxes, (7, 7))
+    return cases

@@ -1,0 +1,59 @@
+"""The operators that take features and boxes, with their oracles, for tests that they all share."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import jax_roipool
+from oracles import pool
+
+SIZE = (2, 3)
+
+
+class RegionOperator(NamedTuple):
+    # (features, boxes, **options), with bins of SIZE
+    call: Callable
+    # (features [N, H, W, C], boxes [R, 5], cotangent) -> the result and the gradient
+    oracle: Callable
+    forward_target: str
+    backward_target: str
+
+    def using(self, implementation):
+        return functools.partial(self.call, implementation=implementation)
+
+    def per_image_oracle(self, features, boxes, cotangent):
+        """For features `[B, H, W, C]` and boxes `[B, R, 4]`."""
+        image = np.broadcast_to(np.arange(len(boxes))[:, None, None], (*boxes.shape[:2], 1))
+        rows = np.concatenate([image, boxes], -1, dtype=boxes.dtype).reshape(-1, 5)
+        result, gradient = self.oracle(features, rows, cotangent.reshape(-1, *cotangent.shape[2:]))
+        return result.reshape(cotangent.shape), gradient
+
+
+def _pool_oracle(features, boxes, cotangent):
+    pooled, argmax = pool.roi_pool(features, boxes, SIZE)
+    return pooled, pool.scatter(cotangent, argmax, features.shape)
+
+
+def _with_argmax(features, boxes, **options):
+    return jax_roipool.roi_pool_with_argmax(features, boxes, SIZE, **options)[0]
+
+
+_POOL_FACTS = _pool_oracle, "jax_roipool_pool_v1", "jax_roipool_scatter_v1"
+OPERATORS = {
+    "pool": RegionOperator(functools.partial(jax_roipool.roi_pool, output_size=SIZE), *_POOL_FACTS),
+    "pool_with_argmax": RegionOperator(_with_argmax, *_POOL_FACTS),
+}
+
+
+def _parametrize(names):
+    return pytest.mark.parametrize("operator", [OPERATORS[name] for name in names], ids=names)
+
+
+every_operator = _parametrize(list(OPERATORS))
+# `roi_pool` is a custom_vjp, which has no forward mode.
+forward_mode_operators = _parametrize([name for name in OPERATORS if name != "pool"])
+# One for each family of kernels.
+every_kernel = _parametrize([name for name in OPERATORS if name != "pool_with_argmax"])

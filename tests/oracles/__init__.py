@@ -1,0 +1,1 @@
+"""The operators in plain NumPy loops, written from their definitions. Channels are last."""

@@ -1,0 +1,140 @@
+"""Inputs, comparisons and kernel settings that several test files use."""
+
+import contextlib
+import itertools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_roipool import _cpu, _native
+
+ROOT = Path(__file__).parents[1]
+DTYPES = [np.float32, np.float64, jnp.bfloat16, np.float16]
+LAYOUTS = ["NHWC", "NCHW"]
+DECIDE, IN_PLACE, PACKED, SCALAR = range(4)
+
+
+def runs_cpu_kernels():
+    return jax.default_backend() == "cpu" and not _native.backends["cpu"].sums_in_result
+
+
+needs_cpu_kernels = pytest.mark.skipif(not runs_cpu_kernels(), reason="is about the CPU kernels")
+
+
+@contextlib.contextmanager
+def cpu_setting(instruction_set=None, threads=0, access=DECIDE, tile_bytes=0):
+    """Results must be waited for inside the block."""
+    best = _cpu.instruction_sets()[-1]
+    _cpu.use_instruction_set(instruction_set or best)
+    _cpu.override(threads, access, tile_bytes)
+    try:
+        yield
+    finally:
+        _cpu.use_instruction_set(best)
+        _cpu.override(0, DECIDE, 0)
+
+
+# Threads, access and tile size: small tiles make small inputs take the paths of large ones.
+CPU_PATHS = [(0, DECIDE, 0), (1, IN_PLACE, 0), (3, PACKED, 0), (2, PACKED, 4096), (5, SCALAR, 256)]
+
+
+def on_every_path(implementation, function, *arguments):
+    """Yields the results as NumPy arrays, once for each instruction set and path of the kernels."""
+    compiled = jax.jit(function)
+    settings = [(None, CPU_PATHS[0])]
+    if implementation == "native" and runs_cpu_kernels():
+        settings = itertools.product(_cpu.instruction_sets(), CPU_PATHS)
+    for instruction_set, path in settings:
+        with cpu_setting(instruction_set, *path):
+            results = jax.tree.map(np.asarray, compiled(*arguments))
+        yield results
+
+
+def in_layout(layout, operator):
+    """Runs an operator in a layout, on channels-last features and with channels-last results."""
+    if layout == "NHWC":
+        return operator
+
+    def transposed(features, *arguments, **options):
+        features = jax.tree.map(lambda x: jnp.moveaxis(x, -1, -3), features)
+        results = operator(features, *arguments, layout=layout, **options)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, -3, -1), results)
+
+    return transposed
+
+
+def with_gradient(operator):
+    """(features, boxes, cotangent) -> the result and the features' gradient."""
+
+    def both(features, boxes, cotangent):
+        result, pull_back = jax.vjp(lambda f: operator(f, boxes), features)
+        return result, pull_back(cotangent)[0]
+
+    return both
+
+
+def random_boxes(rng, shape, height, width):
+    """Boxes that are mostly on the map; some cross its edges and some are inverted."""
+    size = np.array([width, height])
+    low = rng.uniform(-0.2, 0.9, (*shape, 2)) * size
+    sides = rng.uniform(-0.1, 1, (*shape, 2)) * size
+    return np.concatenate([low, low + sides], -1).astype(np.float32)
+
+
+def indexed_boxes(rng, count, images, height, width):
+    image = rng.integers(images, size=(count, 1)).astype(np.float32)
+    return np.concatenate([image, random_boxes(rng, (count,), height, width)], -1)
+
+
+def assert_same_bits(actual, expected):
+    """Tells the two zeros apart, but not two NaNs."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    np.testing.assert_array_equal(actual, expected)
+    np.testing.assert_array_equal(np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0]))
+
+
+def assert_rounded(actual, exact, sum_error=2e-6):
+    """`actual` is a float32 (or float64) sum, rounded once to its own type."""
+    actual, exact = np.asarray(actual), np.asarray(exact, np.float64)
+    assert actual.shape == exact.shape
+    if actual.dtype == np.float64:
+        sum_error *= 1e-8
+    largest = np.abs(exact[np.isfinite(exact)]).max(initial=1)
+    rounding = float(jnp.finfo(actual.dtype).eps) / 2
+    np.testing.assert_allclose(actual.astype(np.float64), exact, rounding, sum_error * largest)
+
+
+def golden(name):
+    """The cases that tests/golden/record.py recorded, as {case: {key: array}}."""
+    cases = {}
+    with np.load(ROOT / "tests" / "golden" / f"{name}.npz") as arrays:
+        for key, array in arrays.items():
+            case, field = key.split("/")
+            cases.setdefault(case, {})[field] = array
+    return cases
+
+
+def our_calls(lowered):
+    return re.findall(r"custom_call @(jax_roipool_\w+)", lowered.as_text())
+
+
+def run_python(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

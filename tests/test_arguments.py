@@ -1,0 +1,122 @@
+"""What is accepted, and the messages for what is not."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_roipool
+from jax_roipool import _native
+from operators import SIZE, every_kernel, every_operator
+
+FEATURES = np.arange(2 * 6 * 7 * 3, dtype=np.float32).reshape(2, 6, 7, 3)
+BOXES = np.float32([[[0, 1, 4, 5]], [[2, 0, 6, 3]]])
+
+
+def abstract(*shape):
+    return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+
+@every_kernel
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"boxes": BOXES[0]}, ValueError, r"features.* \[H, W, C\].*\(2, 6, 7, 3\).*\[R, 5\]"),
+        ({"boxes": BOXES[:1]}, ValueError, r"features.* \[1, H, W, C\].*\(1, 1, 4\)"),
+        ({"boxes": np.zeros((2, 1, 5))}, ValueError, r"features.* \[2, N, H, W, C\]"),
+        ({"boxes": np.zeros((2, 1, 3))}, ValueError, r"boxes must have shape.*\(2, 1, 3\)"),
+        ({"boxes": [0, 0, 1, 1]}, ValueError, r"boxes must have shape \[..., R, 4\]"),
+        ({"boxes": [np.zeros((1, 4)), np.zeros((2, 4))]}, ValueError, "boxes.*ragged.*Pad.*valid"),
+        ({"boxes": BOXES.astype(np.complex64)}, TypeError, "boxes must hold floats or integers"),
+        ({"boxes": None}, TypeError, "boxes must be an array of numbers, but got NoneType"),
+        ({"features": FEATURES.astype(np.uint8)}, TypeError, "features.*float32.*uint8.*astype"),
+        ({"valid": [True]}, ValueError, r"valid must have shape \(2, 1\).*\(1,\)"),
+        ({"valid": [[0.5], [1]]}, TypeError, "valid must hold booleans, but got float"),
+        ({"layout": "CHW"}, ValueError, "layout must be 'NHWC' or 'NCHW', but got 'CHW'"),
+        ({"implementation": "cuda"}, ValueError, "implementation must be 'native' or 'xla' or"),
+        ({"output_size": 0}, ValueError, "output_size must be between 1 and 4,096, but got 0"),
+        ({"output_size": (2, 4097)}, ValueError, "output_size must be between.*4097"),
+        ({"output_size": (1, 2, 3)}, ValueError, "output_size must be one value or a .* pair"),
+        ({"output_size": 2.0}, TypeError, "output_size must be an int, but got 2.0"),
+        ({"output_size": True}, TypeError, "output_size must be an int, but got True"),
+        ({"spatial_scale": 0}, ValueError, "spatial_scale must be positive and finite"),
+        ({"spatial_scale": np.nan}, ValueError, "spatial_scale must be positive and finite"),
+        ({"spatial_scale": np.inf}, ValueError, "spatial_scale must be positive and finite"),
+        ({"spatial_scale": "1"}, TypeError, "spatial_scale must be a number"),
+    ],
+)
+def test_mistakes(operator, changes, error, message):
+    with pytest.raises(error, match=message):
+        operator.call(**{"features": FEATURES, "boxes": BOXES, **changes})
+
+
+@every_kernel
+@pytest.mark.parametrize(
+    ("name", "value"), [("output_size", 2), ("output_size", (2, 2)), ("spatial_scale", 0.5)]
+)
+def test_traced_settings(operator, name, value):
+    with pytest.raises(TypeError, match=f"{name} must be static.*static_argnames"):
+        jax.jit(lambda x: operator.call(FEATURES, BOXES, **{name: x}))(value)
+
+
+@every_kernel
+def test_ragged_traced_boxes(operator):
+    with pytest.raises(ValueError, match=r"boxes.*ragged.*valid"):
+        jax.jit(lambda b: operator.call(FEATURES, [b, jnp.concatenate([b, b])]))(BOXES[0])
+
+
+@every_operator
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [
+        ((1, 2**24 + 1, 1, 1), "height of features must be at most 16,777,216"),
+        ((1, 1, 2**24 + 1, 1), "width of features must be at most 16,777,216"),
+        ((2, 2**15, 2**15, 1), r"N\*H\*W of features must be at most 2,147,483,647"),
+    ],
+)
+def test_limits(operator, shape, message):
+    with pytest.raises(ValueError, match=message):
+        jax.eval_shape(operator.call, abstract(*shape), abstract(1, 5))
+
+
+@every_kernel
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"features": FEATURES.tolist(), "boxes": BOXES.tolist()},
+        {"features": FEATURES.astype(np.float64), "boxes": BOXES.astype(np.float64)},
+        {"boxes": BOXES.astype(np.int64)},
+        {"boxes": jnp.asarray(BOXES, jnp.uint8)},
+        {"boxes": list(jnp.asarray(BOXES, jnp.bfloat16))},
+        {"output_size": list(SIZE), "spatial_scale": np.float32(1)},
+        {"output_size": np.array(SIZE), "spatial_scale": 1},
+        {"output_size": tuple(np.int16(SIZE)), "spatial_scale": jnp.ones(())},
+        {"valid": [[1], [1]]},
+    ],
+)
+def test_other_forms_of_the_same_arguments(operator, changes):
+    result = operator.call(**{"features": FEATURES, "boxes": BOXES, **changes})
+    np.testing.assert_array_equal(result, operator.call(FEATURES, BOXES), strict=True)
+
+
+@every_kernel
+def test_an_empty_list_is_no_boxes(operator):
+    assert operator.call(FEATURES[0], []).shape == (0, *SIZE, 3)
+    assert operator.call(FEATURES, [], valid=[]).shape == (0, *SIZE, 3)
+    assert operator.call(FEATURES, [[], []]).shape == (2, 0, *SIZE, 3)
+
+
+@every_kernel
+def test_a_64_bit_image_index_does_not_wrap_around(operator):
+    assert (operator.call(FEATURES, np.int64([[2**32 + 1, 0, 0, 3, 3]])) == 0).all()
+
+
+def test_only_the_documented_names_are_public():
+    public = {name for name in vars(jax_roipool) if not name.startswith("_")}
+    assert public == set(jax_roipool.__all__)
+
+
+def test_newer_headers_than_the_runtime_are_refused():
+    _native.check_jaxlib(built_with="0.9.2", installed="0.10.0.dev1")
+    with pytest.raises(ImportError, match=r"built with jaxlib 0\.11\.2, but 0\.10\.2"):
+        _native.check_jaxlib(built_with="0.11.2", installed="0.10.2")

@@ -1,0 +1,82 @@
+"""Thread counts, concurrent callers, and living beside PyTorch."""
+
+import importlib.util
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from operators import SIZE, every_kernel
+from support import (
+    CPU_PATHS,
+    LAYOUTS,
+    assert_rounded,
+    assert_same_bits,
+    cpu_setting,
+    in_layout,
+    indexed_boxes,
+    needs_cpu_kernels,
+    run_python,
+    with_gradient,
+)
+
+pytestmark = needs_cpu_kernels
+
+# Large enough for two threads.
+POOL_ONES = """
+import jax.numpy as jnp, jax_roipool
+def pool():
+    boxes = jnp.tile(jnp.array([0, 0, 60, 60]), (200, 1))
+    return bool((jax_roipool.roi_pool(jnp.ones((64, 64, 256)), boxes, 7) == 1).all())
+"""
+
+
+def large_problem(rng, dtype=np.float32, magnitude=1.0):
+    features = (rng.normal(size=(2, 40, 50, 70)) * magnitude).astype(dtype)
+    cotangent = (rng.normal(size=(300, *SIZE, 70)) * magnitude).astype(dtype)
+    return features, indexed_boxes(rng, 300, 2, 40, 50), cotangent
+
+
+@every_kernel
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("dtype", "magnitude"), [(np.float32, 1), (jnp.bfloat16, 1), (np.float32, 2e-38)])
+def test_same_bits_on_any_number_of_threads(operator, layout, rng, dtype, magnitude):
+    problem = large_problem(rng, dtype, magnitude)
+    both = jax.jit(with_gradient(in_layout(layout, operator.call)))
+    results = []
+    for path in [(1,), (2,), (5,), *CPU_PATHS]:
+        with cpu_setting(None, *path):
+            results.append(jax.block_until_ready(both(*problem)))
+    for result in results[1:]:
+        jax.tree.map(assert_same_bits, result, results[0])
+
+
+@every_kernel
+def test_calls_from_several_python_threads(operator, rng):
+    problems = [large_problem(rng) for _ in range(4)]
+    both = jax.jit(with_gradient(operator.call))
+    expected = [jax.block_until_ready(both(*problem)) for problem in problems]
+    assert_rounded(expected[0][0], operator.oracle(*problems[0])[0])
+    with ThreadPoolExecutor(4) as executor:
+        results = executor.map(lambda p: jax.block_until_ready(both(*p)), problems * 5)
+        jax.tree.map(assert_same_bits, list(results), expected * 5)
+
+
+@pytest.mark.parametrize(("setting", "threads"), [("5", 5), ("3,1", 3)])
+def test_omp_num_threads_sets_the_thread_count(setting, threads):
+    script = POOL_ONES + "print(pool(), jax_roipool.build_info()['threads'])"
+    assert run_python("-c", script, OMP_NUM_THREADS=setting).split() == ["True", str(threads)]
+
+
+@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs torch")
+def test_works_after_importing_torch():
+    script = (
+        "import torch; torch.set_num_threads(2); x = torch.ones(999, 999); (x + x).sum()\n"
+        + POOL_ONES
+        + "first = pool(); total = (x + x).sum().item(); torch.set_num_threads(1)\n"
+        + "print(first, total, pool(), jax_roipool.build_info()['threads'])"
+    )
+    output = run_python("-c", script, OMP_NUM_THREADS="2")
+    assert output.split() == ["True", str(2.0 * 999**2), "True", "2"]
