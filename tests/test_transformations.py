@@ -109,7 +109,7 @@ def test_a_remat_policy_can_keep_the_argmax(problem, saved, poolings):
     policy = jax.checkpoint_policies.save_only_these_names(*saved)
     loss = jax.checkpoint(lambda f: roi_pool(f, problem[1], SIZE).sum(), policy=policy)
     lowered = jax.jit(jax.value_and_grad(loss)).lower(problem[0])
-    assert lowered.compile().as_text().count('target="jax_roipool_pool_v1"') == poolings
+    assert our_calls(lowered).count("jax_roipool_pool_v1") == poolings
 
 
 @every_operator

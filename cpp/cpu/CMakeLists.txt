@@ -1,10 +1,12 @@
 add_python_module(_cpu
-  instruction_sets.cc memory.cc module.cc overrides.cc pool.cc read_plan.cc strip_schedule.cc team.cc)
+  instruction_sets.cc memory.cc module.cc overrides.cc pool.cc read_plan.cc strip_schedule.cc workers.cc)
 target_compile_definitions(_cpu PRIVATE
   ROIPOOL_VERSION="${SKBUILD_PROJECT_VERSION_FULL}" ROIPOOL_CUDA_BUILT=${cuda_built})
 
+find_package(Threads REQUIRED)
+target_link_libraries(_cpu PRIVATE Threads::Threads)
 if(OpenMP_CXX_FOUND)
-  target_link_libraries(_cpu PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+  target_link_libraries(_cpu PRIVATE OpenMP::OpenMP_CXX)
 else()
   message(WARNING "OpenMP was not found: jax_roipool's CPU kernels will use one thread.")
 endif()

@@ -5,7 +5,7 @@
 #include "cpu/instruction_sets.h"
 #include "cpu/operators.h"
 #include "cpu/overrides.h"
-#include "cpu/team.h"
+#include "cpu/workers.h"
 #include "ffi/handlers.h"
 #include "ffi/pool_calls.h"
 

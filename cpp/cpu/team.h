@@ -1,31 +1,28 @@
-// Threading policy: how many OpenMP threads a call gets, and what state they run in.
+// Threading policy: how many threads a call gets, and what state they run in.
 #pragma once
 
 #include <cfenv>
-#include <functional>
 
-#include "common/portable.h"
+#include "cpu/overrides.h"
+#include "cpu/workers.h"
 
 namespace roipool::cpu {
-
-// OMP_NUM_THREADS if it is set, else the CPUs that this process may run on; 1 without OpenMP.
-int max_threads();
 
 // The threads of one call.
 class Team {
  public:
-  // `nanoseconds` is a rough estimate of the call's time on one core.
-  explicit Team(double nanoseconds);
-  ~Team();
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
+  // `nanoseconds` is a rough estimate of the call's time on one core. Small calls stay serial.
+  explicit Team(double nanoseconds) : size_(max_threads()) {
+    if (overrides().threads != 0) return;
+    size_ = static_cast<int>(clip<double>(nanoseconds / kNanosecondsPerThread, 1, size_));
+  }
 
   int size() const { return size_; }
 
-  // Calls task(index, thread) for each index below `count`, in the caller's floating-point mode.
-  void run(int64_t count, const std::function<void(int64_t, int)>& task) const;
+  void run(int64_t count, const Task& task) const { run_loop(count, size_ - 1, task); }
 
  private:
+  static constexpr double kNanosecondsPerThread = 100e3;
   int size_;
 };
 

@@ -34,10 +34,10 @@ class Maxima {
     });
   }
 
-  ROIPOOL_INLINE explicit Maxima(Lanes<Real> saved) {
+  ROIPOOL_INLINE explicit Maxima(Lanes<Real> saved, Positions shift = Positions{}) {
     unrolled<K>([&](int k) ROIPOOL_LAMBDA {
       best_[k] = load<Real, N>(saved.values + k * N);
-      if (WithArgmax) where_[k] = load<PositionOf<Real>, N>(saved.positions + k * N);
+      if (WithArgmax) where_[k] = load<PositionOf<Real>, N>(saved.positions + k * N) + shift;
     });
   }
 
@@ -77,11 +77,11 @@ class Maxima {
   }
 
   // Takes another column's maxima, which are not NaN. Those may lie on an earlier row.
-  ROIPOOL_INLINE void merge(Lanes<Real> column) {
+  ROIPOOL_INLINE void merge(Lanes<Real> column, Positions shift) {
     if constexpr (!WithArgmax) return take(column);
     unrolled<K>([&](int k) ROIPOOL_LAMBDA {
       const Values candidate = load<Real, N>(column.values + k * N);
-      const auto there = load<PositionOf<Real>, N>(column.positions + k * N);
+      const auto there = load<PositionOf<Real>, N>(column.positions + k * N) + shift;
       const Mask wins = (candidate > best_[k]) | ((candidate == best_[k]) & (there < where_[k]));
       select(k, wins, candidate, there);
     });

@@ -14,6 +14,7 @@ class StripPooler {
       : tile_(tile),
         window_(job.window),
         width_(tile.width()),
+        column_stride_(lesser<int64_t>(tile.cell_stride, width_)),
         bins_(problem.regions.bins_x),
         map_width_(problem.map.width),
         first_position_(job.image % greater<int64_t>(problem.map.images, 1) * problem.map.cells()),
@@ -85,14 +86,18 @@ class StripPooler {
   }
 
   ROIPOOL_INLINE Lanes<Real> column(int32_t x) const {
-    return columns_ + int64_t{x - first_column_} * width_;
+    return columns_ + (x - first_column_) * column_stride_;
   }
 
+  // A column holds the positions of its maxima's rows, to which its own x is added here.
   ROIPOOL_INLINE void from_columns(Range x, Lanes<Real> bin) const {
     for_vector_groups<kMaxVectors, N>(width_, [&](auto vectors, int channel) ROIPOOL_LAMBDA {
       Lanes<Real> next = column(x.begin) + channel;
-      Group<decltype(vectors)::value> maxima(next);
-      for (int32_t left = x.size() - 1; left > 0; --left) maxima.merge(next = next + width_);
+      auto shift = broadcast<Positions>(x.begin);
+      Group<decltype(vectors)::value> maxima(next, shift);
+      for (int32_t left = x.size() - 1; left > 0; --left) {
+        maxima.merge(next = next + column_stride_, shift += 1);
+      }
       maxima.save(bin + channel);
     });
   }
@@ -115,27 +120,32 @@ class StripPooler {
     const Range skipped = bands.empty() ? Range{rows.end, rows.end}
                                         : Range{bands.begin * band_height_, bands.end * band_height_};
     const int32_t first_slot = bands.empty() ? 0 : bands.begin % ring_size_;
+    // Where no other job's channels lie between the columns, they are one long run of lanes.
+    const int32_t run = column_stride_ == tile_.cell_stride ? x.size() : 1;
+    const auto lanes = static_cast<int>((run - 1) * column_stride_ + width_);
     Mask unusual{};
-    for (int32_t left = x.begin; left < x.end; ++left, target = target + width_) {
-      for_vector_groups<kMaxVectors, N>(width_, [&](auto vectors, int channel) ROIPOOL_LAMBDA {
-        using Column = Group<decltype(vectors)::value>;
-        Column maxima = restart ? Column(tile_.at(rows.begin, left) + channel, position(rows.begin, left))
-                                : Column(target + channel);
+    for (int32_t left = x.begin; left < x.end; left += run, target = target + run * column_stride_) {
+      const auto reduce = [&](auto vectors, int lane) ROIPOOL_LAMBDA {
+        using Columns = Group<decltype(vectors)::value>;
+        Columns maxima = restart ? Columns(tile_.at(rows.begin, left) + lane, position(rows.begin, 0))
+                                 : Columns(target + lane);
         const auto take_rows = [&](int32_t begin, int32_t end) ROIPOOL_LAMBDA {
           for (int32_t y = begin; y < end; ++y) {
-            unusual |= maxima.take(tile_.at(y, left) + channel, position(y, left));
+            unusual |= maxima.take(tile_.at(y, left) + lane, position(y, 0));
           }
         };
         take_rows(rows.begin, skipped.begin);
-        const int64_t offset = int64_t{left - window_.x.begin} * width_ + channel;
+        const int64_t offset = (left - window_.x.begin) * column_stride_ + lane;
         for (int32_t i = bands.size(), slot = first_slot; i > 0; --i) {
           maxima.take(band(slot) + offset);
           if (++slot == ring_size_) slot = 0;
         }
         take_rows(skipped.end, rows.end);
         if (!WithArgmax) unusual |= maxima.negative_zeros();
-        maxima.save(target + channel);
-      });
+        maxima.save(target + lane);
+      };
+      for_vector_groups<kMaxVectors, N>(lanes / N * N, reduce);
+      if (lanes % N != 0) reduce(Count<1>{}, lanes - N);  // taking a cell twice changes nothing
     }
     return !any(unusual);
   }
@@ -176,6 +186,7 @@ class StripPooler {
   const Tile<Source, N> tile_;
   const Window window_;
   const int width_;
+  const int64_t column_stride_;
   const int32_t bins_;
   const int64_t map_width_, first_position_;
 

@@ -1,0 +1,153 @@
+#include "cpu/workers.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "cpu/overrides.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace roipool::cpu {
+namespace {
+
+struct Loop {
+  const Task& task;
+  int64_t count;
+  int seats;
+  std::fenv_t mode{};
+  int joined = 0;
+  std::atomic<int64_t> next{0};
+  std::atomic<int> working{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure{};
+
+  void work(int thread) noexcept {
+    try {
+      for (int64_t index = next++; index < count; index = next++) task(index, thread);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  }
+};
+
+// Bridges the gap between two loops of one call, which is shorter than falling asleep and waking.
+template <class Condition>
+bool soon(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
+
+class Workers {
+ public:
+  // Never destroyed, as its threads never end. A forked child starts afresh.
+  static Workers& instance() {
+    static Workers* current = [] {
+      pthread_atfork(nullptr, nullptr, [] { current = new Workers; });
+      return new Workers;
+    }();
+    return *current;
+  }
+
+  // The caller works too, and waits only for helpers that have begun.
+  void run(Loop& loop) {
+    std::unique_lock lock(mutex_);
+    if (size_ < loop.seats) start(std::max(loop.seats, max_threads() - 1) - size_);
+    open_.push_back(&loop);
+    any_open_ = true;
+    lock.unlock();
+    for (int seat = 0; seat < loop.seats; ++seat) opened_.notify_one();
+    loop.work(0);
+    lock.lock();
+    close(loop);
+    lock.unlock();
+    const auto finished = [&] { return loop.working == 0; };
+    if (soon(finished)) return;
+    lock.lock();
+    left_.wait(lock, finished);
+  }
+
+ private:
+  void start(int count) {
+    std::thread([this, count] {
+#ifdef _OPENMP
+#pragma omp parallel num_threads(count)
+#endif
+      while (true) help();
+    }).detach();
+    size_ += count;
+  }
+
+  void close(const Loop& loop) {
+    open_.erase(std::remove(open_.begin(), open_.end(), &loop), open_.end());
+    any_open_ = !open_.empty();
+  }
+
+  void help() {
+    soon([&] { return any_open_.load(); });
+    std::unique_lock lock(mutex_);
+    opened_.wait(lock, [&] { return !open_.empty(); });
+    Loop& loop = *open_.front();
+    const int thread = ++loop.joined;
+    ++loop.working;
+    if (thread == loop.seats) close(loop);
+    lock.unlock();
+    std::fesetenv(&loop.mode);
+    loop.work(thread);
+    lock.lock();
+    close(loop);
+    --loop.working;  // the loop may be gone after this
+    left_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable opened_, left_;
+  std::vector<Loop*> open_;
+  std::atomic<bool> any_open_{false};
+  int size_ = 0;
+};
+
+}  // namespace
+
+int max_threads() {
+#ifdef _OPENMP
+  if (const int forced = overrides().threads) return forced;
+  // Not omp_get_max_threads(), which torch.set_num_threads(1) would turn into 1.
+  static const int count = [] {
+    const char* setting = std::getenv("OMP_NUM_THREADS");
+    const long wanted = setting == nullptr ? 0 : std::strtol(setting, nullptr, 10);
+    return wanted > 0 ? static_cast<int>(std::min(wanted, 1024L)) : omp_get_num_procs();
+  }();
+  return count;
+#else
+  return 1;
+#endif
+}
+
+void run_loop(int64_t count, int helpers, const Task& task) {
+  Loop loop{task, count, static_cast<int>(std::min<int64_t>(helpers, count - 1))};
+  if (loop.seats > 0) {
+    std::fegetenv(&loop.mode);
+    Workers::instance().run(loop);
+  } else {
+    loop.work(0);
+  }
+  if (loop.failure) std::rethrow_exception(loop.failure);
+}
+
+}  // namespace roipool::cpu
