@@ -1,5 +1,6 @@
 add_python_module(_cpu
-  instruction_sets.cc memory.cc module.cc overrides.cc pool.cc read_plan.cc strip_schedule.cc workers.cc)
+  instruction_sets.cc memory.cc module.cc overrides.cc pool.cc read_plan.cc strip_schedule.cc workers.cc
+  workspaces.cc)
 target_compile_definitions(_cpu PRIVATE
   ROIPOOL_VERSION="${SKBUILD_PROJECT_VERSION_FULL}" ROIPOOL_CUDA_BUILT=${cuda_built})
 

@@ -14,7 +14,6 @@ namespace roipool::cpu {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-constexpr int64_t kPage = 4 << 10;
 constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kLargeResult = 8 << 20;
 
@@ -42,6 +41,7 @@ void* Scratch::reserve_bytes(int64_t bytes) {
   const int64_t alignment = bytes > kHugePage / 4 ? kHugePage : kCacheLine;
   const int64_t size = round_up(std::max<int64_t>(bytes, 1), alignment);
   std::free(block_);
+  size_ = 0;
   block_ = std::aligned_alloc(alignment, size);
   if (block_ == nullptr) throw std::bad_alloc();
   size_ = size;
@@ -50,16 +50,13 @@ void* Scratch::reserve_bytes(int64_t bytes) {
 }
 
 bool prepare_result(const Team& team, void* data, int64_t bytes) {
-  if (bytes < kLargeResult && overrides().tile_bytes == 0) return false;
+  if (bytes < (overrides().tile_bytes == 0 ? kLargeResult : 1)) return false;
   auto* const start = static_cast<std::byte*>(data);
   ask_for_huge_pages(start, bytes);
   // One thread to a huge page: two that fault on the same page both clear it.
   const int64_t before = kHugePage - bytes_to_huge_page(data);
   team.run(ceil_div(before + bytes, kHugePage), [&](int64_t page, int /*thread*/) {
-    const int64_t end = std::min((page + 1) * kHugePage - before, bytes);
-    for (int64_t at = std::max<int64_t>(page * kHugePage - before, 0); at < end; at += kPage) {
-      start[at] = std::byte{0};
-    }
+    start[std::max<int64_t>(page * kHugePage - before, 0)] = std::byte{0};
   });
   return true;
 }

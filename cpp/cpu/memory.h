@@ -14,6 +14,8 @@ class Scratch {
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
+  ROIPOOL_INLINE int64_t bytes() const { return size_; }
+
   // Growing loses the contents.
   void* reserve_bytes(int64_t bytes);
 
@@ -30,6 +32,11 @@ class Scratch {
 // What a thread keeps from job to job.
 struct Workspace {
   Scratch tile, values, positions, columns, bands, transposed;
+
+  ROIPOOL_INLINE int64_t bytes() const {
+    return tile.bytes() + values.bytes() + positions.bytes() + columns.bytes() + bands.bytes() +
+           transposed.bytes();
+  }
 };
 
 class Team;

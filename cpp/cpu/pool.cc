@@ -5,6 +5,7 @@
 #include "cpu/operators.h"
 #include "cpu/read_plan.h"
 #include "cpu/strip_schedule.h"
+#include "cpu/workspaces.h"
 
 namespace roipool::cpu {
 namespace {
@@ -69,7 +70,7 @@ void solve(const PoolProblem& problem) {
   const bool large =
       prepare_result(team, problem.pooled, regions.size() * element_bytes(regions.element));
   if (problem.argmax != nullptr) prepare_result(team, problem.argmax, regions.size() * 4);
-  std::vector<Workspace> spaces(team.size());
+  const Workspaces spaces(team);
   std::vector<StripSchedule> schedules(team.size());
   const auto pool = kernels().pool;
   ReadPlan(regions, {problem.map}, footprints, StripSchedule::max_boxes(problem), team)
@@ -101,7 +102,7 @@ void solve(const ScatterProblem& problem) {
   const int64_t cells = problem.map.images * problem.map.cells();
   const int64_t run_length = ceil_div(cells, scatter_runs(problem, block, team));
   const int64_t runs = ceil_div(cells, run_length);
-  std::vector<Workspace> spaces(team.size());
+  const Workspaces spaces(team);
   const auto scatter = kernels().scatter;
   team.run(regions.batch * runs * blocks, [&](int64_t index, int thread) {
     const int64_t channel = index % blocks * block;

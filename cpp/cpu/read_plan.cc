@@ -108,7 +108,7 @@ bool ReadPlan::worth_packing(const Group& image) const {
   if (!regions_.channels_last) return true;
   if (const int forced = overrides().access) return forced == static_cast<int>(Access::kPacked);
   // With few channels the map is as compact as a tile already.
-  return regions_.channels > kMaxPackedChannels &&
+  return regions_.channels > max_packed_channels(regions_) &&
          image.box_cells > kReadsThatRepayPacking * static_cast<double>(image.window.cells());
 }
 
@@ -139,7 +139,7 @@ void ReadPlan::add_in_place(const Group& image) {
 void ReadPlan::add_packed(const Group& boxes) {
   const int64_t real = real_bytes(regions_.element);
   const int64_t budget = tile_budget();
-  int64_t block = kMaxPackedChannels;
+  int64_t block = max_packed_channels(regions_);
   while (block > kMinPackedChannels && boxes.window.cells() * block * real > budget) block /= 2;
   block = std::min(block, round_up(regions_.channels, lanes_));
 

@@ -20,7 +20,10 @@ struct Footprint {
 // A rough time on one core for reading these footprints and writing the result.
 double estimated_nanoseconds(const Regions& regions, const std::vector<Footprint>& footprints);
 
-constexpr int64_t kMaxPackedChannels = 64;
+// Channels last, a wider block writes longer runs of the result.
+inline int64_t max_packed_channels(const Regions& regions) {
+  return regions.channels_last ? 128 : 64;
+}
 
 // Box numbers, ordered by level, image and top row.
 std::vector<int64_t> order_by_place(const std::vector<Footprint>& footprints);

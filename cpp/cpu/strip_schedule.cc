@@ -9,7 +9,7 @@
 namespace roipool::cpu {
 namespace {
 
-constexpr int64_t kScheduleBytes = 32 << 20;
+constexpr int64_t kScheduleBytes = 30 << 20;
 constexpr int64_t kSharedBytes = 4 << 20;
 // Extending a column's maximum, against reading a cell for a single bin.
 constexpr double kExtendCost = 1.5;
@@ -30,7 +30,7 @@ int64_t StripSchedule::max_boxes(const PoolProblem& problem) {
   int64_t bytes = regions.bins_y * int64_t{2 * sizeof(Strip)} + regions.bins_x * int64_t{8};
   if (writes_whole_boxes(regions)) {
     const int64_t arrays = problem.argmax == nullptr ? 1 : 2;
-    bytes += arrays * regions.bins() * kMaxPackedChannels * real_bytes(regions.element);
+    bytes += arrays * regions.bins() * max_packed_channels(regions) * real_bytes(regions.element);
   }
   return std::max<int64_t>(kScheduleBytes / bytes, 1);
 }

@@ -11,6 +11,8 @@
 
 namespace roipool::cpu {
 
+constexpr int kThreadLimit = 1024;
+
 using Task = std::function<void(int64_t index, int thread)>;
 
 // OMP_NUM_THREADS if it is set, else the CPUs that this process may run on; 1 without OpenMP.
