@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.24)
 project(jax_roipool LANGUAGES CXX)
 
+set(JAX_ROIPOOL_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
+option(JAX_ROIPOOL_CUDA_ON_HOST "For tests: also compile the CUDA kernels for the CPU" OFF)
 option(JAX_ROIPOOL_SANITIZE "Build under AddressSanitizer and UBSan" OFF)
 option(JAX_ROIPOOL_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -46,5 +48,14 @@ function(add_python_module name)
   install(TARGETS ${name} LIBRARY DESTINATION jax_roipool)
 endfunction()
 
-set(cuda_built 0)
+include(cpp/cuda/detect.cmake)
+set(cuda_kernels pool.cu)
+list(TRANSFORM cuda_kernels PREPEND "${PROJECT_SOURCE_DIR}/cpp/cuda/")
+
 add_subdirectory(cpp/cpu)
+if(cuda_built)
+  add_subdirectory(cpp/cuda)
+endif()
+if(JAX_ROIPOOL_CUDA_ON_HOST)
+  add_subdirectory(tests/cuda_on_host)
+endif()

@@ -32,7 +32,7 @@ CPU_PEERS = {
     "floor": ["floor"],
 }
 GPU_PEERS = {"xla": CPU_PEERS["xla"], "torchvision": ["torchvision", "cuda"]}
-GPU_COPIES = 8
+GPU_COPIES = 4
 TURNS, TURN_SECONDS, MOST_SECONDS = 5, 0.3, 4.0
 SETTLE_SECONDS = 0.05  # for the previous library's idle threads to stop spinning
 
@@ -43,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peers", nargs="*", choices=CPU_PEERS, help="default: all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--mxnet-python", default=sys.executable, help="a Python that has MXNet")
+    parser.add_argument("--quick", action="store_true", help="one turn for each library, not five")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     return parser.parse_args()
 
@@ -53,14 +54,14 @@ def for_gpu(case: Case) -> Case:
     return dataclasses.replace(case, workload=case.workload.times(GPU_COPIES), targets=targets)
 
 
-def time_case(case: Case, workers: dict[str, Worker]) -> dict[str, Any]:
+def time_case(case: Case, workers: dict[str, Worker], turns: int) -> dict[str, Any]:
     """The libraries take turns, so that a machine's drifting speed affects them alike."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "case.pickle").write_bytes(pickle.dumps(case))
         np.savez(Path(folder, "inputs.npz"), **case.inputs())
         states = {name: worker.ask("prepare", folder) for name, worker in workers.items()}
     samples: dict[str, list[float]] = {name: [] for name in states if states[name] == "ready"}
-    for _ in range(TURNS):
+    for _ in range(turns):
         for name, times in samples.items():
             if sum(times) < MOST_SECONDS:
                 time.sleep(SETTLE_SECONDS)
@@ -127,8 +128,8 @@ def main() -> None:
             python = arguments.mxnet_python if name == "mxnet" else sys.executable
             workers[name] = stack.enter_context(contextlib.closing(Worker(python, library, device)))
         for case in cases:
-            print(f"timing {case.name}", file=sys.stderr)
-            rows.append(summarise(case, time_case(case, workers), device))
+            rows.append(summarise(case, time_case(case, workers, 1 if arguments.quick else TURNS), device))
+            print("  ".join(format_row(rows[-1])), file=sys.stderr)
 
     versions = {name: worker.version for name, worker in workers.items()}
     print(f"{machine(device)}; " + ", ".join(map(" ".join, versions.items())))

@@ -35,7 +35,7 @@ def check_jaxlib(built_with: str, installed: str) -> None:
         )
 
 
-def register(module: ModuleType, platform: str) -> Backend:
+def _register(module: ModuleType, platform: str) -> Backend:
     handlers = module.registrations()
     for target, handler in handlers.items():
         jax.ffi.register_ffi_target(target, handler, platform=platform)
@@ -50,12 +50,12 @@ def _load_cuda() -> str | None:
         module = importlib.import_module("jax_roipool._cuda")
     except ImportError as error:
         return f"jax_roipool's CUDA kernels did not load ({error})"
-    backends["cuda"] = register(module, "CUDA")
+    backends["cuda"] = _register(module, "CUDA")
     return None
 
 
 check_jaxlib(_cpu.JAXLIB_VERSION, metadata.version("jaxlib"))
-backends = {"cpu": register(_cpu, "cpu")}
+backends = {"cpu": _register(_cpu, "cpu")}
 cuda_problem = _load_cuda()
 for _target in frozenset().union(*(backend.targets for backend in backends.values())):
     jax.ffi.register_ffi_target_as_batch_partitionable(_target)

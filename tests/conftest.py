@@ -1,8 +1,11 @@
+import importlib
 import os
 
 import jax
 import numpy as np
 import pytest
+
+from jax_roipool import _cpu, _native
 
 # Before any backend starts.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -10,9 +13,47 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 pytest.register_assert_rewrite("support")
 
 
-@pytest.fixture(params=["native", "xla"])
-def implementation(request):
-    return request.param
+def pytest_addoption(parser):
+    parser.addoption("--implementation", choices=["native", "xla"], help="test only this one")
+    parser.addoption("--shard", default="0/1", help="I/N: run every Nth test, from the Ith")
+    parser.addoption(
+        "--cuda-on-host",
+        action="store_true",
+        help="run the CUDA kernels' code on the CPU, in place of the CPU kernels; "
+        "needs a build with -Ccmake.define.JAX_ROIPOOL_CUDA_ON_HOST=ON",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--cuda-on-host"):
+        _use_cuda_code_on_the_cpu()
+
+
+def _use_cuda_code_on_the_cpu():
+    # XLA keeps one handler for each name, and the CPU's are registered: these get other names.
+    module = importlib.import_module("jax_roipool._cuda_on_host")
+    handlers = module.registrations()
+    for target, handler in handlers.items():
+        jax.ffi.register_ffi_target(f"{target}_on_host", handler)
+        jax.ffi.register_ffi_target_as_batch_partitionable(f"{target}_on_host")
+    _native.backends["cpu"] = _native.Backend(frozenset(handlers), module.SUMS_IN_RESULT)
+    lowering = jax.ffi.ffi_lowering
+    jax.ffi.ffi_lowering = lambda target, **options: lowering(f"{target}_on_host", **options)
+
+
+def pytest_report_header():
+    return f"jax {jax.__version__} on {jax.default_backend()}; SIMD: {_cpu.instruction_sets()}"
+
+
+def pytest_collection_modifyitems(config, items):
+    index, count = map(int, config.getoption("--shard").split("/"))
+    items[:] = items[index::count]
+
+
+def pytest_generate_tests(metafunc):
+    if "implementation" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("--implementation")
+        metafunc.parametrize("implementation", [chosen] if chosen else ["native", "xla"])
 
 
 @pytest.fixture

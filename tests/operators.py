@@ -9,8 +9,17 @@ import pytest
 
 import jax_roipool
 from oracles import pool
+from support import random_boxes
 
 SIZE = (2, 3)
+
+
+def small_problem(images, boxes=4):
+    """Features, boxes for each image, and a cotangent."""
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(images, 6, 7, 2)).astype(np.float32)
+    cotangent = rng.normal(size=(images, boxes, *SIZE, 2)).astype(np.float32)
+    return features, random_boxes(rng, (images, boxes), 6, 7), cotangent
 
 
 class RegionOperator(NamedTuple):
@@ -37,8 +46,8 @@ def _pool_oracle(features, boxes, cotangent):
     return pooled, pool.scatter(cotangent, argmax, features.shape)
 
 
-def _with_argmax(features, boxes, **options):
-    return jax_roipool.roi_pool_with_argmax(features, boxes, SIZE, **options)[0]
+def _with_argmax(features, boxes, output_size=SIZE, **options):
+    return jax_roipool.roi_pool_with_argmax(features, boxes, output_size, **options)[0]
 
 
 _POOL_FACTS = _pool_oracle, "jax_roipool_pool_v1", "jax_roipool_scatter_v1"

@@ -113,6 +113,10 @@ def assert_rounded(actual, exact, sum_error=2e-6):
     np.testing.assert_allclose(actual.astype(np.float64), exact, rounding, sum_error * largest)
 
 
+def assert_all_rounded(actual, exact):
+    jax.tree.map(assert_rounded, tuple(actual), tuple(exact))
+
+
 def golden(name):
     """The cases that tests/golden/record.py recorded, as {case: {key: array}}."""
     cases = {}
@@ -124,10 +128,41 @@ def golden(name):
 
 
 def our_calls(lowered):
-    return re.findall(r"custom_call @(jax_roipool_\w+)", lowered.as_text())
+    return re.findall(r"custom_call @(jax_roipool_\w+_v\d+)", lowered.as_text())
+
+
+def collectives(lowered):
+    """The result shapes of the compiled program's collective operations."""
+    names = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
+    return re.findall(rf"= (.+?) (?:{names})(?:-start)?\(", lowered.compile().as_text())
+
+
+@contextlib.contextmanager
+def host_mesh(axis_type, **sizes):
+    sizes = sizes or {"data": 4}
+    devices = np.reshape(jax.devices("cpu"), tuple(sizes.values()))
+    with jax.set_mesh(jax.sharding.Mesh(devices, tuple(sizes), (axis_type,) * len(sizes))):
+        yield
+
+
+def lower_for(platform, function, *arguments):
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,))
+
+
+def round_trip(function, *shapes):
+    """Exports a function of float32 arrays, and returns what its bytes restore to."""
+    pytest.importorskip("flatbuffers")
+    arguments = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+    targets = {target for backend in _native.backends.values() for target in backend.targets}
+    targets |= {f"{target}_on_host" for target in targets}
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
+    exported = jax.export.export(jax.jit(function), disabled_checks=allowed)(*arguments)
+    return jax.export.deserialize(exported.serialize()).call
 
 
 def run_python(*arguments, **environment):
+    # One CPU device, whatever the tests themselves run on.
+    environment = {"JAX_PLATFORMS": "cpu", **environment}
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,

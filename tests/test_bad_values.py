@@ -9,6 +9,8 @@ from jax_roipool import roi_pool_with_argmax
 from operators import SIZE, every_kernel
 from support import LAYOUTS, assert_rounded, in_layout, on_every_path, with_gradient
 
+pytestmark = pytest.mark.kernels
+
 GOOD = [1, 1, 2, 7, 6]
 NAN, INF = np.nan, np.inf
 PADDING = [[index, 1, 2, 7, 6] for index in (-1, 2, 1e9, -1e20, NAN, INF)] + [[-1, NAN, 0, INF, 1]]

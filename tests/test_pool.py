@@ -22,6 +22,8 @@ from support import (
     with_gradient,
 )
 
+pytestmark = pytest.mark.kernels
+
 
 def check_against_oracle(implementation, layout, features, boxes, size, scale=1.0, inclusive=True):
     options = {

@@ -39,6 +39,7 @@ def large_problem(rng, dtype=np.float32, magnitude=1.0):
     return features, indexed_boxes(rng, 300, 2, 40, 50), cotangent
 
 
+@pytest.mark.kernels
 @every_kernel
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("dtype", "magnitude"), [(np.float32, 1), (jnp.bfloat16, 1), (np.float32, 2e-38)])
@@ -53,6 +54,7 @@ def test_same_bits_on_any_number_of_threads(operator, layout, rng, dtype, magnit
         jax.tree.map(assert_same_bits, result, results[0])
 
 
+@pytest.mark.kernels
 @every_kernel
 def test_calls_from_several_python_threads(operator, rng):
     problems = [large_problem(rng) for _ in range(4)]

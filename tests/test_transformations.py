@@ -8,20 +8,13 @@ import numpy as np
 import pytest
 
 from jax_roipool import roi_pool
-from operators import SIZE, every_kernel, every_operator, forward_mode_operators
-from support import LAYOUTS, assert_rounded, in_layout, our_calls, random_boxes, with_gradient
+from operators import SIZE, every_kernel, every_operator, forward_mode_operators, small_problem
+from support import LAYOUTS, assert_all_rounded, assert_rounded, in_layout, our_calls, with_gradient
 
 
 @pytest.fixture
-def problem(rng):
-    """Features, boxes and a cotangent for three images."""
-    features = rng.normal(size=(3, 6, 7, 2)).astype(np.float32)
-    cotangent = rng.normal(size=(3, 4, *SIZE, 2)).astype(np.float32)
-    return features, random_boxes(rng, (3, 4), 6, 7), cotangent
-
-
-def assert_all_rounded(actual, expected):
-    jax.tree.map(assert_rounded, tuple(actual), tuple(expected))
+def problem():
+    return small_problem(images=3)
 
 
 def jacobian(operator, features, boxes):
@@ -49,6 +42,7 @@ def test_boxes_get_zero_gradients(operator, problem):
     np.testing.assert_array_equal(gradient, np.zeros_like(boxes), strict=True)
 
 
+@pytest.mark.kernels
 @forward_mode_operators
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_forward_mode(operator, implementation, layout, problem):

@@ -1,0 +1,15 @@
+// The custom calls that have CUDA kernels.
+#pragma once
+
+#include "cuda/operators.h"
+#include "ffi/handlers.h"
+#include "ffi/pool_calls.h"
+
+namespace roipool::cuda {
+
+template <class Backend>
+void export_calls(nanobind::module_& module) {
+  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>>(module);
+}
+
+}  // namespace roipool::cuda

@@ -1,0 +1,21 @@
+// The Python module `jax_roipool._cuda`. Importing it does not touch the driver.
+#include "cuda/calls.h"
+
+namespace roipool::cuda {
+namespace {
+
+struct Backend {
+  static constexpr bool kSumsInResult = true;
+
+  static auto bind() { return xla::ffi::Ffi::Bind().Ctx<xla::ffi::PlatformStream<Stream>>(); }
+
+  template <class Call, class... Arguments>
+  static void run(Stream stream, Arguments... arguments) {
+    solve(Call::parse(arguments...), stream);
+  }
+};
+
+}  // namespace
+}  // namespace roipool::cuda
+
+NB_MODULE(_cuda, module) { roipool::cuda::export_calls<roipool::cuda::Backend>(module); }

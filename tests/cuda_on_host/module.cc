@@ -1,0 +1,23 @@
+// The CUDA kernels as CPU handlers, for `pytest --cuda-on-host`.
+#include "cpu/team.h"
+#include "cuda/calls.h"
+
+namespace roipool::cuda {
+namespace {
+
+struct Backend {
+  static constexpr bool kSumsInResult = true;
+
+  static auto bind() { return xla::ffi::Ffi::Bind(); }
+
+  template <class Call, class... Arguments>
+  static void run(Arguments... arguments) {
+    const cpu::KeepSubnormals as_a_gpu_does;
+    solve(Call::parse(arguments...), Stream{});
+  }
+};
+
+}  // namespace
+}  // namespace roipool::cuda
+
+NB_MODULE(_cuda_on_host, module) { roipool::cuda::export_calls<roipool::cuda::Backend>(module); }

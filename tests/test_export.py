@@ -1,0 +1,80 @@
+"""jax.export, lowering for other platforms, and the limits of the plain-XLA implementation."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import export
+
+from jax_roipool import _lowering, _native, build_info, roi_pool
+from operators import SIZE, every_kernel, small_problem
+from support import assert_all_rounded, lower_for, our_calls, round_trip, with_gradient
+
+
+@pytest.fixture
+def _without_cuda_kernels(monkeypatch):
+    monkeypatch.delitem(_native.backends, "cuda", raising=False)
+    monkeypatch.setattr(_native, "cuda_problem", "this build has no CUDA kernels")
+    _lowering._warn_of_missing_cuda.cache_clear()
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@every_kernel
+def test_round_trip_with_a_symbolic_batch_and_box_count(operator, implementation):
+    batch, boxes = export.symbolic_shape("batch, boxes")
+    shapes = [(batch, 6, 7, 2), (batch, boxes, 4), (batch, boxes, *SIZE, 2)]
+    restored = round_trip(with_gradient(operator.using(implementation)), *shapes)
+    for problem in (small_problem(1, 3), small_problem(5, 2)):
+        assert_all_rounded(restored(*problem), operator.per_image_oracle(*problem))
+
+
+@every_kernel
+def test_lowering_for_tpu_holds_no_custom_call(operator):
+    lowered = lower_for("tpu", with_gradient(operator.call), *small_problem(2))
+    assert "custom_call" not in lowered.as_text()
+    with pytest.raises(ValueError, match=r"implementation='native'.*CPU and CUDA devices only"):
+        lower_for("tpu", operator.using("native"), *small_problem(2)[:2])
+
+
+@every_kernel
+@pytest.mark.skipif(not build_info()["cuda_built"], reason="needs a build with CUDA")
+def test_lowering_for_cuda_names_the_cuda_targets(operator):
+    assert build_info()["cuda_loaded"]
+    features, boxes, cotangent = small_problem(2)
+    halves = features.astype(jnp.bfloat16), boxes, cotangent.astype(jnp.bfloat16)
+    lowered = lower_for("cuda", with_gradient(operator.call), *halves)
+    assert our_calls(lowered) == [operator.forward_target, operator.backward_target]
+    assert "x6x7x2xf32" in lowered.as_text()  # the gradient is summed in float32
+
+
+@every_kernel
+@pytest.mark.usefixtures("_without_cuda_kernels")
+def test_a_cpu_only_build_warns_once_on_cuda(operator):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        lower_for("cuda", operator.using("xla"), *small_problem(2)[:2])
+        assert not caught
+        for images in (2, 3):
+            assert our_calls(lower_for("cuda", operator.call, *small_problem(images)[:2])) == []
+    assert ["JAX_ROIPOOL_CUDA=ON pip install" in str(w.message) for w in caught] == [True]
+    with pytest.raises(ValueError, match=r"no CUDA kernels.*JAX_ROIPOOL_CUDA=ON"):
+        lower_for("cuda", operator.using("native"), *small_problem(2)[:2])
+
+
+@every_kernel
+def test_the_plain_xla_program_does_not_grow_with_boxes_or_bins(operator):
+    def lines(boxes, size):
+        call = jax.grad(lambda f, b: operator.call(f, b, output_size=size, implementation="xla").sum())
+        return jax.jit(call).lower(*small_problem(1, boxes)[:2]).as_text().count("\n")
+
+    assert lines(3000, 15) == lines(3, 5)
+
+
+def test_plain_xla_pooling_stays_under_a_gigabyte_on_vgg():
+    both = with_gradient(lambda f, b: roi_pool(f, b, 7, 1 / 16, implementation="xla"))
+    shapes = [(38, 50, 512), (300, 4), (300, 7, 7, 512)]
+    lowered = jax.jit(both).lower(*(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes))
+    assert lowered.compile().memory_analysis().temp_size_in_bytes < 1e9
