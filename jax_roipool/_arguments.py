@@ -117,6 +117,15 @@ def _array(name: str, value: Any) -> Any:
     return array
 
 
+def one_or_several(name: str, value: Any, rank: int) -> list[Any]:
+    """A list of arrays of at least this rank is several arrays; any other list is one."""
+    if not isinstance(value, list | tuple):
+        return [value]
+    if not value:
+        raise ValueError(f"{name} must hold at least one array, but is empty.")
+    return list(value) if any(getattr(item, "ndim", 0) >= rank for item in value) else [value]
+
+
 def _on_device(array: Any) -> jax.Array:
     with np.errstate(over="ignore"):
         return jnp.asarray(array)
@@ -142,6 +151,17 @@ def real_array(name: str, value: Any) -> jax.Array:
         is_wide = array.dtype.itemsize >= 4 and jnp.issubdtype(array.dtype, jnp.integer)
         array = array.astype(jnp.result_type(float) if is_wide else np.float32)
     return _on_device(array)
+
+
+def box_array(name: str, value: Any, axes: str = "R") -> jax.Array:
+    """Rows of four numbers. `axes` names the axes that must come before the four."""
+    array = real_array(name, value)
+    if isinstance(value, list | tuple) and array.shape[-1] == 0:
+        array = array.reshape(*array.shape, 4)
+    if array.ndim <= len(axes) or array.shape[-1] != 4:
+        expected = ", ".join(["...", *axes, "4"])
+        raise ValueError(f"{name} must have shape [{expected}], but got {array.shape}.")
+    return array
 
 
 def integer_array(name: str, value: Any, shape: Shape, expected: str = "integers") -> Any:

@@ -78,6 +78,7 @@ def _custom_call(
     partitioning = _sharding.partitioner_attributes(
         context.avals_in, avals, operator.batch_rank(context.avals_in)
     )
+    assert operator.target is not None
     results = jax.ffi.ffi_lowering(operator.target, extra_attributes=partitioning)(
         context.replace(avals_out=avals),
         *operands,

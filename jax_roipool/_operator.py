@@ -15,7 +15,7 @@ class Operator:
 
     name: str
     # The custom call. Exported functions hold it, so a released one never changes.
-    target: str
+    target: str | None
     # The parameters that go to the kernel as attributes.
     attributes: tuple[str, ...]
     # (operand avals, **params) -> the axes after the batch's, and the type, of each result.

@@ -120,3 +120,44 @@ def test_newer_headers_than_the_runtime_are_refused():
     _native.check_jaxlib(built_with="0.9.2", installed="0.10.0.dev1")
     with pytest.raises(ImportError, match=r"built with jaxlib 0\.11\.2, but 0\.10\.2"):
         _native.check_jaxlib(built_with="0.11.2", installed="0.10.2")
+
+
+def _zeros(*shapes):
+    return [np.zeros(shape, np.float32) for shape in shapes]
+
+
+NMS = [*_zeros((3, 4), (3,)), 0.5]
+RPN = _zeros((2, 3, 24), (2, 3, 48), (3,))
+LEVEL = _zeros((2, 3, 1), (2, 3, 1, 4), (2, 3, 1, 4), (2,))
+SIZES = {"pre_nms_size": 2, "size": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "options", "error", "message"),
+    [
+        ("nms", [NMS[1], *NMS[1:]], {}, ValueError, r"boxes must have shape \[..., R, 4\]"),
+        ("nms", [NMS[0], [1, 2], 0.5], {}, ValueError, r"scores must have shape \(3,\)"),
+        ("nms", [*NMS[:2], -0.1], {}, ValueError, "iou_threshold must be at least 0"),
+        ("nms", NMS, {"size": 0}, ValueError, "size must be between 1"),
+        ("nms", NMS, {"groups": NMS[1]}, TypeError, "groups must hold integers"),
+        ("nms", NMS, {"score_threshold": np.nan}, ValueError, "score_threshold must be a number"),
+        ("multi_proposal", RPN, {"scales": [8]}, ValueError, r"cls_prob.*\(2, 3, 6\).*3 anchors"),
+        ("multi_proposal", [RPN[0], *RPN[::2]], {}, ValueError, r"bbox_pred.*\(2, 3, 48\)"),
+        ("multi_proposal", [*RPN[:2], [1, 2]], {}, ValueError, r"im_info must have shape \(3,\)"),
+        ("multi_proposal", RPN, {"ratios": []}, ValueError, "ratios must hold at least one"),
+        ("generate_proposals", [LEVEL[:1] * 2, *LEVEL[1:]], SIZES, ValueError, "number of levels"),
+        ("generate_proposals", [LEVEL[0], RPN[0], *LEVEL[2:]], SIZES, ValueError, "deltas must"),
+        ("generate_proposals", [*LEVEL[:3], [1, 2, 3]], SIZES, ValueError, "image_size must"),
+        ("roi_score_pool", [_zeros((2, 3), (1, 3)), 2], {}, ValueError, "scores.*same first axis"),
+        ("roi_score_pool", [[], 2], {}, ValueError, "scores must hold at least one array"),
+        ("roi_score_pool", [NMS[0], 0], {}, ValueError, "num_classes must be between 1"),
+        ("box_iou", _zeros((2, 1, 4), (3, 1, 4)), {}, ValueError, "a and b must broadcast"),
+        ("clip_boxes", _zeros((3, 1, 4), (2, 2)), {}, ValueError, r"image_size.*\(3, 2\)"),
+        ("encode_boxes", _zeros((4,), (4,)), {"weights": 1}, ValueError, "weights must be four"),
+        ("decode_boxes", _zeros((5,), (4,)), {}, ValueError, "deltas must have shape"),
+        ("grid_anchors", [2, 0], {"sizes": 8}, ValueError, "stride must be positive"),
+    ],
+)
+def test_mistakes_in_other_functions(name, arguments, options, error, message):
+    with pytest.raises(error, match=message):
+        getattr(jax_roipool, name)(*arguments, **options)

@@ -37,6 +37,31 @@ def test_gather_v1_and_scatter_v1():
     check("jax_roipool_scatter_v1", [MAP * (MAP == 14)], POOLED, cells, channels_last=True)
 
 
+def test_rank_v1_and_suppress_v1():
+    scores, takes_part = np.float32([1, 3, 4, 2]), np.array([True, True, False, True])
+    check("jax_roipool_rank_v1", [np.int32([1, 3, 0, -1, -1])], scores, takes_part)
+    operands = np.tile(BOX, (3, 1)), np.int32([0, 0, 5]), np.int32([7, 1, -1, 0, 2])
+    attributes = {"threshold": np.float64(0.5), "inclusive": False}
+    check("jax_roipool_suppress_v1", [np.int32([1, 2, -1])], *operands, **attributes)
+
+
+def test_multi_proposal_v1():
+    check(
+        "jax_roipool_multi_proposal_v1",
+        [np.float32([[1, 2, 18, 19]] * 2), np.float32([0.75] * 2), np.array([True, False])],
+        np.float32([[[0.25, 0.75]]]),
+        np.float32([[[1, 2, 3, 4]]]),
+        np.float32([32, 32, 1]),
+        anchors=np.float64([0, 0, 15, 15]),
+        stride=np.int64(16),
+        pre_nms_size=np.int64(10),
+        threshold=np.float64(0.7),
+        min_size=np.float64(1),
+        corner_deltas=True,
+        channels_last=True,
+    )
+
+
 @pytest.mark.parametrize(
     ("operands", "message"),
     [

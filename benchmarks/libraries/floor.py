@@ -33,3 +33,7 @@ def _runner(read: list[np.ndarray], written: list[np.ndarray]) -> Runner:
 def pool(case: Case, inputs: Arrays) -> Runner:
     maps, pooled = case.workload.features(inputs), [inputs["cotangent"]]
     return _runner(maps + pooled, pooled + maps) if case.train else _runner(maps, pooled)
+
+
+def score_pool(case: Case, inputs: Arrays) -> Runner:
+    return _runner(list(inputs.values()), [])

@@ -38,3 +38,13 @@ def _regions(operator: Callable[..., Any], case: Case, inputs: Arrays, **options
 
 def pool(case: Case, inputs: Arrays) -> Runner:
     return _regions(mx.nd.ROIPooling, case, inputs)
+
+
+def proposal(case: Case, inputs: Arrays) -> Runner:
+    arrays = [mx.nd.array(inputs[key]) for key in ("cls_prob", "bbox_pred", "im_info")]
+    limits = {
+        "rpn_pre_nms_top_n": case.workload.before_nms,
+        "rpn_post_nms_top_n": case.workload.after_nms,
+    }
+    runner = _runner(lambda: [mx.nd.contrib.MultiProposal(*arrays, **limits)])
+    return runner._replace(arrays=lambda results: [results[0].asnumpy()[:, 1:]])

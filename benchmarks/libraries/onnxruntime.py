@@ -40,3 +40,9 @@ def pool(case: Case, inputs: Arrays) -> Runner | None:
         pooled_shape=[case.workload.output] * 2,
         spatial_scale=1 / case.workload.stride,
     )
+
+
+def nms(case: Case, inputs: Arrays) -> Runner:
+    limits = np.int64([case.workload.keep]), np.float32([case.workload.threshold])
+    runner = _runner("NonMaxSuppression", [inputs["boxes"], inputs["scores"][:, None], *limits])
+    return runner._replace(arrays=lambda results: [results[0][:, 2]])

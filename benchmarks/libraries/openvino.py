@@ -36,3 +36,13 @@ def pool(case: Case, inputs: Arrays) -> Runner | None:
         inputs["features0"],
         inputs["boxes"],
     )
+
+
+def nms(case: Case, inputs: Arrays) -> Runner:
+    limits = np.int64(case.workload.keep), np.float32(case.workload.threshold), np.float32(0)
+    runner = _runner(
+        lambda boxes, scores: ops.non_max_suppression(boxes, scores, *map(ops.constant, limits)),
+        inputs["boxes"],
+        inputs["scores"][:, None],
+    )
+    return runner._replace(arrays=lambda results: [results[0][:, 2]])

@@ -54,3 +54,36 @@ def pool(
         )
 
     return _regions(operator, case, inputs, layout, dtype)
+
+
+def nms(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner | None:
+    def operator(boxes: jax.Array, scores: jax.Array) -> jax.Array:
+        threshold, size = case.workload.threshold, case.workload.keep
+        return jax_roipool.nms(boxes, scores, threshold, size=size, implementation=implementation)[0]
+
+    if layout == "NCHW":
+        return None
+    return _runner(operator, jnp.array(inputs["boxes"]), jnp.array(inputs["scores"]))
+
+
+def proposal(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner:
+    def operator(*arrays: jax.Array) -> jax.Array:
+        return jax_roipool.multi_proposal(
+            *arrays,
+            rpn_pre_nms_top_n=case.workload.before_nms,
+            rpn_post_nms_top_n=case.workload.after_nms,
+            layout=layout,
+            implementation=implementation,
+        ).boxes
+
+    maps = (_on_device(inputs[key], layout) for key in ("cls_prob", "bbox_pred"))
+    return _runner(operator, *maps, jnp.array(inputs["im_info"]))
+
+
+def score_pool(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner | None:
+    if implementation == "xla":
+        return None
+    return _runner(
+        lambda scores: jax_roipool.roi_score_pool(scores, case.workload.classes, layout=layout),
+        [_on_device(scores, layout) for scores in inputs.values()],
+    )

@@ -39,3 +39,14 @@ def pool(case: Case, inputs: Arrays, device: str) -> Runner:
     return _regions(
         lambda maps, boxes: torchvision.ops.roi_pool(*maps, boxes, size, scale), case, inputs, device
     )
+
+
+def nms(case: Case, inputs: Arrays, device: str) -> Runner:
+    boxes, scores = (torch.tensor(inputs[key], device=device) for key in ("boxes", "scores"))
+
+    def call() -> list[torch.Tensor]:
+        images = zip(boxes, scores, strict=True)
+        kept = [torchvision.ops.nms(*image, case.workload.threshold) for image in images]
+        return [torch.stack([indices[: case.workload.keep] for indices in kept])]
+
+    return _runner(call, device)

@@ -21,6 +21,10 @@ struct Float16 {
 template <class T>
 using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+// Integers as wide as these values, so that one SIMD comparison selects among both.
+template <class Real>
+using IntegerLike = std::conditional_t<sizeof(Real) == 8, int64_t, int32_t>;
+
 // Calls `body` with a value of the C++ type that `element` names.
 template <class Body>
 auto with_element(Element element, const Body& body) {
@@ -34,6 +38,12 @@ auto with_element(Element element, const Body& body) {
     default:
       return body(float{});
   }
+}
+
+// Likewise, with the type that `element` is computed in.
+template <class Body>
+auto with_real(Element element, const Body& body) {
+  return element == Element::kFloat64 ? body(double{}) : body(float{});
 }
 
 ROIPOOL_INLINE int64_t element_bytes(Element element) {

@@ -66,6 +66,16 @@ struct StripList {
   int32_t band_height, bands;
 };
 
+constexpr int kKeptBlockSize = 16;
+
+// Boxes that NMS has kept, a coordinate to an array.
+template <class Real>
+struct alignas(64) KeptBlock {
+  Real x1[kKeptBlockSize], y1[kKeptBlockSize], x2[kKeptBlockSize], y2[kKeptBlockSize];
+  Real area[kKeptBlockSize];
+  IntegerLike<Real> group[kKeptBlockSize];
+};
+
 // Channels-first results are transposed a whole box at a time, unless the box is huge.
 ROIPOOL_INLINE bool writes_whole_boxes(const Regions& regions) {
   return !regions.channels_last && regions.bins() <= 4096;

@@ -1,12 +1,17 @@
 // The CPU kernels, one for each kind of problem.
 #pragma once
 
+#include "common/nms.h"
 #include "common/pool.h"
+#include "common/proposal.h"
 
 namespace roipool::cpu {
 
 void solve(const PoolProblem& problem);
 void solve(const GatherProblem& problem);
 void solve(const ScatterProblem& problem);
+void solve(const RankProblem& problem);
+void solve(const SuppressProblem& problem);
+void solve(const ProposalProblem& problem);
 
 }  // namespace roipool::cpu

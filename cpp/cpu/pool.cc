@@ -64,8 +64,8 @@ void solve(const PoolProblem& problem) {
   const Regions& regions = problem.regions;
   if (regions.size() == 0) return;
   const KeepSubnormals exact_comparisons;
-  const std::vector<Footprint> footprints = with_element(
-      regions.element, [&](auto type) { return footprints_of<RealOf<decltype(type)>>(problem); });
+  const std::vector<Footprint> footprints = with_real(
+      regions.element, [&](auto type) { return footprints_of<decltype(type)>(problem); });
   const Team team(estimated_nanoseconds(regions, footprints));
   const bool large =
       prepare_result(team, problem.pooled, regions.size() * element_bytes(regions.element));

@@ -37,8 +37,8 @@ int64_t StripSchedule::max_boxes(const PoolProblem& problem) {
 
 StripList StripSchedule::strips(const PoolProblem& problem, const Job& job) {
   if (job.boxes != scheduled_boxes_) {
-    with_element(problem.regions.element,
-                 [&](auto type) { cut_boxes<RealOf<decltype(type)>>(problem, job); });
+    with_real(problem.regions.element,
+                 [&](auto type) { cut_boxes<decltype(type)>(problem, job); });
     sort_by_rows();
     choose_bands(problem.regions, job);
     share_columns(problem.regions, job);

@@ -3,13 +3,14 @@
 
 #include "cuda/operators.h"
 #include "ffi/handlers.h"
+#include "ffi/nms_calls.h"
 #include "ffi/pool_calls.h"
 
 namespace roipool::cuda {
 
 template <class Backend>
 void export_calls(nanobind::module_& module) {
-  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>>(module);
+  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>, ffi::SuppressCall>(module);
 }
 
 }  // namespace roipool::cuda

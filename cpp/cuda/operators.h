@@ -2,6 +2,7 @@
 // Gradients are of the type that is summed in: float32 for half-precision features.
 #pragma once
 
+#include "common/nms.h"
 #include "common/pool.h"
 #include "cuda/device.h"
 
@@ -10,5 +11,6 @@ namespace roipool::cuda {
 void solve(const PoolProblem& problem, Stream stream);
 void solve(const GatherProblem& problem, Stream stream);
 void solve(const ScatterProblem& problem, Stream stream);
+void solve(const SuppressProblem& problem, Stream stream);
 
 }  // namespace roipool::cuda

@@ -1,6 +1,10 @@
 import inputs
 import torch
 from torchvision import ops
+from torchvision.models.detection._utils import BoxCoder
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
 
 
 def _record_regions(cases, operator):
@@ -18,4 +22,62 @@ def pool():
     )
 
 
-RECORDERS = {"pool": pool}
+def _boxes(count, extent=100):
+    low = torch.rand(count, 2) * extent
+    return torch.cat([low, low + 2 + torch.rand(count, 2) * 40], 1)
+
+
+def _rounded(threshold):
+    return torch.tensor(threshold, dtype=torch.float32).item()
+
+
+def nms():
+    torch.manual_seed(0)
+    scattered = _boxes(30).repeat(10, 1) + torch.randn(300, 4)
+    cases = {}
+    # Whole corners make many an IoU equal a threshold exactly. torchvision's CPU kernel compares
+    # float32 IoU with a float64 threshold, so it is given one that is rounded already.
+    for name, boxes in {"scattered": scattered, "whole": (scattered / 8).round()}.items():
+        scores, groups = torch.randperm(300) / 300, torch.randint(3, (300,))
+        cases[name] = {"boxes": boxes, "scores": scores, "groups": groups}
+        for threshold in (0, 0.2, 0.3, 0.5, 0.7):
+            cases[name][f"kept_{threshold}"] = ops.nms(boxes, scores, _rounded(threshold))
+        cases[name]["kept_in_groups"] = ops.batched_nms(boxes, scores, groups, _rounded(0.3))
+    return cases
+
+
+def boxes():
+    torch.manual_seed(0)
+    a, b, deltas = _boxes(20) - 10, _boxes(20) - 10, torch.randn(20, 4) * 15
+    coder = BoxCoder((10, 9, 5, 3))
+    generator = AnchorGenerator([[21, 45.5]], [[0.4, 1, 3]])
+    [anchors] = generator(ImageList(torch.zeros(1, 3, 50, 93), [(50, 93)]), [torch.zeros(1, 1, 4, 6)])
+    results = {
+        "iou": ops.box_iou(a, b),
+        "clipped": ops.clip_boxes_to_image(a, (60, 90)),
+        "encoded": coder.encode_single(a, b),
+        "decoded": coder.decode_single(deltas, b),
+        "anchors": anchors,
+    }
+    return {"helpers": {"a": a, "b": b, "deltas": deltas, **results}}
+
+
+@torch.no_grad()
+def rpn():
+    torch.manual_seed(0)
+    head = RPNHead(32, 3)
+    for weights in head.parameters():
+        weights.normal_(0, 0.07)
+    generator = AnchorGenerator([[16], [32], [64]], [[0.5, 1, 2]] * 3)
+    limits = [{"testing": 100}, {"testing": 150}]
+    network = RegionProposalNetwork(generator, head, 0.7, 0.3, 256, 0.5, *limits, 0.7).eval()
+    sizes = [(64, 96), (30, 41)]
+    maps = [torch.randn(2, 32, 64 // stride, 96 // stride) for stride in (8, 16, 32)]
+    proposals, _ = network(ImageList(torch.zeros(2, 3, 64, 96), sizes), dict(enumerate(maps)))
+    case = {"image_size": sizes, "proposals_0": proposals[0], "proposals_1": proposals[1]}
+    for level, (scores, deltas) in enumerate(zip(*head(maps), strict=True)):
+        case |= {f"scores_{level}": scores, f"deltas_{level}": deltas}
+    return {"pyramid": case}
+
+
+RECORDERS = {"pool": pool, "nms": nms, "boxes": boxes, "rpn": rpn}

@@ -5,6 +5,6 @@
 namespace roipool::cpu::ROIPOOL_ISA {
 
 extern const Kernels kKernels;
-const Kernels kKernels{kName, kVectorBytes, pool, scatter};
+const Kernels kKernels{kName, kVectorBytes, pool, scatter, suppresses<float>, suppresses<double>};
 
 }  // namespace roipool::cpu::ROIPOOL_ISA

@@ -3,23 +3,34 @@
 // shared between instruction sets.
 #pragma once
 
+#include "common/nms.h"
 #include "common/pool.h"
 #include "cpu/jobs.h"
 #include "cpu/memory.h"
 
 namespace roipool::cpu {
 
+// Whether any of the kept boxes suppresses the candidate.
+template <class Real>
+using Suppresses = bool(const KeptBlock<Real>* begin, const KeptBlock<Real>* end,
+                        const Candidate<Real>&, OverlapRule<Real>);
+
 struct Kernels {
   const char* name;
   int vector_bytes;
   void (*pool)(const PoolProblem&, const Job&, const StripList&, Workspace&);
   void (*scatter)(const ScatterProblem&, const ScatterJob&, Workspace&);
+  Suppresses<float>* suppresses_float;
+  Suppresses<double>* suppresses_double;
 };
 
 #ifdef ROIPOOL_ISA
 namespace ROIPOOL_ISA {
 void pool(const PoolProblem& problem, const Job& job, const StripList& list, Workspace& space);
 void scatter(const ScatterProblem& problem, const ScatterJob& job, Workspace& space);
+template <class Real>
+bool suppresses(const KeptBlock<Real>* begin, const KeptBlock<Real>* end,
+                const Candidate<Real>& candidate, OverlapRule<Real> rule);
 }  // namespace ROIPOOL_ISA
 #endif
 

@@ -6,15 +6,11 @@
 
 namespace roipool::cpu::ROIPOOL_ISA {
 
-// Positions are as wide as values, so that one comparison selects both.
-template <class Real>
-using PositionOf = std::conditional_t<sizeof(Real) == 8, int64_t, int32_t>;
-
 // The lanes of one bin, or of one column. `positions` is used only with an argmax.
 template <class Real>
 struct Lanes {
   Real* values;
-  PositionOf<Real>* positions;
+  IntegerLike<Real>* positions;
 
   Lanes operator+(int64_t offset) const { return {values + offset, positions + offset}; }
 };
@@ -23,7 +19,7 @@ template <class Real, int N, int K, bool WithArgmax>
 class Maxima {
  public:
   using Values = Vector<Real, N>;
-  using Positions = Vector<PositionOf<Real>, N>;
+  using Positions = Vector<IntegerLike<Real>, N>;
   using Mask = decltype(Values{} != Values{});
 
   template <class Source>
@@ -37,7 +33,7 @@ class Maxima {
   ROIPOOL_INLINE explicit Maxima(Lanes<Real> saved, Positions shift = Positions{}) {
     unrolled<K>([&](int k) ROIPOOL_LAMBDA {
       best_[k] = load<Real, N>(saved.values + k * N);
-      if (WithArgmax) where_[k] = load<PositionOf<Real>, N>(saved.positions + k * N) + shift;
+      if (WithArgmax) where_[k] = load<IntegerLike<Real>, N>(saved.positions + k * N) + shift;
     });
   }
 
@@ -69,7 +65,7 @@ class Maxima {
     unrolled<K>([&](int k) ROIPOOL_LAMBDA {
       const Values candidate = load<Real, N>(later.values + k * N);
       if constexpr (WithArgmax) {
-        const auto there = load<PositionOf<Real>, N>(later.positions + k * N);
+        const auto there = load<IntegerLike<Real>, N>(later.positions + k * N);
         where_[k] = candidate > best_[k] ? there : where_[k];
       }
       best_[k] = maximum(best_[k], candidate);
@@ -81,7 +77,7 @@ class Maxima {
     if constexpr (!WithArgmax) return take(column);
     unrolled<K>([&](int k) ROIPOOL_LAMBDA {
       const Values candidate = load<Real, N>(column.values + k * N);
-      const auto there = load<PositionOf<Real>, N>(column.positions + k * N) + shift;
+      const auto there = load<IntegerLike<Real>, N>(column.positions + k * N) + shift;
       const Mask wins = (candidate > best_[k]) | ((candidate == best_[k]) & (there < where_[k]));
       select(k, wins, candidate, there);
     });

@@ -29,7 +29,7 @@ class StripPooler {
       const Range x = strip.columns[q];
       if (strip.y.empty() || x.empty()) {
         fill(bins.values, width_, fill_value<Real>(strip.kind));
-        if (WithArgmax) fill<PositionOf<Real>>(bins.positions, width_, -1);
+        if (WithArgmax) fill<IntegerLike<Real>>(bins.positions, width_, -1);
       } else if (shares) {
         from_columns(x, bins);
       } else if (!from_cells(strip.y, x, bins)) {
@@ -47,7 +47,7 @@ class StripPooler {
   static constexpr int kMaxVectors = N == 1 ? 1 : (WithArgmax ? 4 : 8);
 
   ROIPOOL_INLINE Positions position(int32_t y, int32_t x) const {
-    return broadcast<Positions>(static_cast<PositionOf<Real>>(first_position_ + y * map_width_ + x));
+    return broadcast<Positions>(static_cast<IntegerLike<Real>>(first_position_ + y * map_width_ + x));
   }
 
   // Calls visit(lanes, position) for each cell, in row-major order.
@@ -104,7 +104,7 @@ class StripPooler {
 
   Lanes<Real> reserve(Scratch& scratch, int64_t cells) const {
     auto* const values = scratch.reserve<Real>(2 * cells * width_);
-    return {values, reinterpret_cast<PositionOf<Real>*>(values + cells * width_)};
+    return {values, reinterpret_cast<IntegerLike<Real>*>(values + cells * width_)};
   }
 
   // A band's maxima, from the window's first column.
@@ -207,7 +207,7 @@ void pool_strips(const PoolProblem& problem, const Job& job, const StripList& li
   const BinWriter<T, Real> values(problem.regions, problem.pooled, tile, list.slots, space.values,
                                   space.transposed, job.bypass_cache);
   // Without an argmax this writer is idle, and needs no staging of its own.
-  const BinWriter<int32_t, PositionOf<Real>> argmax(problem.regions, problem.argmax, tile,
+  const BinWriter<int32_t, IntegerLike<Real>> argmax(problem.regions, problem.argmax, tile,
                                                     list.slots, WithArgmax ? space.positions : space.values,
                                                     space.transposed, job.bypass_cache);
   StripPooler<Real, WithArgmax, Source, N> pooler(problem, job, list, tile, space);

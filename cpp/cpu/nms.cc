@@ -1,0 +1,52 @@
+#include "cpu/operators.h"
+#include "cpu/ranking.h"
+#include "cpu/suppression.h"
+
+namespace roipool::cpu {
+namespace {
+
+template <class Real>
+void rank_entry(const RankProblem& problem, int64_t entry) {
+  Ranking<Real> ranking(problem.count);
+  for (int64_t i = 0, at = entry * problem.count; i < problem.count; ++i, ++at) {
+    if (problem.takes_part[at]) ranking.enter(i, static_cast<const Real*>(problem.scores)[at]);
+  }
+  std::generate_n(problem.order + entry * problem.size, problem.size,
+                  [&] { return ranking.next(problem.size); });
+}
+
+template <class Real>
+void suppress_entry(const SuppressProblem& problem, int64_t entry, const Team& team) {
+  const int32_t* index = problem.order + entry * problem.candidates;
+  const int32_t* const end = index + problem.candidates;
+  const auto next = [&] {
+    Candidate<Real> candidate{{}, 0, -1};
+    while (candidate.index < 0 && index != end) {
+      candidate = candidate_at<Real>(problem, entry, *index++);
+    }
+    return candidate;
+  };
+  const std::vector<int32_t> kept = keep_greedily(
+      team, overlap_rule<Real>(problem.threshold, problem.inclusive), problem.size, next);
+  int32_t* const result = problem.kept + entry * problem.size;
+  std::fill(std::copy(kept.begin(), kept.end(), result), result + problem.size, -1);
+}
+
+}  // namespace
+
+void solve(const RankProblem& problem) {
+  const Team team(10.0 * static_cast<double>(problem.batch * problem.count));
+  team.run(problem.batch, [&](int64_t entry, int /*thread*/) {
+    with_real(problem.element, [&](auto type) { rank_entry<decltype(type)>(problem, entry); });
+  });
+}
+
+void solve(const SuppressProblem& problem) {
+  const Team team(suppression_nanoseconds(problem.batch, problem.candidates, problem.size));
+  team.run(problem.batch, [&](int64_t entry, int /*thread*/) {
+    with_real(problem.element,
+              [&](auto type) { suppress_entry<decltype(type)>(problem, entry, team); });
+  });
+}
+
+}  // namespace roipool::cpu

@@ -1,0 +1,67 @@
+"""Ranking by a stable sort, and suppression as a loop that keeps one box a step."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_roipool._boxes import area, intersection
+from jax_roipool._xla.order import sort_key
+
+
+def _padded(indices: jax.Array, size: Any) -> jax.Array:
+    widths = [(0, 0, 0)] * (indices.ndim - 1) + [(0, size - indices.shape[-1], 0)]
+    return lax.pad(indices, jnp.int32(-1), widths)
+
+
+def take_rows(array: jax.Array, indices: jax.Array, *, fill: Any, **_: Any) -> list[jax.Array]:
+    axis = indices.ndim - 1
+    indices = jnp.expand_dims(indices, tuple(range(indices.ndim, array.ndim)))
+    if array.shape[axis] == 0:
+        rows = jnp.zeros((1,) * (axis + 1) + array.shape[axis + 1 :], array.dtype)
+    else:
+        rows = jnp.take_along_axis(array, indices, axis=axis, mode="clip")
+    return [jnp.where(indices >= 0, rows, fill)]
+
+
+def rank(scores: jax.Array, takes_part: jax.Array, *, size: Any, **_: Any) -> list[jax.Array]:
+    keys = -sort_key(scores)
+    absent = jnp.iinfo(keys.dtype).max
+    indices = lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
+    keys, order = lax.sort((jnp.where(takes_part, keys, absent), indices), is_stable=True)
+    return [_padded(jnp.where(keys == absent, -1, order), size)]
+
+
+def suppress(
+    boxes: jax.Array,
+    groups: jax.Array,
+    order: jax.Array,
+    *,
+    size: Any,
+    threshold: float,
+    inclusive: bool,
+) -> list[jax.Array]:
+    if 0 in (size, *groups.shape, *order.shape):
+        return [jnp.full((*order.shape[:-1], size), -1, jnp.int32)]
+    boxes = jnp.take_along_axis(boxes, order[..., None], axis=-2, mode="clip")
+    groups = jnp.take_along_axis(groups, order, axis=-1, mode="clip")
+    areas = area(boxes, inclusive)
+    places = jnp.arange(order.shape[-1])
+
+    def keep_one(alive: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        place = alive.argmax(-1, keepdims=True)
+
+        def of_winner(array: jax.Array) -> jax.Array:
+            return jnp.take_along_axis(array, place, axis=-1, mode="clip")
+
+        winner = jnp.take_along_axis(boxes, place[..., None], axis=-2, mode="clip")
+        # The maximum changes no value, but keeps the product out of a fused multiply-add.
+        shared = jnp.maximum(intersection(winner, boxes, inclusive), 0)
+        overlaps = shared / (of_winner(areas) + areas - shared) > threshold
+        survivors = alive & (places > place) & ~(overlaps & (groups == of_winner(groups)))
+        return survivors, jnp.where(of_winner(alive), of_winner(order), -1)[..., 0]
+
+    steps = jax.core.min_dim(size, order.shape[-1])
+    _, kept = lax.scan(keep_one, order >= 0, length=steps)
+    return [_padded(jnp.moveaxis(kept, 0, -1), size)]

@@ -1,0 +1,55 @@
+import numpy as np
+
+
+def ranked(scores):
+    """NaN first, then by falling score, and equal scores by index."""
+    return sorted(range(len(scores)), key=lambda i: (0, 0) if np.isnan(scores[i]) else (1, -scores[i]))
+
+
+def suppress(boxes, order, threshold, groups=None, border=0):
+    x1, y1, x2, y2 = boxes.T
+    kept = []
+    with np.errstate(all="ignore"):
+        areas = (x2 - x1 + border) * (y2 - y1 + border)
+        alive = np.ones(len(boxes), bool)
+        for i in order:
+            if not alive[i]:
+                continue
+            kept.append(i)
+            width = np.maximum(np.minimum(x2[i], x2) - np.maximum(x1[i], x1) + border, 0)
+            height = np.maximum(np.minimum(y2[i], y2) - np.maximum(y1[i], y1) + border, 0)
+            shared = width * height
+            overlaps = shared / (areas[i] + areas - shared) > boxes.dtype.type(threshold)
+            alive &= ~(overlaps & (True if groups is None else groups == groups[i]))
+    return kept
+
+
+def nms(boxes, scores, threshold, size, takes_part, groups):
+    kept = suppress(boxes, [i for i in ranked(scores) if takes_part[i]], threshold, groups)
+    return (kept + [-1] * size)[:size]
+
+
+def multi_proposal(cls_prob, bbox_pred, im_info, scales, ratios, stride, pre, post, iou_loss):
+    """For one image, with a threshold of 0.7 and a smallest side of 16, in float64."""
+    per_cell = len(scales) * len(ratios)
+    boxes, scores, rejected = [], [], []
+    least = 16 * im_info[2]
+    for y, x, a in np.ndindex(*cls_prob.shape[:2], per_cell):
+        ratio, scale = ratios[a // len(scales)], scales[a % len(scales)]
+        base = np.floor(np.sqrt(np.floor(stride * stride / ratio)) + 0.5)
+        size = np.array([base, np.floor(base * ratio + 0.5)]) * scale
+        centre = (stride - 1) / 2 + stride * np.array([x, y])
+        deltas = bbox_pred[y, x, 4 * a : 4 * a + 4].astype(np.float64)
+        if not iou_loss:
+            with np.errstate(over="ignore"):
+                centre, size = centre + deltas[:2] * size, size * np.exp(deltas[2:])
+        box = np.concatenate([centre - (size - 1) / 2, centre + (size - 1) / 2])
+        box = np.clip(box + deltas if iou_loss else box, 0, np.tile(im_info[1::-1] - 1, 2))
+        small = (box[2:] - box[:2] + 1 < least).any()
+        rejected.append(small or y >= int(im_info[0] / stride) or x >= int(im_info[1] / stride))
+        boxes.append(box + small * least / 2 * np.array([-1, -1, 1, 1]))
+        scores.append(-1 if rejected[-1] else cls_prob[y, x, per_cell + a])
+    boxes, scores, rejected = np.array(boxes), np.array(scores), np.array(rejected)
+    kept = suppress(boxes, ranked(scores)[: pre if pre > 0 else None], 0.7, border=1)
+    rows = np.resize(kept, post)
+    return boxes[rows], scores[rows], ~rejected[rows] & (np.arange(post) < len(kept))

@@ -1,0 +1,52 @@
+"""The box helpers, against torchvision."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_roipool import box_iou, clip_boxes, decode_boxes, encode_boxes, grid_anchors
+from support import golden
+
+WEIGHTS = (10, 9, 5, 3)
+CASE = golden("boxes_torchvision")["helpers"]
+
+
+def test_equal_to_torchvision():
+    a, b = CASE["a"], CASE["b"]
+    np.testing.assert_allclose(box_iou(a, b), CASE["iou"], rtol=1e-6)
+    np.testing.assert_array_equal(clip_boxes(a, (60, 90)), CASE["clipped"])
+    np.testing.assert_allclose(encode_boxes(a, b, weights=WEIGHTS), CASE["encoded"], 1e-6, 1e-6)
+    decoded = decode_boxes(CASE["deltas"], b, weights=WEIGHTS)
+    np.testing.assert_allclose(decoded, CASE["decoded"], 1e-5, 1e-4)
+    anchors = grid_anchors((4, 6), (50 // 4, 93 // 6), sizes=[21, 45.5], ratios=[0.4, 1, 3])
+    np.testing.assert_array_equal(anchors, CASE["anchors"].reshape(4, 6, 6, 4), strict=True)
+
+
+def test_leading_axes():
+    a, b = CASE["a"].reshape(2, 10, 4), CASE["b"].reshape(2, 10, 4)
+    np.testing.assert_allclose(box_iou(a, b)[1], CASE["iou"][10:, 10:], rtol=1e-6)
+    np.testing.assert_allclose(box_iou(a, b[0])[1], CASE["iou"][10:, :10], rtol=1e-6)
+    clipped = jax.jit(clip_boxes)(a.reshape(2, 5, 2, 4), jnp.array([[0, 0], [60, 90]]))
+    np.testing.assert_array_equal(clipped.reshape(20, 4), CASE["clipped"] * (np.arange(20) >= 10)[:, None])
+    np.testing.assert_allclose(decode_boxes(encode_boxes(a, b[0]), b[0]), a, atol=1e-4)
+
+
+def test_the_offset_is_in_strides():
+    moved = grid_anchors(2, (8, 4), sizes=10, offset=0.5) - grid_anchors(2, (8, 4), sizes=10)
+    np.testing.assert_array_equal(moved, np.broadcast_to([2, 4, 2, 4], (2, 2, 3, 4)))
+
+
+@pytest.mark.parametrize(
+    "function", [box_iou, encode_boxes, decode_boxes, lambda a, b: clip_boxes(a, b[1, 2:])]
+)
+def test_padding_stays_finite(function):
+    zero, real = [0.0] * 4, [1.0, 2.0, 3.0, 4.0]
+    a, b = jnp.array([zero, zero, real]), jnp.array([zero, real, zero])
+    results = jax.jit(jax.value_and_grad(lambda *x: function(*x).sum(), (0, 1)))(a, b)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results))
+
+
+def test_half_precision_boxes_are_widened():
+    box = np.float16([[0, 0, 400, 400]])
+    assert box_iou(box, box).item() == 1

@@ -1,0 +1,120 @@
+"""NMS, proposals and score pooling under vmap, grad, sharding and export."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
+
+import jax_roipool as ops
+from support import collectives, host_mesh, lower_for, our_calls, round_trip
+
+ANCHORS = np.asarray(ops.grid_anchors((3, 4), 8, sizes=[12, 20], ratios=[1]))
+
+
+def _nms(boxes, scores, implementation):
+    return ops.nms(boxes.cumsum(-1), scores, 0.2, implementation=implementation)
+
+
+def _multi_proposal(cls_prob, bbox_pred, im_info, implementation):
+    options = {"scales": [1, 2], "ratios": [1], "rpn_post_nms_top_n": 9, "rpn_min_size": 2}
+    return ops.multi_proposal(
+        cls_prob, bbox_pred, 50 * im_info + 20, implementation=implementation, **options
+    )
+
+
+def _generate_proposals(scores, deltas, image_size, implementation):
+    levels = [scores, -scores], [deltas, -deltas], [ANCHORS, 2 * ANCHORS]
+    options = {"pre_nms_size": 10, "size": 9, "implementation": implementation}
+    return ops.generate_proposals(*levels, 20 * image_size + 20, **options)
+
+
+# Each with the shapes of one image's arguments.
+STAGES = {
+    "nms": (_nms, [(20, 4), (20,)]),
+    "multi_proposal": (_multi_proposal, [(3, 4, 4), (3, 4, 8), (3,)]),
+    "generate_proposals": (_generate_proposals, [(3, 4, 2), (3, 4, 2, 4), (2,)]),
+}
+
+
+@pytest.fixture(params=STAGES)
+def stage(request, rng, implementation):
+    """A function, its arguments for four images, and their results one by one."""
+    function, shapes = STAGES[request.param]
+    arguments = [rng.random((4, *shape), np.float32) for shape in shapes]
+    return functools.partial(function, implementation=implementation), arguments, _one_by_one(function, arguments)
+
+
+def _one_by_one(function, arguments):
+    single = jax.jit(functools.partial(function, implementation="native"))
+    return jax.tree.map(lambda *rows: np.stack(rows), *map(single, *arguments))
+
+
+def assert_same(actual, expected):
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), actual, expected)
+
+
+def test_vmap_with_a_shared_argument(stage):
+    function, (first, *rest), _ = stage
+    mapped = jax.vmap(function, (None, *[-1] * len(rest)))
+    results = jax.jit(mapped)(first[0], *(np.moveaxis(x, 0, -1) for x in rest))
+    assert_same(results, _one_by_one(function, [np.broadcast_to(first[0], first.shape), *rest]))
+
+
+def test_inside_a_differentiated_function(stage):
+    function, arguments, expected = stage
+
+    def loss(arguments):
+        results = function(*arguments)
+        return results[0].sum() * arguments[0].sum(), results
+
+    gradients, results = jax.jit(jax.grad(loss, has_aux=True))(arguments)
+    assert_same(results, expected)
+    np.testing.assert_allclose(gradients[0], expected[0].sum(), rtol=1e-5)
+    assert not any(gradient.any() for gradient in gradients[1:])
+
+
+@pytest.mark.parametrize("style", ["auto", "explicit", "explicit_vmap", "shard_map"])
+def test_a_sharded_batch_needs_no_collectives(stage, style):
+    function, arguments, expected = stage
+    with host_mesh(AxisType.Auto if style == "auto" else AxisType.Explicit):
+        if style == "shard_map":
+            function = jax.shard_map(function, in_specs=P("data"), out_specs=P("data"))
+        function = jax.jit(jax.vmap(function) if style == "explicit_vmap" else function)
+        sharded = jax.device_put(arguments, P("data"))
+        assert_same(function(*sharded), expected)
+        assert collectives(function.lower(*sharded)) == []
+
+
+def test_export_with_symbolic_sizes(stage):
+    function, arguments, expected = stage
+    batch, boxes = jax.export.symbolic_shape("batch, boxes")
+    shapes = [(batch, *(boxes if n == 20 else n for n in x.shape[1:])) for x in arguments]
+    assert_same(round_trip(lambda *x: tuple(function(*x)), *shapes)(*arguments), tuple(expected))
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_lowering_for_other_platforms(name):
+    function, shapes = STAGES[name]
+    arguments = [jnp.zeros(shape) for shape in shapes]
+    assert our_calls(lower_for("tpu", lambda *x: function(*x, None), *arguments)) == []
+    with pytest.raises(ValueError, match="implementation='native'"):
+        lower_for("tpu", lambda *x: function(*x, "native"), *arguments)
+    if ops.build_info()["cuda_built"]:
+        lowered = lower_for("cuda", lambda *x: function(*x, "native"), *arguments)
+        assert our_calls(lowered) == ["jax_roipool_suppress_v1"]
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_score_pool_under_vmap_and_sharding(rng, axis_type):
+    scores = rng.random((4, 4, 3, 7), np.float32)
+    pool = jax.jit(functools.partial(ops.roi_score_pool, num_classes=3))
+    expected = np.asarray(pool(scores))
+    assert_same(jax.vmap(pool)(scores).sum(1), expected)
+    with host_mesh(axis_type):
+        sharded = jax.device_put(scores, P("data"))
+        assert_same(pool(sharded), expected)
+        assert collectives(pool.lower(sharded)) == []

@@ -1,0 +1,128 @@
+"""Non-maximum suppression, against torchvision and the oracle."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_roipool import nms
+from oracles import nms as oracle
+from support import golden, needs_cpu_kernels, on_every_path, run_python
+
+pytestmark = pytest.mark.kernels
+
+NAN, INF = np.nan, np.inf
+SQUARE = [0, 0, 10, 10]
+
+
+@pytest.fixture
+def kept(implementation):
+    def indices(*arguments, **options):
+        selection = nms(*arguments, implementation=implementation, **options)
+        assert selection.indices.dtype == jnp.int32
+        np.testing.assert_array_equal(selection.valid, np.asarray(selection.indices) >= 0)
+        return [index for index in selection.indices.tolist() if index >= 0]
+
+    return indices
+
+
+@pytest.mark.parametrize("threshold", [0, 0.2, 0.3, 0.5, 0.7])
+def test_keeps_what_torchvision_keeps(kept, threshold):
+    for case in golden("nms_torchvision").values():
+        assert kept(case["boxes"], case["scores"], threshold) == case[f"kept_{threshold}"].tolist()
+
+
+def test_groups_equal_batched_nms(kept):
+    for case in golden("nms_torchvision").values():
+        indices = kept(case["boxes"], case["scores"], 0.3, groups=case["groups"])
+        assert indices == case["kept_in_groups"].tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("count", "size"), [(1, 1), (65, 80), (700, 20), (1500, 1200)])
+def test_random_problems(implementation, rng, dtype, count, size):
+    low = rng.integers(-40, 40, (3, count, 2)) / 3
+    boxes = np.concatenate([low, low + rng.integers(-1, 25, low.shape) / 3], -1).astype(dtype)
+    scores = rng.normal(size=(3, count)).round(1).astype(dtype)
+    for array in (boxes, scores):
+        odd = rng.random(array.shape) < 0.01
+        array[odd] = rng.choice([NAN, -NAN, INF, -INF], odd.sum())
+    groups, valid = rng.integers(-1, 2, scores.shape), rng.random(scores.shape) < 0.9
+    takes_part = valid & ~(scores <= -1)
+    expected = [
+        oracle.nms(boxes[i], scores[i], 0.4, size, takes_part[i], groups[i]) for i in range(3)
+    ]
+    options = {"size": size, "score_threshold": -1, "implementation": implementation}
+
+    def select(boxes, scores, groups, valid):
+        return nms(boxes, scores, 0.4, groups=groups, valid=valid, **options).indices
+
+    for indices in on_every_path(implementation, select, boxes, scores, groups, valid):
+        assert indices.tolist() == expected
+
+
+@pytest.mark.parametrize(("threshold", "height"), [(0.2, 2), (0.5, 5)])
+def test_an_iou_equal_to_the_threshold_does_not_suppress(kept, threshold, height):
+    boxes = [SQUARE, [0, 0, 10, height]]
+    assert kept(boxes, [2, 1], threshold) == [0, 1]
+    assert kept(boxes, [2, 1], np.nextafter(np.float32(threshold), np.float32(0))) == [0]
+
+
+def test_the_union_is_rounded_without_a_fused_multiply_add(implementation, rng):
+    # Each pair's IoU is near 1/3, so that its last bit decides.
+    width, height = rng.uniform(1, 100, (2, 400)).astype(np.float32)
+    left, right = ([start, 0 * width, start + 2 * width, height] for start in (0 * width, width))
+    boxes = np.float32([left, right]).transpose(2, 0, 1)
+    expected = [len(oracle.suppress(pair, [0, 1], 1 / 3)) for pair in boxes]
+    assert set(expected) == {1, 2}
+    selection = nms(boxes, np.ones((400, 2)), 1 / 3, implementation=implementation)
+    assert selection.valid.sum(-1).tolist() == expected
+
+
+def test_ties_go_to_the_lower_index_and_nan_ranks_first(kept):
+    assert kept([SQUARE] * 3, [1, 2, 2], 0.5) == [1]
+    assert kept([SQUARE] * 5, [-0.0, 0.0, INF, NAN, -INF], 1) == [3, 2, 0, 1, 4]
+    assert kept([SQUARE] * 3, [0.5, NAN, 0.6], 1, score_threshold=0.5) == [1, 2]
+
+
+def test_degenerate_boxes_overlap_nothing(kept):
+    odd = [[5, 5, 5, 5], [5, 5, 5, 5], [9, 9, 1, 1], [9, 1, 1, 9], [0, 0, NAN, 10], [NAN, 0, 10, 10]]
+    assert kept([*odd, SQUARE, *odd], np.ones(13), 0) == list(range(13))
+
+
+def test_groups_are_compared_and_not_turned_into_offsets(kept):
+    boxes = [[-20, -20, 1, 1], [-22, -22, -1, -1], [NAN] * 4, [-20, -20, 1, 1]]
+    assert kept(boxes, [4, 3, 2, 1], 0.1, groups=[0, 1, 1, 0]) == [0, 1, 2]
+    assert kept([SQUARE] * 3, [3, 2, 1], 0.5, groups=np.int64([1, 2**32 + 1, 1])) == [0, 1]
+    with jax.enable_x64():
+        assert kept([SQUARE] * 3, [3, 2, 1], 0.5, groups=jnp.array([1, 2**32 + 1, 1])) == [0, 1]
+
+
+def test_float16_areas_do_not_overflow(kept):
+    boxes = np.float16([[0, 0, 400, 400], [2, 2, 400, 400]])
+    assert kept(boxes, np.float16([1, 2]), 0.5) == [1]
+
+
+def test_no_boxes_and_a_size_above_their_number(implementation):
+    select = functools.partial(nms, iou_threshold=0.5, implementation=implementation)
+    assert select([], []).indices.shape == (0,)
+    assert select(np.zeros((2, 0, 4)), np.zeros((2, 0)), size=2).indices.tolist() == [[-1, -1]] * 2
+    assert select(np.zeros((0, 3, 4)), np.zeros((0, 3))).indices.shape == (0, 3)
+    assert select([SQUARE], [1], size=3).indices.tolist() == [0, -1, -1]
+
+
+@needs_cpu_kernels
+def test_100_000_boxes_need_no_quadratic_memory():
+    # A bit for each pair would be 1,250 MB.
+    script = (
+        "import resource, numpy as np, jax_roipool\n"
+        "peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss\n"
+        "boxes = np.arange(100_000)[:, None] % 5000 * 2 + [0, 0, 1, 1]\n"
+        "jax_roipool.nms(boxes[:9], np.ones(9), 0.5).valid.sum(); before = peak()\n"
+        "print(jax_roipool.nms(boxes, np.ones(100_000), 0.5).valid.sum(), peak() - before)"
+    )
+    count, kilobytes = map(int, run_python("-c", script).split())
+    assert count == 5000
+    assert kilobytes < 300_000
