@@ -49,7 +49,7 @@ function(add_python_module name)
 endfunction()
 
 include(cpp/cuda/detect.cmake)
-set(cuda_kernels nms.cu pool.cu)
+set(cuda_kernels align.cu nms.cu pool.cu)
 list(TRANSFORM cuda_kernels PREPEND "${PROJECT_SOURCE_DIR}/cpp/cuda/")
 
 add_subdirectory(cpp/cpu)

@@ -17,7 +17,7 @@ from benchmarks.workloads import CASES, Case
 from jax_roipool import _cpu
 
 LAYOUTS = ("NHWC", "NCHW")
-MEASURED = ("pool dense forward", "pool dense train")
+MEASURED = ("pool dense forward", "pool dense train", "align box forward", "align box train")
 
 
 def prepared(case: Case, layout: str, dtype: Any = jnp.float32, **changes: Any) -> Callable[[], Any]:

@@ -137,6 +137,11 @@ class Case:
 SEED = Regions(4, 16, 256, 256, stride=1, boxes=500, sides=None, output=5)
 VGG = Regions(1, 512, 38, 50, stride=16, boxes=300, sides=(32, 600), output=7)
 DENSE = Regions(1, 512, 75, 100, stride=8, boxes=2000, sides=(32, 600), output=7)
+BOX = Regions(2, 256, 200, 304, stride=4, boxes=1024, sides=(16, 112), output=7)
+MASK = Regions(2, 256, 100, 152, stride=8, boxes=256, sides=(112, 224), output=14)
+PYRAMID = Regions(2, 256, 200, 336, stride=4, boxes=1024, sides=(16, 800), output=7, levels=4)
+# Samples for each bin and axis. All libraries can run align with `aligned=False`.
+SAMPLING_RATIO = 2
 
 CASES = [
     Case("pool seed forward", "pool", SEED, False, (3, 2)),
@@ -145,6 +150,11 @@ CASES = [
     Case("pool seed train", "pool", SEED, True, (10, 6)),
     Case("pool vgg train", "pool", VGG, True, (10, 6)),
     Case("pool dense train", "pool", DENSE, True, (10, 6)),
+    Case("align box forward", "align", BOX, False, (7, 4)),
+    Case("align mask forward", "align", MASK, False, (7, 4)),
+    Case("align box train", "align", BOX, True, (15, 8)),
+    Case("align mask train", "align", MASK, True, (15, 8)),
+    Case("align pyramid train", "pyramid", PYRAMID, True, (10, None)),
     Case("nms", "nms", Detections(), False, (2.5, None)),
     Case("proposal", "proposal", ProposalMaps(), False, (10, 10)),
     Case("score pool", "score_pool", Scores(), False, (None, None)),

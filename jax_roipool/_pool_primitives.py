@@ -10,22 +10,14 @@ from jax.interpreters import ad
 from jax_roipool._arguments import Shape
 from jax_roipool._operator import Operator
 from jax_roipool._primitive import define_linear, make_primitive, zero_tangent
-from jax_roipool._regions import Grid
+from jax_roipool._regions import pooled_shape
 from jax_roipool._xla import pool as plain
 
 
 def _pool_results(
-    features: Any,
-    boxes: Any,
-    image: Any,
-    *,
-    output_size: tuple[int, int],
-    channels_last: bool,
-    with_argmax: bool,
-    **_: Any,
+    features: Any, boxes: Any, image: Any, *, with_argmax: bool, **params: Any
 ) -> list[tuple[Shape, Any]]:
-    channels = Grid.of(features.shape, channels_last).channels
-    shape = Grid(image.shape[-1], *output_size, channels).shape(channels_last)
+    shape = pooled_shape(features, image, **params)
     return [(shape, features.dtype), (shape, jnp.int32)][: 1 + with_argmax]
 
 

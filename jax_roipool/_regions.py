@@ -37,15 +37,23 @@ class Grid(NamedTuple):
         return (self.items, self.channels, self.height, self.width)
 
 
+def pooled_shape(
+    features: Any, per_box: Any, *, output_size: tuple[int, int], channels_last: bool, **_: Any
+) -> Shape:
+    """The last four axes of the result."""
+    channels = Grid.of(features.shape, channels_last).channels
+    return Grid(per_box.shape[-1], *output_size, channels).shape(channels_last)
+
+
 def output_size(value: Any) -> tuple[int, int]:
     return check.pair("output_size", value, functools.partial(check.integer, high=MAX_BINS))
 
 
-def checked_boxes(boxes: Any, feature_rank: int) -> jax.Array:
+def checked_boxes(boxes: Any, feature_rank: int | None = None) -> jax.Array:
     array = check.real_array("boxes", boxes)
     if isinstance(boxes, list | tuple) and array.shape[-1] == 0:
         # An empty list does not say how long its rows are.
-        return array.reshape(*array.shape, 4 if feature_rank == array.ndim + 2 else 5)
+        return array.reshape(*array.shape, 5 if feature_rank == array.ndim + 3 else 4)
     if array.ndim < 2 or array.shape[-1] not in (4, 5):
         raise ValueError(
             "boxes must have shape [..., R, 4], or [..., R, 5] with the image index first, "
@@ -80,16 +88,17 @@ def with_image_axis(features: jax.Array, boxes: jax.Array) -> jax.Array:
     return features if boxes.shape[-1] == 5 else jnp.expand_dims(features, -4)
 
 
+def as_index(values: jax.Array) -> jax.Array:
+    """Truncates floats to int32, or to -1. Kernels take any index out of range for padding."""
+    return jnp.where((values > -1) & (values < 2.0**31), values, -1).astype(jnp.int32)
+
+
 def corners_and_images(
     boxes: jax.Array, valid: jax.Array | None, feature_type: Any
 ) -> tuple[jax.Array, jax.Array]:
-    """Kernels take any index outside [0, N) for padding, so only its range is looked at here."""
     boxes = lax.stop_gradient(boxes)
-    if boxes.shape[-1] == 5:
-        index = boxes[..., 0]
-        image = jnp.where((index > -1) & (index < 2.0**31), index, -1).astype(jnp.int32)
-    else:
-        image = jnp.zeros_like(boxes[..., 0], jnp.int32)
+    indexed = boxes.shape[-1] == 5
+    image = as_index(boxes[..., 0]) if indexed else jnp.zeros_like(boxes[..., 0], jnp.int32)
     if valid is not None:
         image = jnp.where(valid, image, -1)
     return boxes[..., -4:].astype(check.geometry_type(feature_type)), image

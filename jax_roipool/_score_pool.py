@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jax_roipool import _arguments as check
 from jax_roipool._arguments import ArrayInput, Layout
@@ -44,10 +45,14 @@ def roi_score_pool(scores: ArrayInput, num_classes: int, *, layout: Layout = "NH
 @functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
 def _sum_by_class(arrays: Sequence[jax.Array], classes: int, channels_last: bool) -> jax.Array:
     dtype = jnp.result_type(*arrays)
+    real = check.geometry_type(dtype)
 
     def of_one(array: jax.Array) -> jax.Array:
+        if channels_last and array.ndim == 4:
+            # XLA's CPU reduction is faster on long rows, so the rows are added first.
+            array = lax.optimization_barrier(array.sum(1, real))
         positions = range(1, array.ndim - 1) if channels_last else range(2, array.ndim)
-        totals = array.sum(tuple(positions), check.geometry_type(dtype))
+        totals = array.sum(tuple(positions), real)
         totals = jnp.pad(totals, [(0, 0), (0, -totals.shape[1] % classes)])
         return totals.reshape(totals.shape[0], totals.shape[1] // classes, classes).sum(1)
 

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jax_roipool
-from oracles import pool
+from oracles import align, pool
 from support import random_boxes
 
 SIZE = (2, 3)
@@ -50,10 +51,20 @@ def _with_argmax(features, boxes, output_size=SIZE, **options):
     return jax_roipool.roi_pool_with_argmax(features, boxes, output_size, **options)[0]
 
 
+def _two_levels(features, boxes, **options):
+    """Uses the second of two levels, and so equals `roi_align`."""
+    levels = jnp.ones_like(boxes[..., 0], int)
+    unused = features[..., :1, :]  # one row or one column, by the layout
+    return jax_roipool.multilevel_roi_align([unused, features], boxes, SIZE, (2, 1), levels=levels, **options)
+
+
+_ALIGN_FACTS = align.roi_align, "jax_roipool_align_v1", "jax_roipool_align_adjoint_v1"
 _POOL_FACTS = _pool_oracle, "jax_roipool_pool_v1", "jax_roipool_scatter_v1"
 OPERATORS = {
     "pool": RegionOperator(functools.partial(jax_roipool.roi_pool, output_size=SIZE), *_POOL_FACTS),
     "pool_with_argmax": RegionOperator(_with_argmax, *_POOL_FACTS),
+    "align": RegionOperator(functools.partial(jax_roipool.roi_align, output_size=SIZE), *_ALIGN_FACTS),
+    "two_levels": RegionOperator(_two_levels, *_ALIGN_FACTS),
 }
 
 
@@ -65,4 +76,4 @@ every_operator = _parametrize(list(OPERATORS))
 # `roi_pool` is a custom_vjp, which has no forward mode.
 forward_mode_operators = _parametrize([name for name in OPERATORS if name != "pool"])
 # One for each family of kernels.
-every_kernel = _parametrize([name for name in OPERATORS if name != "pool_with_argmax"])
+every_kernel = _parametrize(["pool", "align"])

@@ -7,7 +7,7 @@ import pytest
 
 import jax_roipool
 from jax_roipool import _native
-from operators import SIZE, every_kernel, every_operator
+from operators import SIZE, every_kernel
 
 FEATURES = np.arange(2 * 6 * 7 * 3, dtype=np.float32).reshape(2, 6, 7, 3)
 BOXES = np.float32([[[0, 1, 4, 5]], [[2, 0, 6, 3]]])
@@ -65,7 +65,7 @@ def test_ragged_traced_boxes(operator):
         jax.jit(lambda b: operator.call(FEATURES, [b, jnp.concatenate([b, b])]))(BOXES[0])
 
 
-@every_operator
+@every_kernel
 @pytest.mark.parametrize(
     ("shape", "message"),
     [
@@ -129,12 +129,21 @@ def _zeros(*shapes):
 NMS = [*_zeros((3, 4), (3,)), 0.5]
 RPN = _zeros((2, 3, 24), (2, 3, 48), (3,))
 LEVEL = _zeros((2, 3, 1), (2, 3, 1, 4), (2, 3, 1, 4), (2,))
+PYRAMID = "multilevel_roi_align"
 SIZES = {"pre_nms_size": 2, "size": 2}
 
 
 @pytest.mark.parametrize(
     ("name", "arguments", "options", "error", "message"),
     [
+        ("roi_pool", [FEATURES, BOXES, 2], {"inclusive": "no"}, TypeError, "inclusive must be True"),
+        ("roi_align", [FEATURES, BOXES, 2], {"sampling_ratio": 1025}, ValueError, "at most 1,024"),
+        (PYRAMID, [FEATURES, BOXES, 2, [1]], {}, TypeError, "features must be a list or tuple"),
+        (PYRAMID, [[FEATURES], BOXES, 2, [1, 2]], {}, ValueError, "spatial_scales must have one"),
+        (PYRAMID, [[FEATURES] * 33, BOXES, 2, [1] * 33], {}, ValueError, "maps.*at most 32"),
+        (PYRAMID, [[FEATURES, FEATURES[..., :1]], BOXES, 2, [1, 1]], {}, ValueError, "channels"),
+        (PYRAMID, [[FEATURES, np.float16(FEATURES)], BOXES, 2, [1, 1]], {}, TypeError, "same type"),
+        (PYRAMID, [[FEATURES], BOXES, 2, [1]], {"levels": [0]}, ValueError, r"levels.*\(2, 1\)"),
         ("nms", [NMS[1], *NMS[1:]], {}, ValueError, r"boxes must have shape \[..., R, 4\]"),
         ("nms", [NMS[0], [1, 2], 0.5], {}, ValueError, r"scores must have shape \(3,\)"),
         ("nms", [*NMS[:2], -0.1], {}, ValueError, "iou_threshold must be at least 0"),

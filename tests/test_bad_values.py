@@ -108,7 +108,7 @@ def test_empty_axes(operator, implementation, layout, empty):
 def test_boxes_keep_their_precision_beside_bfloat16_features(operator, implementation):
     features = np.zeros((1, 4, 520, 1), jnp.bfloat16)
     features[0, :, 513] = 1
-    boxes = np.float32([[0, 513, 0, 513.25, 2]])
+    boxes = np.float32([[0, 513.25, 0, 513.45, 2]])
     expected, _ = operator.oracle(features, boxes, np.zeros((1, *SIZE, 1)))
     assert expected.astype(np.float32).min() > 0.5
     assert_rounded(operator.using(implementation)(features, boxes), expected)

@@ -37,6 +37,20 @@ def test_gather_v1_and_scatter_v1():
     check("jax_roipool_scatter_v1", [MAP * (MAP == 14)], POOLED, cells, channels_last=True)
 
 
+def test_align_v1_and_align_adjoint_v1():
+    per_box = np.float32([[2, 2, 6, 6]]), FIRST, np.int32([1])
+    attributes = {
+        "scales": np.float64([1, 0.5]),
+        "sampling_ratio": np.int64(1),
+        "aligned": True,
+        "channels_last": True,
+    }
+    cells = np.float32([7, 8, 13, 14]).reshape(POOLED.shape)
+    check("jax_roipool_align_v1", [cells], -MAP, MAP, *per_box, **attributes)
+    gradients = [0 * MAP, MAP * np.isin(MAP, cells)]
+    check("jax_roipool_align_adjoint_v1", gradients, cells, *per_box, **attributes)
+
+
 def test_rank_v1_and_suppress_v1():
     scores, takes_part = np.float32([1, 3, 4, 2]), np.array([True, True, False, True])
     check("jax_roipool_rank_v1", [np.int32([1, 3, 0, -1, -1])], scores, takes_part)

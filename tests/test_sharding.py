@@ -1,5 +1,6 @@
 """Sharded jit on Auto and Explicit meshes, and shard_map, on four host devices."""
 
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,7 +39,8 @@ def test_a_sharded_batch_needs_no_collectives(operator, implementation, axis_typ
     assert_all_rounded(results, operator.per_image_oracle(*problem))
     assert [result.addressable_shards[0].data.shape[0] for result in results] == [2, 2]
     # The plain-XLA loops agree on how many steps to take.
-    assert set(exchanged) <= ({"s32[]"} if implementation == "xla" else set())
+    scalars = r"[(), ]*(s32\[\][(), ]*)+" if implementation == "xla" else "(?!)"
+    assert all(re.fullmatch(scalars, re.sub(r"/\*.*?\*/", "", shape)) for shape in exchanged)
 
 
 @every_kernel

@@ -35,5 +35,8 @@ def pool(case: Case, inputs: Arrays) -> Runner:
     return _runner(maps + pooled, pooled + maps) if case.train else _runner(maps, pooled)
 
 
+align = pyramid = pool
+
+
 def score_pool(case: Case, inputs: Arrays) -> Runner:
     return _runner(list(inputs.values()), [])

@@ -4,7 +4,7 @@ from typing import Any
 import mxnet as mx
 
 from benchmarks.timing import Runner
-from benchmarks.workloads import Arrays, Case
+from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 VERSION = mx.__version__
 
@@ -38,6 +38,10 @@ def _regions(operator: Callable[..., Any], case: Case, inputs: Arrays, **options
 
 def pool(case: Case, inputs: Arrays) -> Runner:
     return _regions(mx.nd.ROIPooling, case, inputs)
+
+
+def align(case: Case, inputs: Arrays) -> Runner:
+    return _regions(mx.nd.contrib.ROIAlign, case, inputs, sample_ratio=SAMPLING_RATIO)
 
 
 def proposal(case: Case, inputs: Arrays) -> Runner:

@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import Runner
-from benchmarks.workloads import Arrays, Case
+from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -39,6 +39,21 @@ def pool(case: Case, inputs: Arrays) -> Runner | None:
         [inputs["features0"], inputs["boxes"]],
         pooled_shape=[case.workload.output] * 2,
         spatial_scale=1 / case.workload.stride,
+    )
+
+
+def align(case: Case, inputs: Arrays) -> Runner | None:
+    if case.train:
+        return None
+    boxes = inputs["boxes"]
+    return _runner(
+        "RoiAlign",
+        [inputs["features0"], boxes[:, 1:].copy(), boxes[:, 0].astype(np.int64)],
+        output_height=case.workload.output,
+        output_width=case.workload.output,
+        sampling_ratio=SAMPLING_RATIO,
+        spatial_scale=1 / case.workload.stride,
+        coordinate_transformation_mode="output_half_pixel",
     )
 
 

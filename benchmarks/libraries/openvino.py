@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import Runner
-from benchmarks.workloads import Arrays, Case
+from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 # Importing OpenVINO sends telemetry through these.
 sys.modules.update(dict.fromkeys(["openvino.tools", "openvino.tools.ovc", "openvino_telemetry"]))
@@ -35,6 +35,18 @@ def pool(case: Case, inputs: Arrays) -> Runner | None:
         lambda features, boxes: ops.roi_pooling(features, boxes, size, scale, "max"),
         inputs["features0"],
         inputs["boxes"],
+    )
+
+
+def align(case: Case, inputs: Arrays) -> Runner | None:
+    if case.train:
+        return None
+    size, scale, boxes = case.workload.output, 1 / case.workload.stride, inputs["boxes"]
+    return _runner(
+        lambda *nodes: ops.roi_align(*nodes, size, size, SAMPLING_RATIO, scale, "avg", "asymmetric"),
+        inputs["features0"],
+        boxes[:, 1:].copy(),
+        boxes[:, 0].astype(np.int32),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import jax_roipool
 from benchmarks.timing import Runner
-from benchmarks.workloads import Arrays, Case
+from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 VERSION = "{version} ({instruction_set}, jax {jax})".format(
     **jax_roipool.build_info(), jax=jax.__version__
@@ -54,6 +54,27 @@ def pool(
         )
 
     return _regions(operator, case, inputs, layout, dtype)
+
+
+def align(
+    case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = np.float32
+) -> Runner:
+    def operator(maps: list[jax.Array], boxes: jax.Array) -> jax.Array:
+        return jax_roipool.multilevel_roi_align(
+            maps,
+            boxes,
+            case.workload.output,
+            [1 / (case.workload.stride << level) for level in range(len(maps))],
+            sampling_ratio=SAMPLING_RATIO,
+            aligned=False,
+            layout=layout,
+            implementation=implementation,
+        )
+
+    return _regions(operator, case, inputs, layout, dtype)
+
+
+pyramid = align
 
 
 def nms(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner | None:

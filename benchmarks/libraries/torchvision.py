@@ -5,7 +5,7 @@ import torch
 import torchvision
 
 from benchmarks.timing import Runner
-from benchmarks.workloads import Arrays, Case
+from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 VERSION = torchvision.__version__
 
@@ -39,6 +39,26 @@ def pool(case: Case, inputs: Arrays, device: str) -> Runner:
     return _regions(
         lambda maps, boxes: torchvision.ops.roi_pool(*maps, boxes, size, scale), case, inputs, device
     )
+
+
+def align(case: Case, inputs: Arrays, device: str) -> Runner:
+    settings = case.workload.output, 1 / case.workload.stride, SAMPLING_RATIO
+    return _regions(
+        lambda maps, boxes: torchvision.ops.roi_align(*maps, boxes, *settings), case, inputs, device
+    )
+
+
+def pyramid(case: Case, inputs: Arrays, device: str) -> Runner:
+    shape = case.workload
+    names = [str(level) for level in range(shape.levels)]
+    pooler = torchvision.ops.MultiScaleRoIAlign(names, shape.output, SAMPLING_RATIO)
+    sizes = [(shape.height * shape.stride, shape.width * shape.stride)] * shape.images
+
+    def operator(maps: list[torch.Tensor], boxes: torch.Tensor) -> torch.Tensor:
+        per_image = list(boxes[:, 1:].chunk(shape.images))
+        return pooler(dict(zip(names, maps, strict=True)), per_image, sizes)
+
+    return _regions(operator, case, inputs, device)
 
 
 def nms(case: Case, inputs: Arrays, device: str) -> Runner:

@@ -66,6 +66,15 @@ struct StripList {
   int32_t band_height, bands;
 };
 
+// Boxes to align. Each has `bins_y` and then `bins_x` runs of taps, which begin at `starts`.
+struct TapList {
+  const int64_t* boxes;
+  const BoxKind* kinds;
+  int64_t count;
+  const int64_t* starts;
+  const void* taps;
+};
+
 constexpr int kKeptBlockSize = 16;
 
 // Boxes that NMS has kept, a coordinate to an array.
@@ -76,8 +85,8 @@ struct alignas(64) KeptBlock {
   IntegerLike<Real> group[kKeptBlockSize];
 };
 
-// Channels-first results are transposed a whole box at a time, unless the box is huge.
-ROIPOOL_INLINE bool writes_whole_boxes(const Regions& regions) {
+// Channels-first bins are transposed a whole box at a time, unless the box is huge.
+ROIPOOL_INLINE bool moves_whole_boxes(const Regions& regions) {
   return !regions.channels_last && regions.bins() <= 4096;
 }
 

@@ -6,6 +6,7 @@
 #include "cpu/operators.h"
 #include "cpu/overrides.h"
 #include "cpu/workers.h"
+#include "ffi/align_calls.h"
 #include "ffi/handlers.h"
 #include "ffi/nms_calls.h"
 #include "ffi/pool_calls.h"
@@ -25,7 +26,7 @@ struct Backend {
 };
 
 void define(nanobind::module_& module) {
-  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>, ffi::RankCall, ffi::SuppressCall, ffi::ProposalCall>(module);
+  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>, ffi::AlignCall, ffi::AlignAdjointCall<Backend>, ffi::RankCall, ffi::SuppressCall, ffi::ProposalCall>(module);
   module.attr("VERSION") = ROIPOOL_VERSION;
   module.attr("CUDA_BUILT") = ROIPOOL_CUDA_BUILT != 0;
   module.def("threads", max_threads);

@@ -1,6 +1,7 @@
 // The CPU kernels, one for each kind of problem.
 #pragma once
 
+#include "common/align.h"
 #include "common/nms.h"
 #include "common/pool.h"
 #include "common/proposal.h"
@@ -13,5 +14,7 @@ void solve(const ScatterProblem& problem);
 void solve(const RankProblem& problem);
 void solve(const SuppressProblem& problem);
 void solve(const ProposalProblem& problem);
+void solve(const AlignProblem& problem);
+void solve(const AlignAdjointProblem& problem);
 
 }  // namespace roipool::cpu

@@ -28,7 +28,7 @@ int64_t max_shared_cells(const Regions& regions, const Job& job) {
 int64_t StripSchedule::max_boxes(const PoolProblem& problem) {
   const Regions& regions = problem.regions;
   int64_t bytes = regions.bins_y * int64_t{2 * sizeof(Strip)} + regions.bins_x * int64_t{8};
-  if (writes_whole_boxes(regions)) {
+  if (moves_whole_boxes(regions)) {
     const int64_t arrays = problem.argmax == nullptr ? 1 : 2;
     bytes += arrays * regions.bins() * max_packed_channels(regions) * real_bytes(regions.element);
   }

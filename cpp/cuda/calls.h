@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/operators.h"
+#include "ffi/align_calls.h"
 #include "ffi/handlers.h"
 #include "ffi/nms_calls.h"
 #include "ffi/pool_calls.h"
@@ -10,7 +11,7 @@ namespace roipool::cuda {
 
 template <class Backend>
 void export_calls(nanobind::module_& module) {
-  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>, ffi::SuppressCall>(module);
+  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>, ffi::AlignCall, ffi::AlignAdjointCall<Backend>, ffi::SuppressCall>(module);
 }
 
 }  // namespace roipool::cuda

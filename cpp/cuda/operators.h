@@ -2,6 +2,7 @@
 // Gradients are of the type that is summed in: float32 for half-precision features.
 #pragma once
 
+#include "common/align.h"
 #include "common/nms.h"
 #include "common/pool.h"
 #include "cuda/device.h"
@@ -12,5 +13,7 @@ void solve(const PoolProblem& problem, Stream stream);
 void solve(const GatherProblem& problem, Stream stream);
 void solve(const ScatterProblem& problem, Stream stream);
 void solve(const SuppressProblem& problem, Stream stream);
+void solve(const AlignProblem& problem, Stream stream);
+void solve(const AlignAdjointProblem& problem, Stream stream);
 
 }  // namespace roipool::cuda

@@ -1,4 +1,5 @@
 import inputs
+import numpy as np
 import torch
 from torchvision import ops
 from torchvision.models.detection._utils import BoxCoder
@@ -20,6 +21,41 @@ def pool():
     return _record_regions(
         inputs.pool_cases(), lambda f, boxes, c: ops.roi_pool(f, boxes, c["size"], c["scale"])
     )
+
+
+def align():
+    rng = np.random.RandomState(0)
+    cases = {}
+    settings = [(1, 0, True), (3, 0, False), (17, 2, False), (4, 3, True)]
+    for channels, ratio, aligned in settings:
+        odd = np.array(inputs.ODD_BOXES) * [1, 4.1, 4.1, 4.1, 4.1]
+        if aligned and ratio == 0:
+            odd = odd[2:]  # torchvision raises on inverted boxes here
+        boxes = [*inputs.scattered_boxes(rng, 8, 2, 48, 56), *odd]
+        cases[f"ratio_{ratio}_aligned_{aligned}"] = inputs.region_case(
+            rng, inputs.coarse(rng, (2, channels, 12, 14)), boxes, (3, 4), 0.25, ratio=ratio, aligned=aligned
+        )
+    return _record_regions(
+        cases, lambda f, boxes, c: ops.roi_align(f, boxes, c["size"], c["scale"], c["ratio"], c["aligned"])
+    )
+
+
+def pyramid():
+    rng = np.random.RandomState(0)
+    maps = [torch.tensor(inputs.coarse(rng, (2, 1, 128 >> i, 128 >> i), 4), requires_grad=True) for i in range(4)]
+    sides = np.exp(rng.uniform(np.log(30), np.log(500), (2, 12, 1))) * rng.uniform(0.8, 1, (2, 12, 2))
+    sides[0, :3] = [[112], [224], [448]]
+    low = rng.uniform(0, 512 - sides).round()
+    boxes = torch.tensor(np.concatenate([low, low + sides], -1), dtype=torch.float32)
+    pooler = ops.MultiScaleRoIAlign(list("0123"), 3, 2)
+    result = pooler(dict(zip("0123", maps, strict=True)), list(boxes), [(512, 512)] * 2)
+    cotangent = inputs.coarse(rng, result.shape)
+    result.backward(torch.tensor(cotangent))
+    levels = pooler.map_levels(list(boxes)).reshape(2, 12)
+    case = {"boxes": boxes, "levels": levels, "result": result.detach(), "cotangent": cotangent}
+    for level, features in enumerate(maps):
+        case |= {f"features_{level}": features.detach(), f"gradient_{level}": features.grad}
+    return {"four_levels": case}
 
 
 def _boxes(count, extent=100):
@@ -80,4 +116,4 @@ def rpn():
     return {"pyramid": case}
 
 
-RECORDERS = {"pool": pool, "nms": nms, "boxes": boxes, "rpn": rpn}
+RECORDERS = {"pool": pool, "align": align, "pyramid": pyramid, "nms": nms, "boxes": boxes, "rpn": rpn}

@@ -3,6 +3,7 @@
 // shared between instruction sets.
 #pragma once
 
+#include "common/align.h"
 #include "common/nms.h"
 #include "common/pool.h"
 #include "cpu/jobs.h"
@@ -20,6 +21,10 @@ struct Kernels {
   int vector_bytes;
   void (*pool)(const PoolProblem&, const Job&, const StripList&, Workspace&);
   void (*scatter)(const ScatterProblem&, const ScatterJob&, Workspace&);
+  void (*align)(const AlignProblem&, const Job&, const TapList&, Workspace&);
+  // Adds the boxes' cotangents to the sums of the job's window, which `write_sums` then stores.
+  void (*spread)(const AlignProblem&, const Job&, const TapList&, void* sums, Workspace&);
+  void (*write_sums)(const AlignProblem&, const Job&, const void* sums);
   Suppresses<float>* suppresses_float;
   Suppresses<double>* suppresses_double;
 };
@@ -28,6 +33,10 @@ struct Kernels {
 namespace ROIPOOL_ISA {
 void pool(const PoolProblem& problem, const Job& job, const StripList& list, Workspace& space);
 void scatter(const ScatterProblem& problem, const ScatterJob& job, Workspace& space);
+void align(const AlignProblem& problem, const Job& job, const TapList& list, Workspace& space);
+void spread(const AlignProblem& problem, const Job& job, const TapList& list, void* sums,
+            Workspace& space);
+void write_sums(const AlignProblem& problem, const Job& job, const void* sums);
 template <class Real>
 bool suppresses(const KeptBlock<Real>* begin, const KeptBlock<Real>* end,
                 const Candidate<Real>& candidate, OverlapRule<Real> rule);

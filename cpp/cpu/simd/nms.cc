@@ -12,17 +12,18 @@ bool suppresses(const KeptBlock<Real>* begin, const KeptBlock<Real>* end,
                         broadcast<Values>(one.x2), broadcast<Values>(one.y2),
                         broadcast<Values>(one.area)};
   const auto group = broadcast<Vector<IntegerLike<Real>>>(candidate.group);
+  // The union is no smaller than the candidate, so few boxes get as far as the division.
+  const Real least_shared = Real{0.99} * rule.threshold * one.area;
   for (const KeptBlock<Real>* block = begin; block != end; ++block) {
-    decltype(Values{} > Values{}) found{};
-    unrolled<kKeptBlockSize / kLanes<Real>>([&](int k) ROIPOOL_LAMBDA {
-      const int lane = k * kLanes<Real>;
+    for (int lane = 0; lane < kKeptBlockSize; lane += kLanes<Real>) {
       const Box<Values> kept{load<Real>(block->x1 + lane), load<Real>(block->y1 + lane),
                              load<Real>(block->x2 + lane), load<Real>(block->y2 + lane),
                              load<Real>(block->area + lane)};
-      found |= rule.exceeded(kept, box, rule.intersection(kept, box)) &
-               (load<IntegerLike<Real>>(block->group + lane) == group);
-    });
-    if (any(found)) return true;
+      const Values shared = rule.intersection(kept, box);
+      if (__builtin_expect(!any(shared > least_shared), 1)) continue;
+      const auto same_group = load<IntegerLike<Real>>(block->group + lane) == group;
+      if (any(rule.exceeded(kept, box, shared) & same_group)) return true;
+    }
   }
   return false;
 }

@@ -10,7 +10,7 @@ template <class Real, bool WithArgmax, class Source, int N>
 class StripPooler {
  public:
   StripPooler(const PoolProblem& problem, const Job& job, const StripList& list,
-              const Tile<Source, N>& tile, Workspace& space)
+              const Tile<const Source, N>& tile, Workspace& space)
       : tile_(tile),
         window_(job.window),
         width_(tile.width()),
@@ -183,7 +183,7 @@ class StripPooler {
     return usable_;
   }
 
-  const Tile<Source, N> tile_;
+  const Tile<const Source, N> tile_;
   const Window window_;
   const int width_;
   const int64_t column_stride_;
@@ -202,7 +202,7 @@ class StripPooler {
 
 template <class T, bool WithArgmax, class Source, int N>
 void pool_strips(const PoolProblem& problem, const Job& job, const StripList& list,
-                 const Tile<Source, N>& tile, Workspace& space) {
+                 const Tile<const Source, N>& tile, Workspace& space) {
   using Real = RealOf<T>;
   const BinWriter<T, Real> values(problem.regions, problem.pooled, tile, list.slots, space.values,
                                   space.transposed, job.bypass_cache);

@@ -10,17 +10,36 @@ namespace roipool::cpu::ROIPOOL_ISA {
 // A channels-last view of a window, read N lanes at a time. Lanes past `channels` hold anything.
 template <class Source, int N>
 struct Tile {
-  const Source* data;
+  Source* data;
   int64_t row_stride, cell_stride;
   int32_t top, left;
   int64_t first_channel;
   int channels;
 
   int width() const { return static_cast<int>(round_up(channels, N)); }
-  const Source* at(int32_t y, int32_t x) const {
+  Source* at(int32_t y, int32_t x) const {
     return data + (y - top) * row_stride + (x - left) * cell_stride;
   }
 };
+
+// A compact block that holds the job's window and channels.
+template <class Real>
+Tile<Real, kLanes<Real>> tile_over(Real* block, const Job& job) {
+  const int64_t width = round_up(job.channels, kLanes<Real>);
+  const Window& window = job.window;
+  return {block, window.x.size() * width, width, window.y.begin, window.x.begin, job.first_channel, job.channels};
+}
+
+// Calls body(top row, first cell, cells) for runs of the window's cells that are adjacent in the map.
+template <class Body>
+void for_runs(const Window& window, const MapShape& map, const Body& body) {
+  constexpr int32_t kCellsInCache = 1024;
+  const int32_t width = window.x.size();
+  const int32_t rows = width == map.width ? greater(kCellsInCache / greater(width, 1), 1) : 1;
+  for (int32_t y = window.y.begin; y < window.y.end; y += rows) {
+    body(y, int64_t{y} * map.width + window.x.begin, int64_t{lesser(rows, window.y.end - y)} * width);
+  }
+}
 
 // Calls body(tile) for tiles that together hold the job's channels.
 template <class T, class Body>
@@ -33,23 +52,20 @@ void for_tiles(const Regions& regions, const MapShape& map, const void* features
       slice_of<const T>(features, regions, job.image, map.cells(), job.first_channel, job.channels);
   const int64_t cell_stride = image.strides.cell;
   if (job.access == Access::kInPlace) {
-    body(Tile<T, N>{image.data, map.width * cell_stride, cell_stride, 0, 0, job.first_channel,
+    body(Tile<const T, N>{image.data, map.width * cell_stride, cell_stride, 0, 0, job.first_channel,
                     job.channels});
   } else if (job.access == Access::kScalar) {
     for (int c = 0; c < job.channels; ++c) {
-      body(Tile<T, 1>{image.at(0, c), map.width * cell_stride, cell_stride, 0, 0,
+      body(Tile<const T, 1>{image.at(0, c), map.width * cell_stride, cell_stride, 0, 0,
                       job.first_channel + c, 1});
     }
   } else {
-    const auto width = static_cast<int>(round_up(job.channels, N));
-    const int64_t row_stride = int64_t{window.x.size()} * width;
-    auto* const block = space.tile.reserve<Real>(window.cells() * width);
-    for (int32_t y = window.y.begin; y < window.y.end; ++y) {
-      pack(image.from_cell(int64_t{y} * map.width + window.x.begin), window.x.size(),
-           block + (y - window.y.begin) * row_stride, width);
-    }
-    body(Tile<Real, N>{block, row_stride, width, window.y.begin, window.x.begin, job.first_channel,
-                       job.channels});
+    Real* const block = space.tile.reserve<Real>(window.cells() * round_up(job.channels, N));
+    const Tile<Real, N> tile = tile_over(block, job);
+    for_runs(window, map, [&](int32_t y, int64_t first_cell, int64_t cells) {
+      pack(image.from_cell(first_cell), cells, tile.at(y, window.x.begin), tile.width());
+    });
+    body(tile_over<const Real>(block, job));
   }
   finish_streams();
 }
@@ -66,7 +82,7 @@ class BinWriter {
         first_channel_(tile.first_channel),
         channels_(tile.channels),
         width_(tile.width()),
-        whole_boxes_(writes_whole_boxes(regions)),
+        whole_boxes_(moves_whole_boxes(regions)),
         staging_(staging.reserve<Lane>((whole_boxes_ ? slots * regions.bins() : regions.bins_x) *
                                        width_)),
         transposed_(transposed),

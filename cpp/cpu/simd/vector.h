@@ -144,6 +144,26 @@ ROIPOOL_INLINE void finish_streams() {
 #endif
 }
 
+// Fused where the instruction set can, at every width, so that all widths give the same bits.
+template <class V>
+ROIPOOL_INLINE V multiply_add(V a, V b, V c) {
+#if defined(__FMA__) || defined(__aarch64__)
+#ifdef ROIPOOL_X86
+  if constexpr (kIsFloats<V>) return ROIPOOL_X86(fmadd_ps)(a, b, c);
+#endif
+  unrolled<sizeof(V) / sizeof(a[0])>([&](int lane) ROIPOOL_LAMBDA {
+    if constexpr (sizeof(a[0]) == sizeof(float)) {
+      c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
+    } else {
+      c[lane] = __builtin_fma(a[lane], b[lane], c[lane]);
+    }
+  });
+  return c;
+#else
+  return a * b + c;
+#endif
+}
+
 // `best` on a tie or a NaN.
 template <class V>
 ROIPOOL_INLINE V maximum(V best, V candidate) {

@@ -1,0 +1,264 @@
+"""The values and gradients of RoI Align, against torchvision, ONNX and the oracle."""
+
+import functools
+import importlib
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_roipool import assign_levels, multilevel_roi_align, roi_align
+from oracles import align as oracle
+from support import (
+    DTYPES,
+    LAYOUTS,
+    assert_rounded,
+    golden,
+    in_layout,
+    indexed_boxes,
+    on_every_path,
+    our_calls,
+    with_gradient,
+)
+
+pytestmark = pytest.mark.kernels
+
+SCALES = (1 / 4, 1 / 8, 1 / 16, 1 / 32)
+# A sample's position is rounded to float32, and "xla" and the peers round it their own way.
+POSITION_ERROR = 1e-5
+
+
+def channels_last(array):
+    return np.moveaxis(array, 1, -1)
+
+
+def check_against_oracle(implementation, layout, features, boxes, size, scale=1.0, ratio=0, aligned=True):
+    shape = (len(boxes), *size, features.shape[-1])
+    cotangent = np.random.default_rng(1).normal(size=shape).astype(features.dtype)
+    expected = oracle.roi_align(features, boxes, cotangent, scale, ratio, aligned)
+    align = functools.partial(
+        in_layout(layout, roi_align),
+        output_size=size,
+        spatial_scale=scale,
+        sampling_ratio=ratio,
+        aligned=aligned,
+        implementation=implementation,
+    )
+    tolerance = [POSITION_ERROR] if implementation == "xla" else []
+    for results in on_every_path(implementation, with_gradient(align), features, boxes, cotangent):
+        for actual, exact in zip(results, expected, strict=True):
+            assert actual.dtype == features.dtype
+            assert_rounded(actual, exact, *tolerance)
+
+
+@pytest.mark.parametrize("name", golden("align_torchvision"))
+def test_equals_torchvision(implementation, name):
+    case = golden("align_torchvision")[name]
+    align = functools.partial(
+        roi_align,
+        output_size=case["size"],
+        spatial_scale=case["scale"],
+        sampling_ratio=case["ratio"],
+        aligned=case["aligned"],
+        layout="NCHW",
+        implementation=implementation,
+    )
+    arguments = (case[key] for key in ("features", "boxes", "cotangent"))
+    for result, gradient in on_every_path(implementation, with_gradient(align), *arguments):
+        assert_rounded(result, case["result"], POSITION_ERROR)
+        assert_rounded(gradient, case["gradient"], POSITION_ERROR)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_equals_multi_scale_roi_align(implementation, layout):
+    case = golden("pyramid_torchvision")["four_levels"]
+    np.testing.assert_array_equal(assign_levels(case["boxes"], SCALES), case["levels"])
+    assert set(case["levels"].ravel()) == {0, 1, 2, 3}
+    align = functools.partial(
+        in_layout(layout, multilevel_roi_align),
+        output_size=3,
+        spatial_scales=SCALES,
+        sampling_ratio=2,
+        aligned=False,
+        implementation=implementation,
+    )
+    maps = [channels_last(case[f"features_{level}"]) for level in range(4)]
+    cotangent = channels_last(case["cotangent"]).reshape(2, -1, 3, 3, 1)
+    both = with_gradient(align)
+    for result, gradients in on_every_path(implementation, both, maps, case["boxes"], cotangent):
+        assert_rounded(result.reshape(-1, 3, 3, 1), channels_last(case["result"]), POSITION_ERROR)
+        for level, gradient in enumerate(gradients):
+            assert_rounded(gradient, channels_last(case[f"gradient_{level}"]), POSITION_ERROR)
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_the_onnx_standards_cases(implementation, aligned):
+    pytest.importorskip("onnx")
+    module = importlib.import_module("onnx.backend.test.case.node.roialign")
+    with mock.patch.object(module, "expect") as expect:
+        getattr(module.RoiAlign, f"export_roialign_aligned_{str(aligned).lower()}")()
+    [node], case = expect.call_args
+    features, corners, images = case["inputs"]
+    settings = {attribute.name: attribute for attribute in node.attribute}
+    assert (settings["coordinate_transformation_mode"].s == b"half_pixel") == aligned
+    result = roi_align(
+        features,
+        np.column_stack([images, corners]),
+        (settings["output_height"].i, settings["output_width"].i),
+        settings["spatial_scale"].f,
+        sampling_ratio=settings["sampling_ratio"].i,
+        aligned=aligned,
+        layout="NCHW",
+        implementation=implementation,
+    )
+    np.testing.assert_allclose(result, case["outputs"][0], atol=1e-4)  # given to four decimals
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("channels", "ratio"), [(3, 2), (88, 0)])
+def test_random_problems(implementation, layout, dtype, channels, ratio):
+    rng = np.random.default_rng([channels, DTYPES.index(dtype), LAYOUTS.index(layout)])
+    images, height, width = rng.integers([1, 5, 5], [4, 40, 40])
+    features = rng.normal(size=(images, height, width, channels)).astype(dtype)
+    scale = rng.choice([1, 0.25, 0.3])
+    boxes = indexed_boxes(rng, 30, images, height / scale, width / scale)
+    size = tuple(rng.integers(1, 8, 2).tolist())
+    check_against_oracle(implementation, layout, features, boxes, size, scale, ratio, rng.random() < 0.5)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("size", "channels"), [((70, 65), 9), ((1, 1), 531)])
+def test_many_bins_or_channels(implementation, rng, layout, size, channels):
+    features = rng.normal(size=(1, 19, 30, channels)).astype(np.float32)
+    boxes = np.float32([[0, 1, 1, 29, 18], [0, -3.1, 2, 11, 12]])
+    check_against_oracle(implementation, layout, features, boxes, size)
+
+
+def test_more_taps_than_one_schedule_holds(rng):
+    features = rng.normal(size=(1, 3, 700, 1)).astype(np.float32)
+    boxes = np.float32([[0, 0, 0, 690, 2]]) + np.float32(rng.random((450, 5)))
+    check_against_oracle("native", "NHWC", features, boxes, (1, 2))
+
+
+@pytest.mark.parametrize("ratio", [0, 3])
+@pytest.mark.parametrize("aligned", [False, True])
+def test_inverted_empty_and_whole_step_boxes(implementation, rng, ratio, aligned):
+    features = rng.normal(size=(1, 9, 100, 2)).astype(np.float32)
+    corners = [[7, 6, 2, 1], [2, 6, 7, 1], [3, 3, 3, 3], [3, 1, 3, 8], [120, 12, -9, -4]]
+    corners += [[1, 1, 1 + 7 * step, 8] for step in range(1, 14)]
+    boxes = np.float32([[0, *box] for box in corners])
+    check_against_oracle(implementation, "NHWC", features, boxes, (2, 7), 1, ratio, aligned)
+
+
+@pytest.mark.parametrize("low", [0, -4e5])
+def test_a_box_of_a_million_pixels_follows_the_formula(implementation, rng, low):
+    features = rng.uniform(1, 2, (1, 6, 9, 1)).astype(np.float32)
+    boxes = np.float32([[0, low, 1, low + 1e6, 5]])
+    expected, _ = oracle.roi_align(features, boxes, np.zeros((1, 2, 2, 1)))
+    result = roi_align(features, boxes, 2, implementation=implementation)
+    assert expected.max() > 1e-5
+    # Positions near 4e5 are multiples of 1/32, and "xla" rounds them its own way.
+    np.testing.assert_allclose(result, expected, rtol=1e-5 if implementation == "native" else 0.15)
+
+
+def test_samples_that_round_to_one_place_all_count():
+    # Positions near 2^25 are multiples of 4, so of these samples four land on each of 0, 4 and 8.
+    features = np.arange(9, dtype=np.float32).reshape(1, 1, 9, 1)
+    boxes = np.float32([[0, -(2**25), 0, 2**25, 1]])
+    result = roi_align(features, boxes, 1, aligned=False, implementation="native")
+    near = (np.arange(2**25 - 20, 2**25 + 20).astype(np.float32) + np.float32(0.5)) - 2**25
+    assert result.item() * 2**26 == near[(near >= -1) & (near <= 9)].sum() > 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_boxes_of_any_size_finish(implementation, dtype):
+    # Visiting every sample would take years.
+    sizes = [1e10, 1e19, 1e38, np.finfo(dtype).max / 2.1]
+    boxes = np.array([[-s * centred, -s * centred, s, s] for s in sizes for centred in (0, 1)], dtype)
+    result = roi_align(np.ones((20, 20, 1), dtype), boxes, 3, implementation=implementation)
+    assert ((result >= 0) & (result < 1e-6)).all()
+
+
+def test_a_nan_reaches_only_the_bins_that_weigh_it(implementation):
+    features = np.ones((8, 8, 1), np.float32)
+    features[0, 0] = np.nan
+    boxes = [[-30, -30, -10, -10], [20, 0, 30, 4], [0, 0, 8, 8]]
+    result = roi_align(features, boxes, 2, implementation=implementation)
+    np.testing.assert_array_equal(result.reshape(3, 4), [[0] * 4, [0] * 4, [np.nan, 1, 1, 1]])
+
+
+def test_float16_is_summed_in_float32(implementation):
+    ones = np.ones((128, 128, 8), np.float16)
+    assert (roi_align(ones, [[0, 0, 128, 128]], 1, implementation=implementation) == 1).all()
+
+
+@pytest.fixture
+def pyramid(rng):
+    return [rng.normal(size=(2, side, side + 3, 5)).astype(np.float32) for side in (16, 8, 4)]
+
+
+def test_given_levels_and_those_out_of_range(implementation, rng, pyramid):
+    boxes = indexed_boxes(rng, 7, 2, 64, 64)
+    boxes[3] = np.nan
+    levels = np.array([0, 2, 1, -1, 3, 1e10, np.nan])
+    cotangent = rng.normal(size=(7, 2, 2, 5)).astype(np.float32)
+    align = functools.partial(
+        multilevel_roi_align, output_size=2, spatial_scales=SCALES[:3], levels=levels, implementation=implementation
+    )
+    result, gradients = jax.jit(with_gradient(align))(pyramid, boxes, cotangent)
+    assert (result[3:] == 0).all()
+    for level, features in enumerate(pyramid):
+        rows = levels == level
+        expected = oracle.roi_align(features, boxes[rows], cotangent[rows], SCALES[level])
+        assert_rounded(result[rows], expected[0], POSITION_ERROR)
+        assert_rounded(gradients[level], expected[1], POSITION_ERROR)
+
+
+@pytest.mark.parametrize("dtype", [np.float64])
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_the_adjoint_is_the_transpose(implementation, rng, pyramid, ratio, dtype):
+    x = [features.astype(dtype) for features in pyramid]
+    y = rng.normal(size=(50, 3, 3, 5))
+    forward = functools.partial(
+        multilevel_roi_align,
+        boxes=indexed_boxes(rng, 50, 2, 64, 64),
+        output_size=3,
+        spatial_scales=SCALES[:3],
+        levels=rng.integers(3, size=50),
+        sampling_ratio=ratio,
+        implementation=implementation,
+    )
+    [transposed] = jax.linear_transpose(forward, x)(y)
+    np.testing.assert_allclose(np.vdot(forward(x), y), sum(map(np.vdot, x, transposed)), rtol=1e-12)
+
+
+def test_a_gradient_for_only_some_levels(pyramid, rng):
+    boxes, levels = indexed_boxes(rng, 9, 2, 64, 64), np.arange(9) % 3
+
+    def loss(*maps):
+        return (multilevel_roi_align(maps, boxes, 2, SCALES[:3], levels=levels) ** 2).sum()
+
+    assert_rounded(jax.grad(loss, 1)(*pyramid), jax.grad(loss, (0, 1, 2))(*pyramid)[1])
+
+
+def test_a_pyramid_step_is_two_calls_and_keeps_only_the_boxes():
+    maps = [jax.ShapeDtypeStruct((2, 200 >> i, 336 >> i, 256), jnp.float32) for i in range(4)]
+    boxes = jax.ShapeDtypeStruct((2, 512, 4), jnp.float32)
+    cotangent = jax.ShapeDtypeStruct((2, 512, 7, 7, 256), jnp.float32)
+    align = functools.partial(multilevel_roi_align, output_size=7, spatial_scales=SCALES)
+    lowered = jax.jit(with_gradient(align)).lower(maps, boxes, cotangent)
+    assert our_calls(lowered) == ["jax_roipool_align_v1", "jax_roipool_align_adjoint_v1"]
+    assert lowered.compile().memory_analysis().temp_size_in_bytes < 1e6
+    residuals = jax.eval_shape(lambda *x: jax.vjp(align, *x)[1], maps, boxes)
+    assert all(leaf.shape[:2] == (2, 512) and leaf.size <= boxes.size for leaf in jax.tree.leaves(residuals))
+
+
+def test_assign_levels():
+    sides = [0, 111.9, 112, 223.9, 224, 448, 1e10, np.inf, np.nan]
+    boxes = [[0, 0, side, side] for side in sides] + [[0, 0, -5, 500]]
+    assert assign_levels(boxes, SCALES).tolist() == [0, 0, 1, 1, 2, 3, 3, 3, 0, 0]
+    options = {"canonical_size": 32, "canonical_scale": 1 / 8}
+    assert assign_levels([[7, 0, 0, 64, 64]], SCALES[1:], **options).tolist() == [1]
