@@ -78,7 +78,9 @@ def machine(device: str) -> str:
 
 
 def summarise(case: Case, times: dict[str, Any], device: str) -> dict[str, Any]:
-    rivals = ["torchvision"] if device == "cuda" else [name for name in CPU_PEERS if name != "floor"]
+    rivals = (
+        ["torchvision"] if device == "cuda" else [name for name in CPU_PEERS if name != "floor"]
+    )
     timed = {name: times[name] for name in rivals if isinstance(times.get(name), float)}
     fastest = min(timed, key=timed.__getitem__, default=None)
     ratios = {
@@ -128,7 +130,9 @@ def main() -> None:
             python = arguments.mxnet_python if name == "mxnet" else sys.executable
             workers[name] = stack.enter_context(contextlib.closing(Worker(python, library, device)))
         for case in cases:
-            rows.append(summarise(case, time_case(case, workers, 1 if arguments.quick else TURNS), device))
+            rows.append(
+                summarise(case, time_case(case, workers, 1 if arguments.quick else TURNS), device)
+            )
             print("  ".join(format_row(rows[-1])), file=sys.stderr)
 
     versions = {name: worker.version for name, worker in workers.items()}

@@ -20,7 +20,9 @@ LAYOUTS = ("NHWC", "NCHW")
 MEASURED = ("pool dense forward", "pool dense train", "align box forward", "align box train")
 
 
-def prepared(case: Case, layout: str, dtype: Any = jnp.float32, **changes: Any) -> Callable[[], Any]:
+def prepared(
+    case: Case, layout: str, dtype: Any = jnp.float32, **changes: Any
+) -> Callable[[], Any]:
     case = dataclasses.replace(case, workload=dataclasses.replace(case.workload, **changes))
     call = getattr(ours, case.operator)(case, case.inputs(), "native", layout, dtype).call
     call()

@@ -3,8 +3,8 @@
 import argparse
 
 import jax
-import numpy as np
 import nuclei
+import numpy as np
 from matplotlib.figure import Figure
 
 from jax_roipool import build_info, roi_pool

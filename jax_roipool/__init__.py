@@ -15,21 +15,21 @@ from jax_roipool._proposals import Proposals, generate_proposals
 from jax_roipool._score_pool import roi_score_pool
 
 __all__ = [
-"assign_levels",
-"multilevel_roi_align",
-"roi_align",
     "Proposals",
     "Selection",
+    "assign_levels",
     "box_iou",
+    "build_info",
     "clip_boxes",
     "decode_boxes",
     "encode_boxes",
     "generate_proposals",
     "grid_anchors",
     "multi_proposal",
+    "multilevel_roi_align",
     "nms",
-    "roi_score_pool",
-    "build_info",
+    "roi_align",
     "roi_pool",
     "roi_pool_with_argmax",
+    "roi_score_pool",
 ]

@@ -20,7 +20,9 @@ def _pooled(*operands: Any, **params: Any) -> list[tuple[Shape, Any]]:
     return [(pooled_shape(operands[0], operands[-1], **params), operands[0].dtype)]
 
 
-def _gradients(pooled: Any, *_: Any, map_shapes: Sequence[Shape], **__: Any) -> list[tuple[Shape, Any]]:
+def _gradients(
+    pooled: Any, *_: Any, map_shapes: Sequence[Shape], **__: Any
+) -> list[tuple[Shape, Any]]:
     return [(shape, pooled.dtype) for shape in map_shapes]
 
 

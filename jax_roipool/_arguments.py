@@ -39,7 +39,9 @@ def _scalar(name: str, value: Any, kinds: tuple[type, ...], expected: str) -> An
 def integer(name: str, value: Any, low: int = 1, high: int = MAX_INDEX) -> int:
     result = int(_scalar(name, value, (int,), "an int"))
     if not low <= result <= high:
-        expected = f"between {low:,} and {high:,}" if low > 0 or result < low else f"at most {high:,}"
+        expected = (
+            f"between {low:,} and {high:,}" if low > 0 or result < low else f"at most {high:,}"
+        )
         raise ValueError(f"{name} must be {expected}, but got {result}.")
     return result
 

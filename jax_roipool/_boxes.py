@@ -190,4 +190,6 @@ def grid_anchors(
     around_origin = np.round(np.stack([-w, -h, w, h], axis=-1) / 2)
     y = (jnp.arange(height, dtype=jnp.float32)[:, None] + offset) * stride_y
     x = (jnp.arange(width, dtype=jnp.float32)[None, :] + offset) * stride_x
-    return jnp.stack(jnp.broadcast_arrays(x, y, x, y), axis=-1)[:, :, None] + around_origin[None, None]
+    return (
+        jnp.stack(jnp.broadcast_arrays(x, y, x, y), axis=-1)[:, :, None] + around_origin[None, None]
+    )

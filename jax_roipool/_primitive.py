@@ -83,16 +83,19 @@ def define_linear(
     `transpose(cotangents, fixed, avals, **params)` returns a cotangent for each linear operand.
     """
 
+    def split(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        count = len(operands) - fixed_operands
+        return operands[:count], operands[count:]
+
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         results = primitive.bind(*primals, **params)
-        linear = tangents[:-fixed_operands]
+        linear, fixed = split(tangents)[0], split(primals)[1]
         if all(isinstance(tangent, ad.Zero) for tangent in linear):
             return results, [zero_tangent(result) for result in results]
-        fixed = primals[-fixed_operands:]
         return results, primitive.bind(*map(ad.instantiate_zeros, linear), *fixed, **params)
 
     def transpose_rule(cotangents: Sequence[Any], *operands: Any, **params: Any) -> list[Any]:
-        linear, fixed = operands[:-fixed_operands], operands[-fixed_operands:]
+        linear, fixed = split(operands)
         if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
             return [None] * len(operands)
         avals = [x.aval if ad.is_undefined_primal(x) else jax.typeof(x) for x in linear]

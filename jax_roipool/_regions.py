@@ -29,7 +29,9 @@ class Grid(NamedTuple):
     @classmethod
     def of(cls, shape: Shape, channels_last: bool) -> "Grid":
         items, first, second, third = shape[-4:]
-        return cls(items, first, second, third) if channels_last else cls(items, second, third, first)
+        return (
+            cls(items, first, second, third) if channels_last else cls(items, second, third, first)
+        )
 
     def shape(self, channels_last: bool) -> Shape:
         if channels_last:

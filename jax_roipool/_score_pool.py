@@ -1,14 +1,46 @@
 """Caffe2's RoIScorePool."""
 
 import functools
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jax_roipool import _arguments as check
+from jax_roipool import _sharding
 from jax_roipool._arguments import ArrayInput, Layout
+from jax_roipool._operator import Operator
+from jax_roipool._primitive import define_linear, make_primitive
+from jax_roipool._xla import score_pool as plain
+
+# Takes [*B, positions, channels], or channels first.
+_class_sums_p = make_primitive(
+    Operator(
+        name="roi_score_pool",
+        target="jax_roipool_score_pool_v1",
+        attributes=("channels_last",),
+        results=lambda scores, *, classes, **_: [((classes,), check.geometry_type(scores.dtype))],
+        plain=plain.class_sums,
+        last_operand_rank=2,
+        composite=True,  # XLA's own sums are fast on accelerators
+    )
+)
+
+
+def _transpose(
+    cotangents: Any, fixed: Any, avals: Any, *, classes: int, channels_last: bool, **_: Any
+) -> list[jax.Array]:
+    [cotangent], [scores] = cotangents, avals
+    channels = scores.shape[-1 if channels_last else -2]
+    per_channel = jnp.tile(cotangent.astype(scores.dtype), channels // classes + 1)[..., :channels]
+    return [
+        jnp.broadcast_to(jnp.expand_dims(per_channel, -2 if channels_last else -1), scores.shape)
+    ]
+
+
+define_linear(_class_sums_p, 0, _transpose)
 
 
 def roi_score_pool(scores: ArrayInput, num_classes: int, *, layout: Layout = "NHWC") -> jax.Array:
@@ -45,15 +77,18 @@ def roi_score_pool(scores: ArrayInput, num_classes: int, *, layout: Layout = "NH
 @functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
 def _sum_by_class(arrays: Sequence[jax.Array], classes: int, channels_last: bool) -> jax.Array:
     dtype = jnp.result_type(*arrays)
-    real = check.geometry_type(dtype)
 
-    def of_one(array: jax.Array) -> jax.Array:
-        if channels_last and array.ndim == 4:
-            # XLA's CPU reduction is faster on long rows, so the rows are added first.
-            array = lax.optimization_barrier(array.sum(1, real))
-        positions = range(1, array.ndim - 1) if channels_last else range(2, array.ndim)
-        totals = array.sum(tuple(positions), real)
-        totals = jnp.pad(totals, [(0, 0), (0, -totals.shape[1] % classes)])
-        return totals.reshape(totals.shape[0], totals.shape[1] // classes, classes).sum(1)
+    def of_one(array: jax.Array) -> Any:
+        rows, *axes = array.shape
+        channels = axes.pop(-1 if channels_last else 0)
+        positions = math.prod(axes)
+        shape = (positions, channels) if channels_last else (channels, positions)
+        return _class_sums_p.bind(
+            array.astype(dtype).reshape(rows, *shape),
+            classes=classes,
+            channels_last=channels_last,
+            implementation=None,
+        )[0]
 
-    return functools.reduce(jnp.add, map(of_one, arrays)).astype(dtype)
+    total: jax.Array = functools.reduce(jnp.add, map(of_one, _sharding.agree(arrays, 1)))
+    return total.astype(dtype)

@@ -84,7 +84,9 @@ def partitioner_attributes(
     mapping = f"({', '.join(map(factors, operands))})->({', '.join(map(factors, results))})"
     named_sizes = ", ".join(f"{_factor_name(i)}={size}" for i, size in enumerate(sizes))
     whole = ", ".join(map(_factor_name, range(batch_rank, len(sizes))))
-    rule = f"#sdy.op_sharding_rule<{mapping} {{{named_sizes}}} need_replication={{{whole}}}, custom>"
+    rule = (
+        f"#sdy.op_sharding_rule<{mapping} {{{named_sizes}}} need_replication={{{whole}}}, custom>"
+    )
     return {
         "mhlo.frontend_attributes": ir.DictAttr.get(
             {"num_batch_dims": ir.StringAttr.get(str(batch_rank))}

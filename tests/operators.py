@@ -55,7 +55,9 @@ def _two_levels(features, boxes, **options):
     """Uses the second of two levels, and so equals `roi_align`."""
     levels = jnp.ones_like(boxes[..., 0], int)
     unused = features[..., :1, :]  # one row or one column, by the layout
-    return jax_roipool.multilevel_roi_align([unused, features], boxes, SIZE, (2, 1), levels=levels, **options)
+    return jax_roipool.multilevel_roi_align(
+        [unused, features], boxes, SIZE, (2, 1), levels=levels, **options
+    )
 
 
 _ALIGN_FACTS = align.roi_align, "jax_roipool_align_v1", "jax_roipool_align_adjoint_v1"
@@ -63,7 +65,9 @@ _POOL_FACTS = _pool_oracle, "jax_roipool_pool_v1", "jax_roipool_scatter_v1"
 OPERATORS = {
     "pool": RegionOperator(functools.partial(jax_roipool.roi_pool, output_size=SIZE), *_POOL_FACTS),
     "pool_with_argmax": RegionOperator(_with_argmax, *_POOL_FACTS),
-    "align": RegionOperator(functools.partial(jax_roipool.roi_align, output_size=SIZE), *_ALIGN_FACTS),
+    "align": RegionOperator(
+        functools.partial(jax_roipool.roi_align, output_size=SIZE), *_ALIGN_FACTS
+    ),
     "two_levels": RegionOperator(_two_levels, *_ALIGN_FACTS),
 }
 

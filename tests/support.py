@@ -99,7 +99,9 @@ def assert_same_bits(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     np.testing.assert_array_equal(actual, expected)
-    np.testing.assert_array_equal(np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0]))
+    np.testing.assert_array_equal(
+        np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0])
+    )
 
 
 def assert_rounded(actual, exact, sum_error=2e-6):
@@ -161,7 +163,6 @@ def round_trip(function, *shapes):
 
 
 def run_python(*arguments, **environment):
-    # One CPU device, whatever the tests themselves run on.
     environment = {"JAX_PLATFORMS": "cpu", **environment}
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],

@@ -34,7 +34,9 @@ def channels_last(array):
     return np.moveaxis(array, 1, -1)
 
 
-def check_against_oracle(implementation, layout, features, boxes, size, scale=1.0, ratio=0, aligned=True):
+def check_against_oracle(
+    implementation, layout, features, boxes, size, scale=1.0, ratio=0, aligned=True
+):
     shape = (len(boxes), *size, features.shape[-1])
     cotangent = np.random.default_rng(1).normal(size=shape).astype(features.dtype)
     expected = oracle.roi_align(features, boxes, cotangent, scale, ratio, aligned)
@@ -126,7 +128,9 @@ def test_random_problems(implementation, layout, dtype, channels, ratio):
     scale = rng.choice([1, 0.25, 0.3])
     boxes = indexed_boxes(rng, 30, images, height / scale, width / scale)
     size = tuple(rng.integers(1, 8, 2).tolist())
-    check_against_oracle(implementation, layout, features, boxes, size, scale, ratio, rng.random() < 0.5)
+    check_against_oracle(
+        implementation, layout, features, boxes, size, scale, ratio, rng.random() < 0.5
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -177,7 +181,9 @@ def test_samples_that_round_to_one_place_all_count():
 def test_boxes_of_any_size_finish(implementation, dtype):
     # Visiting every sample would take years.
     sizes = [1e10, 1e19, 1e38, np.finfo(dtype).max / 2.1]
-    boxes = np.array([[-s * centred, -s * centred, s, s] for s in sizes for centred in (0, 1)], dtype)
+    boxes = np.array(
+        [[-s * centred, -s * centred, s, s] for s in sizes for centred in (0, 1)], dtype
+    )
     result = roi_align(np.ones((20, 20, 1), dtype), boxes, 3, implementation=implementation)
     assert ((result >= 0) & (result < 1e-6)).all()
 
@@ -206,7 +212,11 @@ def test_given_levels_and_those_out_of_range(implementation, rng, pyramid):
     levels = np.array([0, 2, 1, -1, 3, 1e10, np.nan])
     cotangent = rng.normal(size=(7, 2, 2, 5)).astype(np.float32)
     align = functools.partial(
-        multilevel_roi_align, output_size=2, spatial_scales=SCALES[:3], levels=levels, implementation=implementation
+        multilevel_roi_align,
+        output_size=2,
+        spatial_scales=SCALES[:3],
+        levels=levels,
+        implementation=implementation,
     )
     result, gradients = jax.jit(with_gradient(align))(pyramid, boxes, cotangent)
     assert (result[3:] == 0).all()
@@ -253,7 +263,10 @@ def test_a_pyramid_step_is_two_calls_and_keeps_only_the_boxes():
     assert our_calls(lowered) == ["jax_roipool_align_v1", "jax_roipool_align_adjoint_v1"]
     assert lowered.compile().memory_analysis().temp_size_in_bytes < 1e6
     residuals = jax.eval_shape(lambda *x: jax.vjp(align, *x)[1], maps, boxes)
-    assert all(leaf.shape[:2] == (2, 512) and leaf.size <= boxes.size for leaf in jax.tree.leaves(residuals))
+    assert all(
+        leaf.shape[:2] == (2, 512) and leaf.size <= boxes.size
+        for leaf in jax.tree.leaves(residuals)
+    )
 
 
 def test_assign_levels():

@@ -136,7 +136,13 @@ SIZES = {"pre_nms_size": 2, "size": 2}
 @pytest.mark.parametrize(
     ("name", "arguments", "options", "error", "message"),
     [
-        ("roi_pool", [FEATURES, BOXES, 2], {"inclusive": "no"}, TypeError, "inclusive must be True"),
+        (
+            "roi_pool",
+            [FEATURES, BOXES, 2],
+            {"inclusive": "no"},
+            TypeError,
+            "inclusive must be True",
+        ),
         ("roi_align", [FEATURES, BOXES, 2], {"sampling_ratio": 1025}, ValueError, "at most 1,024"),
         (PYRAMID, [FEATURES, BOXES, 2, [1]], {}, TypeError, "features must be a list or tuple"),
         (PYRAMID, [[FEATURES], BOXES, 2, [1, 2]], {}, ValueError, "spatial_scales must have one"),

@@ -28,7 +28,9 @@ def test_leading_axes():
     np.testing.assert_allclose(box_iou(a, b)[1], CASE["iou"][10:, 10:], rtol=1e-6)
     np.testing.assert_allclose(box_iou(a, b[0])[1], CASE["iou"][10:, :10], rtol=1e-6)
     clipped = jax.jit(clip_boxes)(a.reshape(2, 5, 2, 4), jnp.array([[0, 0], [60, 90]]))
-    np.testing.assert_array_equal(clipped.reshape(20, 4), CASE["clipped"] * (np.arange(20) >= 10)[:, None])
+    np.testing.assert_array_equal(
+        clipped.reshape(20, 4), CASE["clipped"] * (np.arange(20) >= 10)[:, None]
+    )
     np.testing.assert_allclose(decode_boxes(encode_boxes(a, b[0]), b[0]), a, atol=1e-4)
 
 

@@ -22,7 +22,9 @@ def call(target, results, *operands, **attributes):
 
 
 def check(target, results, *operands, **attributes):
-    for actual, expected in zip(call(target, results, *operands, **attributes), results, strict=True):
+    for actual, expected in zip(
+        call(target, results, *operands, **attributes), results, strict=True
+    ):
         np.testing.assert_array_equal(actual, expected)
 
 
@@ -49,6 +51,11 @@ def test_align_v1_and_align_adjoint_v1():
     check("jax_roipool_align_v1", [cells], -MAP, MAP, *per_box, **attributes)
     gradients = [0 * MAP, MAP * np.isin(MAP, cells)]
     check("jax_roipool_align_adjoint_v1", gradients, cells, *per_box, **attributes)
+
+
+def test_score_pool_v1():
+    scores = np.float32([[1, 2, 4], [8, 16, 32]])
+    check("jax_roipool_score_pool_v1", [np.float32([45, 18])], scores, channels_last=True)
 
 
 def test_rank_v1_and_suppress_v1():

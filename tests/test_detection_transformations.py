@@ -45,7 +45,11 @@ def stage(request, rng, implementation):
     """A function, its arguments for four images, and their results one by one."""
     function, shapes = STAGES[request.param]
     arguments = [rng.random((4, *shape), np.float32) for shape in shapes]
-    return functools.partial(function, implementation=implementation), arguments, _one_by_one(function, arguments)
+    return (
+        functools.partial(function, implementation=implementation),
+        arguments,
+        _one_by_one(function, arguments),
+    )
 
 
 def _one_by_one(function, arguments):
@@ -117,4 +121,6 @@ def test_score_pool_under_vmap_and_sharding(rng, axis_type):
     with host_mesh(axis_type):
         sharded = jax.device_put(scores, P("data"))
         assert_same(pool(sharded), expected)
-        assert collectives(pool.lower(sharded)) == []
+        gradient = jax.jit(jax.grad(lambda x: (pool(x) * jnp.arange(3.0)).sum()))
+        assert_same(gradient(sharded), np.broadcast_to(np.arange(7) % 3, scores.shape))
+        assert collectives(pool.lower(sharded)) == collectives(gradient.lower(sharded)) == []

@@ -67,7 +67,9 @@ def test_a_cpu_only_build_warns_once_on_cuda(operator):
 @every_kernel
 def test_the_plain_xla_program_does_not_grow_with_boxes_or_bins(operator):
     def lines(boxes, size):
-        call = jax.grad(lambda f, b: operator.call(f, b, output_size=size, implementation="xla").sum())
+        call = jax.grad(
+            lambda f, b: operator.call(f, b, output_size=size, implementation="xla").sum()
+        )
         return jax.jit(call).lower(*small_problem(1, boxes)[:2]).as_text().count("\n")
 
     assert lines(3000, 15) == lines(3, 5)

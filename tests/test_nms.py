@@ -88,7 +88,14 @@ def test_ties_go_to_the_lower_index_and_nan_ranks_first(kept):
 
 
 def test_degenerate_boxes_overlap_nothing(kept):
-    odd = [[5, 5, 5, 5], [5, 5, 5, 5], [9, 9, 1, 1], [9, 1, 1, 9], [0, 0, NAN, 10], [NAN, 0, 10, 10]]
+    odd = [
+        [5, 5, 5, 5],
+        [5, 5, 5, 5],
+        [9, 9, 1, 1],
+        [9, 1, 1, 9],
+        [0, 0, NAN, 10],
+        [NAN, 0, 10, 10],
+    ]
     assert kept([*odd, SQUARE, *odd], np.ones(13), 0) == list(range(13))
 
 

@@ -69,7 +69,9 @@ def test_an_empty_map_gives_no_valid_rows(implementation):
     found = multi_proposal(*maps, [9, 9, 1], rpn_post_nms_top_n=2, implementation=implementation)
     assert [x.tolist() for x in found] == [[[0] * 4] * 2, [-1, -1], [False, False]]
     levels = np.zeros((0, 3, 1)), np.zeros((0, 3, 1, 4)), np.zeros((0, 3, 1, 4))
-    found = generate_proposals(*levels, (9, 9), pre_nms_size=5, size=1, implementation=implementation)
+    found = generate_proposals(
+        *levels, (9, 9), pre_nms_size=5, size=1, implementation=implementation
+    )
     assert [x.tolist() for x in found] == [[[0] * 4], [-np.inf], [False]]
 
 
@@ -87,7 +89,9 @@ def test_generate_proposals_gives_torchvisions_boxes(implementation):
     found = generate_proposals(scores, deltas, anchors, case["image_size"], **options)
     for image, (boxes, found_scores, valid) in enumerate(zip(*map(np.asarray, found), strict=True)):
         np.testing.assert_allclose(boxes[valid], case[f"proposals_{image}"], atol=1e-3)
-        assert np.isin(found_scores[valid], np.concatenate([x[image].ravel() for x in scores])).all()
+        assert np.isin(
+            found_scores[valid], np.concatenate([x[image].ravel() for x in scores])
+        ).all()
         assert (boxes[~valid] == 0).all()
         assert (found_scores[~valid] == -np.inf).all()
     assert not found.valid.all()
@@ -101,6 +105,12 @@ def test_generate_proposals_takes_the_best_of_a_large_level(implementation, rng)
     best = oracle.ranked(scores.ravel())[:300]
     deltas.reshape(-1, 4)[best[5]] = np.nan
     found = generate_proposals(
-        scores, deltas, anchors, (999, 999), pre_nms_size=300, size=299, implementation=implementation
+        scores,
+        deltas,
+        anchors,
+        (999, 999),
+        pre_nms_size=300,
+        size=299,
+        implementation=implementation,
     )
     np.testing.assert_array_equal(found.boxes, np.reshape(anchors, (-1, 4))[np.delete(best, 5)])

@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 from jax_roipool import roi_score_pool
-from support import DTYPES, LAYOUTS, assert_rounded
+from support import (
+    DTYPES,
+    LAYOUTS,
+    assert_rounded,
+    assert_same_bits,
+    lower_for,
+    on_every_path,
+    our_calls,
+)
+
+pytestmark = pytest.mark.kernels
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -30,9 +40,36 @@ def test_sums_and_gradient(rng, layout, dtype):
     for gradient, shape in zip(gradients, shapes, strict=True):
         per_channel = cotangent[:, np.arange(shape[-1]) % 5]
         spread = np.expand_dims(per_channel, tuple(range(1, len(shape) - 1)))
-        np.testing.assert_array_equal(np.moveaxis(gradient, axis, -1), np.broadcast_to(spread, shape))
+        np.testing.assert_array_equal(
+            np.moveaxis(gradient, axis, -1), np.broadcast_to(spread, shape)
+        )
 
 
 def test_one_array_or_a_nested_list():
     assert roi_score_pool([[1.0, 2.0, 4.0]], 2).tolist() == [[5, 2]]
     assert roi_score_pool(jnp.ones((1, 64, 64, 1), jnp.bfloat16), 1).item() == 4096
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(2, 9000, 31), (2, 40, 7001), (700, 9, 50), (1, 1, 300_000)])
+def test_long_rows_and_many_rows(rng, layout, shape):
+    scores = rng.integers(-8, 8, shape).astype(np.float32)  # whose sums are exact
+    expected = np.stack([scores[..., k::13].sum((1, 2)) for k in range(13)], 1)
+    moved = scores if layout == "NHWC" else scores.swapaxes(1, 2)
+    for pooled in on_every_path("native", lambda x: roi_score_pool(x, 13, layout=layout), moved):
+        assert_same_bits(pooled, expected)
+
+
+def test_forward_mode_second_order_and_other_platforms():
+    def pool(scores):
+        return roi_score_pool(scores, 2)
+
+    scores = jnp.ones((1, 3))
+    assert jax.jvp(pool, (scores,), (jnp.array([[1.0, 2.0, 4.0]]),))[1].tolist() == [[5, 2]]
+    hessian = jax.hessian(lambda x: (pool(x) ** 2).sum() / 2)(scores)
+    assert hessian.reshape(3, 3).tolist() == [[1, 0, 1], [0, 1, 0], [1, 0, 1]]
+    assert (
+        our_calls(lower_for("tpu", pool, scores))
+        == our_calls(lower_for("cuda", pool, scores))
+        == []
+    )

@@ -49,7 +49,9 @@ def test_two_sharded_batch_axes(operator, axis_type):
     problem = small_problem(images=4)
     both = jax.jit(with_gradient(operator.call))
     with host_mesh(axis_type, data=2, model=2):
-        sharded = [jax.device_put(x.reshape(2, 2, *x.shape[1:]), P("data", "model")) for x in problem]
+        sharded = [
+            jax.device_put(x.reshape(2, 2, *x.shape[1:]), P("data", "model")) for x in problem
+        ]
         results = both(*sharded)
         assert collectives(both.lower(*sharded)) == []
     flat = [np.asarray(x).reshape(4, *x.shape[2:]) for x in results]
@@ -84,7 +86,9 @@ def test_vmap_over_sharded_boxes(operator, axis_type):
     features, boxes, cotangent = small_problem(images=4)
     both = jax.jit(with_gradient(jax.vmap(operator.call, (None, 0))))
     with host_mesh(axis_type):
-        results = both(*jax.device_put((features[0], boxes, cotangent), (P(), P("data"), P("data"))))
+        results = both(
+            *jax.device_put((features[0], boxes, cotangent), (P(), P("data"), P("data")))
+        )
     assert_all_rounded(results, shared_features_oracle(operator, features[0], boxes, cotangent))
 
 
@@ -92,7 +96,9 @@ def test_vmap_over_sharded_boxes(operator, axis_type):
 def test_shard_map_over_images(operator, implementation):
     problem = small_problem(images=8)
     with host_mesh(AxisType.Explicit):
-        call = jax.shard_map(operator.using(implementation), in_specs=P("data"), out_specs=P("data"))
+        call = jax.shard_map(
+            operator.using(implementation), in_specs=P("data"), out_specs=P("data")
+        )
         both, sharded = jax.jit(with_gradient(call)), jax.device_put(problem, P("data"))
         assert_all_rounded(both(*sharded), operator.per_image_oracle(*problem))
         assert collectives(both.lower(*sharded)) == []

@@ -142,7 +142,9 @@ def test_nested_vmap(operator, implementation, problem, boxes_outside):
 @every_kernel
 def test_vmap_over_valid_and_over_indexed_boxes_in_a_batch(operator, implementation, problem):
     features = np.stack([problem[0], -problem[0]])
-    boxes = np.stack([np.pad(problem[1], [(0, 0), (0, 0), (1, 0)], constant_values=n) for n in (1, 2)])
+    boxes = np.stack(
+        [np.pad(problem[1], [(0, 0), (0, 0), (1, 0)], constant_values=n) for n in (1, 2)]
+    )
     valid = np.arange(24).reshape(2, 3, 4) % 3 > 0
 
     def call(boxes, valid):

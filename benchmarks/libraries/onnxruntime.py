@@ -21,7 +21,9 @@ def _runner(operator: str, arrays: list[np.ndarray], **attributes: Any) -> Runne
         for name, x in feed.items()
     ]
     node = helper.make_node(operator, list(feed), ["output"], **attributes)
-    graph = helper.make_graph([node], operator, inputs, [helper.make_empty_tensor_value_info("output")])
+    graph = helper.make_graph(
+        [node], operator, inputs, [helper.make_empty_tensor_value_info("output")]
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])

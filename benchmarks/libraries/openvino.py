@@ -43,7 +43,9 @@ def align(case: Case, inputs: Arrays) -> Runner | None:
         return None
     size, scale, boxes = case.workload.output, 1 / case.workload.stride, inputs["boxes"]
     return _runner(
-        lambda *nodes: ops.roi_align(*nodes, size, size, SAMPLING_RATIO, scale, "avg", "asymmetric"),
+        lambda *nodes: ops.roi_align(
+            *nodes, size, size, SAMPLING_RATIO, scale, "avg", "asymmetric"
+        ),
         inputs["features0"],
         boxes[:, 1:].copy(),
         boxes[:, 0].astype(np.int32),

@@ -80,7 +80,9 @@ pyramid = align
 def nms(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner | None:
     def operator(boxes: jax.Array, scores: jax.Array) -> jax.Array:
         threshold, size = case.workload.threshold, case.workload.keep
-        return jax_roipool.nms(boxes, scores, threshold, size=size, implementation=implementation)[0]
+        return jax_roipool.nms(boxes, scores, threshold, size=size, implementation=implementation)[
+            0
+        ]
 
     if layout == "NCHW":
         return None

@@ -37,7 +37,10 @@ def _regions(operator: Callable[..., Any], case: Case, inputs: Arrays, device: s
 def pool(case: Case, inputs: Arrays, device: str) -> Runner:
     size, scale = case.workload.output, 1 / case.workload.stride
     return _regions(
-        lambda maps, boxes: torchvision.ops.roi_pool(*maps, boxes, size, scale), case, inputs, device
+        lambda maps, boxes: torchvision.ops.roi_pool(*maps, boxes, size, scale),
+        case,
+        inputs,
+        device,
     )
 
 

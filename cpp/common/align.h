@@ -58,7 +58,8 @@ struct AlignAxis {
     const Real low = lesser(first, last);
     const Real high = greater(first, last);
     if (high < -1 || low > static_cast<Real>(length)) return {};
-    return {static_cast<int32_t>(on_map(low)), lesser(static_cast<int32_t>(on_map(high)) + 2, length)};
+    return {static_cast<int32_t>(on_map(low)),
+            lesser(static_cast<int32_t>(on_map(high)) + 2, length)};
   }
 
   // Calls emit(Tap) for each cell that has weight in the bin, in rising order. Samples off the map
@@ -76,7 +77,8 @@ struct AlignAxis {
       next_weight = 0;
     };
 
-    double k = rising(0) < -1 ? first_after(0, count, [&](double i) { return rising(i) >= -1; }) : 0;
+    double k =
+        rising(0) < -1 ? first_after(0, count, [&](double i) { return rising(i) >= -1; }) : 0;
     for (Real t = rising(k); k < count && t <= static_cast<Real>(length);) {
       double next = k + 1;
       Real next_t = rising(next);
@@ -96,7 +98,9 @@ struct AlignAxis {
     for (int i = 0; i < 2; ++i) emit_pending();
   }
 
-  ROIPOOL_INLINE Real on_map(Real t) const { return clip(t, Real{0}, static_cast<Real>(length - 1)); }
+  ROIPOOL_INLINE Real on_map(Real t) const {
+    return clip(t, Real{0}, static_cast<Real>(length - 1));
+  }
 
   // The first whole number in (low, high) for which a monotonic condition holds, else `high`.
   template <class Condition>

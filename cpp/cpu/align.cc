@@ -56,8 +56,10 @@ class Tiling {
  public:
   Tiling(const Regions& regions, const MapShape& map, int64_t block, const Team& team) : map_(map) {
     const int64_t images = regions.batch * map.images;
-    const int64_t cells = std::max<int64_t>(tile_budget() / 2 / (block * real_bytes(regions.element)), 1);
-    const int64_t for_threads = ceil_div(2 * team.size(), images * ceil_div(regions.channels, block));
+    const int64_t cells =
+        std::max<int64_t>(tile_budget() / 2 / (block * real_bytes(regions.element)), 1);
+    const int64_t for_threads =
+        ceil_div(2 * team.size(), images * ceil_div(regions.channels, block));
     across_ = ceil_div(map.width, cells);
     width_ = ceil_div(map.width, across_);
     height_ = ceil_div(map.height, std::max(ceil_div(map.height, cells / width_), for_threads));
@@ -68,12 +70,14 @@ class Tiling {
   int64_t count() const { return count_; }
   int64_t image(int64_t index) const { return index / (down_ * across_); }
   Window window(int64_t index) const {
-    return {part(index / across_ % down_, height_, map_.height), part(index % across_, width_, map_.width)};
+    return {part(index / across_ % down_, height_, map_.height),
+            part(index % across_, width_, map_.width)};
   }
 
  private:
   static Range part(int64_t index, int64_t size, int32_t length) {
-    return {static_cast<int32_t>(index * size), static_cast<int32_t>(std::min<int64_t>((index + 1) * size, length))};
+    return {static_cast<int32_t>(index * size),
+            static_cast<int32_t>(std::min<int64_t>((index + 1) * size, length))};
   }
 
   MapShape map_;
@@ -101,14 +105,16 @@ class Adjoint {
     if (regions.size(map) == 0) return;
     const bool large = prepare_result(team_, problem_.levels[level].data,
                                       regions.size(map) * element_bytes(regions.element));
-    const int64_t block = std::min(round_up(regions.channels, lanes_), max_packed_channels(regions) / 2);
+    const int64_t block =
+        std::min(round_up(regions.channels, lanes_), max_packed_channels(regions) / 2);
     const int64_t blocks = ceil_div(regions.channels, block);
     const Tiling tiling(regions, map, block, team_);
     team_.run(tiling.count() * blocks, [&](int64_t index, int thread) {
       const int64_t tile = index / blocks;
       const int64_t channel = index % blocks * block;
       const auto channels = static_cast<int32_t>(std::min(block, regions.channels - channel));
-      run({level, tiling.image(tile), tiling.window(tile), Access::kPacked, nullptr, 0, channel, channels, large},
+      run({level, tiling.image(tile), tiling.window(tile), Access::kPacked, nullptr, 0, channel,
+           channels, large},
           tile * kMaxLevels + level, thread);
     });
   }
@@ -122,15 +128,19 @@ class Adjoint {
 
   double gradient_size() const {
     int64_t size = 0;
-    for (int32_t i = 0; i < problem_.level_count; ++i) size += problem_.regions.size(problem_.levels[i].map);
+    for (int32_t i = 0; i < problem_.level_count; ++i)
+      size += problem_.regions.size(problem_.levels[i].map);
     return static_cast<double>(size);
   }
 
   void find_boxes(const Job& job, std::vector<int64_t>& boxes) const {
-    const auto place = [&](int64_t box) { return std::pair(footprints_[box].level, footprints_[box].image); };
+    const auto place = [&](int64_t box) {
+      return std::pair(footprints_[box].level, footprints_[box].image);
+    };
     const std::pair wanted(job.level, job.image);
     boxes.clear();
-    for (auto box = std::partition_point(order_.begin(), order_.end(), [&](int64_t i) { return place(i) < wanted; });
+    for (auto box = std::partition_point(order_.begin(), order_.end(),
+                                         [&](int64_t i) { return place(i) < wanted; });
          box != order_.end() && place(*box) == wanted; ++box) {
       const Window& window = footprints_[*box].window;
       if (overlap(window.y, job.window.y) && overlap(window.x, job.window.x)) boxes.push_back(*box);

@@ -10,6 +10,7 @@
 #include "ffi/handlers.h"
 #include "ffi/nms_calls.h"
 #include "ffi/pool_calls.h"
+#include "ffi/score_pool_calls.h"
 
 namespace roipool::cpu {
 namespace {
@@ -26,7 +27,9 @@ struct Backend {
 };
 
 void define(nanobind::module_& module) {
-  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>, ffi::AlignCall, ffi::AlignAdjointCall<Backend>, ffi::RankCall, ffi::SuppressCall, ffi::ProposalCall>(module);
+  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>,
+                       ffi::AlignCall, ffi::AlignAdjointCall<Backend>, ffi::RankCall,
+                       ffi::SuppressCall, ffi::ProposalCall, ffi::ScorePoolCall>(module);
   module.attr("VERSION") = ROIPOOL_VERSION;
   module.attr("CUDA_BUILT") = ROIPOOL_CUDA_BUILT != 0;
   module.def("threads", max_threads);

@@ -5,6 +5,7 @@
 #include "common/nms.h"
 #include "common/pool.h"
 #include "common/proposal.h"
+#include "common/score_pool.h"
 
 namespace roipool::cpu {
 
@@ -16,5 +17,6 @@ void solve(const SuppressProblem& problem);
 void solve(const ProposalProblem& problem);
 void solve(const AlignProblem& problem);
 void solve(const AlignAdjointProblem& problem);
+void solve(const ScorePoolProblem& problem);
 
 }  // namespace roipool::cpu

@@ -64,8 +64,8 @@ void solve(const PoolProblem& problem) {
   const Regions& regions = problem.regions;
   if (regions.size() == 0) return;
   const KeepSubnormals exact_comparisons;
-  const std::vector<Footprint> footprints = with_real(
-      regions.element, [&](auto type) { return footprints_of<decltype(type)>(problem); });
+  const std::vector<Footprint> footprints =
+      with_real(regions.element, [&](auto type) { return footprints_of<decltype(type)>(problem); });
   const Team team(estimated_nanoseconds(regions, footprints));
   const bool large =
       prepare_result(team, problem.pooled, regions.size() * element_bytes(regions.element));
@@ -111,7 +111,8 @@ void solve(const ScatterProblem& problem) {
         index / blocks / runs,
         {static_cast<int32_t>(cell), static_cast<int32_t>(std::min(cell + run_length, cells))},
         channel,
-        static_cast<int32_t>(std::min(block, regions.channels - channel)), large};
+        static_cast<int32_t>(std::min(block, regions.channels - channel)),
+        large};
     scatter(problem, job, spaces[thread]);
   });
 }

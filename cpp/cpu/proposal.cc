@@ -79,7 +79,8 @@ class ImageProposals {
 
  private:
   Real channel(const Real* map, int per_anchor, int64_t cell, int64_t index) const {
-    return map[problem_.channels_last ? cell * per_anchor * anchors_ + index : index * cells_ + cell];
+    return map[problem_.channels_last ? cell * per_anchor * anchors_ + index
+                                      : index * cells_ + cell];
   }
 
   Real score(int64_t cell, int64_t anchor) const {

@@ -56,7 +56,8 @@ int64_t tile_budget() {
 }
 
 ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
-                   const std::vector<Footprint>& footprints, int64_t max_job_boxes, const Team& team)
+                   const std::vector<Footprint>& footprints, int64_t max_job_boxes,
+                   const Team& team)
     : regions_(regions),
       maps_(std::move(maps)),
       footprints_(footprints),
@@ -158,7 +159,8 @@ void ReadPlan::add_packed(const Group& boxes) {
     if (part.box_cells * 2 >= static_cast<double>(part.window.cells())) {
       add(part);
     } else {
-      for (int64_t box = begin; box < part.end; ++box) add(group(box, box + 1, kAnySize, kAnyReads));
+      for (int64_t box = begin; box < part.end; ++box)
+        add(group(box, box + 1, kAnySize, kAnyReads));
     }
     begin = part.end;
   }

@@ -37,8 +37,7 @@ int64_t StripSchedule::max_boxes(const PoolProblem& problem) {
 
 StripList StripSchedule::strips(const PoolProblem& problem, const Job& job) {
   if (job.boxes != scheduled_boxes_) {
-    with_real(problem.regions.element,
-                 [&](auto type) { cut_boxes<decltype(type)>(problem, job); });
+    with_real(problem.regions.element, [&](auto type) { cut_boxes<decltype(type)>(problem, job); });
     sort_by_rows();
     choose_bands(problem.regions, job);
     share_columns(problem.regions, job);
@@ -87,7 +86,8 @@ void StripSchedule::choose_bands(const Regions& regions, const Job& job) {
   // A column costs about band_height + height / band_height reads.
   band_height_ = std::max(static_cast<int32_t>(std::sqrt(height)), 3);
   bands_ = tallest / band_height_ + 1;
-  const double saved = reads * (1 - column_cost(static_cast<int32_t>(height)) / std::max(height, 1.0));
+  const double saved =
+      reads * (1 - column_cost(static_cast<int32_t>(height)) / std::max(height, 1.0));
   if (height < 3 * band_height_ || saved < kExtendCost * static_cast<double>(job.window.cells()) ||
       int64_t{bands_} * job.window.x.size() > max_shared_cells(regions, job)) {
     bands_ = 0;
@@ -105,8 +105,8 @@ double StripSchedule::column_cost(int32_t height) const {
 void StripSchedule::share_columns(const Regions& regions, const Job& job) {
   const auto own_columns_cost = [&](const Strip& strip) { return column_cost(strip.y.size()) + 2; };
   for (auto begin = strips_.begin(); begin != strips_.end();) {
-    const auto end = std::find_if(begin, strips_.end(),
-                                  [&](const Strip& strip) { return strip.y.begin != begin->y.begin; });
+    const auto end = std::find_if(
+        begin, strips_.end(), [&](const Strip& strip) { return strip.y.begin != begin->y.begin; });
     // A single row is its own maximum.
     begin = std::find_if(begin, end, [](const Strip& strip) { return strip.y.size() > 1; });
     auto best_end = begin;

@@ -131,7 +131,8 @@ int max_threads() {
   static const int count = [] {
     const char* setting = std::getenv("OMP_NUM_THREADS");
     const long wanted = setting == nullptr ? 0 : std::strtol(setting, nullptr, 10);
-    return static_cast<int>(std::min<long>(wanted > 0 ? wanted : omp_get_num_procs(), kThreadLimit));
+    return static_cast<int>(
+        std::min<long>(wanted > 0 ? wanted : omp_get_num_procs(), kThreadLimit));
   }();
   return count;
 #else

@@ -45,7 +45,8 @@ struct AlignKernel : RegionKernel<AlignProblem, N> {
       if (thread >= 2 * kBlockBins) return;
       const AlignBox<Real> box = align_box<Real>(problem, bins.box);
       const bool is_y = thread < kBlockBins;
-      (is_y ? shared.y : shared.x).fill(is_y ? box.y : box.x, is_y ? bins.y : bins.x, thread % kBlockBins);
+      (is_y ? shared.y : shared.x)
+          .fill(is_y ? box.y : box.x, is_y ? bins.y : bins.x, thread % kBlockBins);
       if (thread != 0) return;
       shared.kind = box.kind;
       shared.level = box.level;
@@ -93,7 +94,8 @@ struct Align : AlignKernel<T, N> {
       auto sums = Packet<Real, N>::of(fill_value<Real>(shared.kind));
       for_cells([&](int64_t offset, Real weight) {
         const auto values = Packet<T, N>::load(features, offset).template as<Real>();
-        for (int i = 0; i < N; ++i) sums.lanes[i] = std::fma(weight, values.lanes[i], sums.lanes[i]);
+        for (int i = 0; i < N; ++i)
+          sums.lanes[i] = std::fma(weight, values.lanes[i], sums.lanes[i]);
       });
       sums.template as<T>().store(this->problem.pooled, item.offset);
     });

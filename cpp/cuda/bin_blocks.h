@@ -77,8 +77,10 @@ class BinBlocks {
         down_(static_cast<int32_t>(ceil_div(regions.bins_y, kBlockBins))),
         across_(static_cast<int32_t>(ceil_div(regions.bins_x, kBlockBins))) {
     // About eight items a thread, but channels-last never less than a warp's width of packets.
-    const int64_t bins = int64_t{lesser(regions.bins_y, kBlockBins)} * lesser(regions.bins_x, kBlockBins);
-    packets_ = static_cast<int32_t>(round_up(ceil_div(8 * kRegionThreads, bins), regions.channels_last ? 32 : 1));
+    const int64_t bins =
+        int64_t{lesser(regions.bins_y, kBlockBins)} * lesser(regions.bins_x, kBlockBins);
+    packets_ = static_cast<int32_t>(
+        round_up(ceil_div(8 * kRegionThreads, bins), regions.channels_last ? 32 : 1));
     chunks_ = ceil_div(regions.channels / N, packets_);
   }
 

@@ -11,7 +11,8 @@ namespace roipool::cuda {
 
 template <class Backend>
 void export_calls(nanobind::module_& module) {
-  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>, ffi::AlignCall, ffi::AlignAdjointCall<Backend>, ffi::SuppressCall>(module);
+  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>,
+                       ffi::AlignCall, ffi::AlignAdjointCall<Backend>, ffi::SuppressCall>(module);
 }
 
 }  // namespace roipool::cuda

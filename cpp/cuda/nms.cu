@@ -29,7 +29,8 @@ struct Suppress {
   ROIPOOL_DEVICE bool beats(const Candidate<Real>& winner, const Candidate<Real>& loser) const {
     const auto rule = overlap_rule<Real>(problem.threshold, problem.inclusive);
     const Real shared = rule.intersection(winner.box, loser.box);
-    return shared > 0 && winner.group == loser.group && rule.exceeded(winner.box, loser.box, shared);
+    return shared > 0 && winner.group == loser.group &&
+           rule.exceeded(winner.box, loser.box, shared);
   }
 
   ROIPOOL_DEVICE void run(const Block& block, Shared& shared) const {
@@ -73,13 +74,15 @@ struct Suppress {
   ROIPOOL_DEVICE void test_against_kept(const Block& block, Shared& shared, const int32_t* indices,
                                         int count) const {
     block.each([&](int thread) {
-      if (thread < count) shared.tile[thread] = candidate_at<Real>(problem, block.index, indices[thread]);
+      if (thread < count)
+        shared.tile[thread] = candidate_at<Real>(problem, block.index, indices[thread]);
     });
     block.each([&](int thread) {
       const Candidate<Real> own = shared.round[thread % kRound];
       bool& beaten = shared.beaten[thread / kRound][thread % kRound];
       bool found = beaten;
-      for (int i = thread / kRound; i < count && !found; i += kSlices) found = beats(shared.tile[i], own);
+      for (int i = thread / kRound; i < count && !found; i += kSlices)
+        found = beats(shared.tile[i], own);
       beaten = found;
     });
   }

@@ -28,7 +28,8 @@ struct Pool : RegionKernel<PoolProblem, N> {
     });
     const int64_t first_image = bins.box / problem.regions.rois * problem.map.images;
     block.each([&](int thread) {
-      bins.for_items(problem.regions, thread, [&](const Item& item) { pool(shared, first_image, item); });
+      bins.for_items(problem.regions, thread,
+                     [&](const Item& item) { pool(shared, first_image, item); });
     });
   }
 
@@ -41,14 +42,17 @@ struct Pool : RegionKernel<PoolProblem, N> {
     if (!rows.empty() && !columns.empty()) {
       const int64_t cells = problem.map.cells();
       const int64_t stride = problem.regions.strides(cells).cell;
-      const int64_t origin = problem.regions.offset(first_image + shared.image, cells, item.channel);
+      const int64_t origin =
+          problem.regions.offset(first_image + shared.image, cells, item.channel);
       const auto first_position = static_cast<int32_t>(shared.image * cells);
       best = Packet<Real, N>::of(-INFINITY);
-      where = Packet<int32_t, N>::of(first_position + rows.begin * problem.map.width + columns.begin);
+      where =
+          Packet<int32_t, N>::of(first_position + rows.begin * problem.map.width + columns.begin);
       for (int32_t y = rows.begin; y < rows.end; ++y) {
         const int32_t row = y * problem.map.width;
         for (int32_t cell = row + columns.begin; cell < row + columns.end; ++cell) {
-          const auto values = Packet<T, N>::load(problem.features, origin + cell * stride).template as<Real>();
+          const auto values =
+              Packet<T, N>::load(problem.features, origin + cell * stride).template as<Real>();
           for (int i = 0; i < N; ++i) {
             if (!replaces(values.lanes[i], best.lanes[i])) continue;
             best.lanes[i] = values.lanes[i];
@@ -74,7 +78,8 @@ ROIPOOL_DEVICE void for_argmax(const RegionKernel<Problem, N>& kernel, const Blo
       const auto argmax = Packet<int32_t, N>::load(problem.argmax, item.offset);
       int64_t offsets[N];
       for (int i = 0; i < N; ++i) {
-        offsets[i] = argmax_offset(problem.regions, problem.map, entry, item.channel + i, argmax.lanes[i]);
+        offsets[i] =
+            argmax_offset(problem.regions, problem.map, entry, item.channel + i, argmax.lanes[i]);
       }
       body(item, offsets);
     });
@@ -98,7 +103,8 @@ struct Scatter : RegionKernel<ScatterProblem, N> {
   ROIPOOL_DEVICE void run(const Block& block, typename Scatter::Shared& /*shared*/) const {
     auto* const gradient = static_cast<RealOf<T>*>(this->problem.gradient);
     for_argmax(*this, block, [&](const Item& item, const int64_t* offsets) {
-      const auto values = Packet<T, N>::load(this->problem.pooled, item.offset).template as<RealOf<T>>();
+      const auto values =
+          Packet<T, N>::load(this->problem.pooled, item.offset).template as<RealOf<T>>();
       for (int i = 0; i < N; ++i) {
         if (offsets[i] >= 0) atomic_add<1>(gradient + offsets[i], &values.lanes[i]);
       }
@@ -109,7 +115,8 @@ struct Scatter : RegionKernel<ScatterProblem, N> {
 }  // namespace
 
 void solve(const PoolProblem& problem, Stream stream) {
-  launch_over_bins<Pool>(problem, are_aligned(problem.features, problem.pooled, problem.argmax), stream);
+  launch_over_bins<Pool>(problem, are_aligned(problem.features, problem.pooled, problem.argmax),
+                         stream);
 }
 
 void solve(const GatherProblem& problem, Stream stream) {

@@ -26,10 +26,13 @@ struct AlignSignature {
   static AlignProblem problem_of(const Buffer& pooled, RemainingArgs operands,
                                  Span<const double> scales, int64_t sampling_ratio, bool aligned,
                                  bool channels_last, const LevelAt& level_at) {
-    require(scales.size() >= 1 && scales.size() <= kMaxLevels, "the number of levels", "is out of range");
+    require(scales.size() >= 1 && scales.size() <= kMaxLevels, "the number of levels",
+            "is out of range");
     require(sampling_ratio <= kMaxSamplingRatio, "sampling_ratio", "is too large");
     const RegionBuffers buffers(pooled, channels_last);
-    const auto from_last = [&](size_t i) { return value_of(operands.get<Buffer>(operands.size() - i)); };
+    const auto from_last = [&](size_t i) {
+      return value_of(operands.get<Buffer>(operands.size() - i));
+    };
     AlignProblem problem{buffers.regions(),
                          static_cast<int32_t>(scales.size()),
                          {},
@@ -50,9 +53,11 @@ struct AlignSignature {
 struct AlignCall : AlignSignature {
   static constexpr const char* kName = "jax_roipool_align_v1";
 
-  static AlignProblem parse(RemainingArgs operands, RemainingRets results, Span<const double> scales,
-                            int64_t sampling_ratio, bool aligned, bool channels_last) {
-    require(operands.size() == scales.size() + 3 && results.size() == 1, "scales", "do not match the maps");
+  static AlignProblem parse(RemainingArgs operands, RemainingRets results,
+                            Span<const double> scales, int64_t sampling_ratio, bool aligned,
+                            bool channels_last) {
+    require(operands.size() == scales.size() + 3 && results.size() == 1, "scales",
+            "do not match the maps");
     return problem_of(*value_of(results.get<Buffer>(0)), operands, scales, sampling_ratio, aligned,
                       channels_last, [&](const RegionBuffers& buffers, size_t i) {
                         const Buffer map = value_of(operands.get<Buffer>(i));
@@ -68,11 +73,13 @@ struct AlignAdjointCall : AlignSignature {
   static AlignAdjointProblem parse(RemainingArgs operands, RemainingRets results,
                                    Span<const double> scales, int64_t sampling_ratio, bool aligned,
                                    bool channels_last) {
-    require(operands.size() == 4 && results.size() == scales.size(), "scales", "do not match the maps");
+    require(operands.size() == 4 && results.size() == scales.size(), "scales",
+            "do not match the maps");
     return {problem_of(value_of(operands.get<Buffer>(0)), operands, scales, sampling_ratio, aligned,
                        channels_last, [&](const RegionBuffers& buffers, size_t i) {
                          const Buffer map = *value_of(results.get<Buffer>(i));
-                         return std::pair(buffers.map_shape(map), buffers.gradient(map, Backend::kSumsInResult));
+                         return std::pair(buffers.map_shape(map),
+                                          buffers.gradient(map, Backend::kSumsInResult));
                        })};
   }
 };

@@ -29,10 +29,9 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
     }
   };
   // Never destroyed: XLA's threads may outlive static destructors.
-  static const auto* const handler =
-      Call::signature(Backend::bind())
-          .To(guarded, {xla::ffi::Traits::kCmdBufferCompatible})
-          .release();
+  static const auto* const handler = Call::signature(Backend::bind())
+                                         .To(guarded, {xla::ffi::Traits::kCmdBufferCompatible})
+                                         .release();
   return handler->Call(frame);
 }
 

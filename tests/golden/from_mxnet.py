@@ -12,7 +12,9 @@ def pool():
         features = mx.nd.array(case["features"])
         features.attach_grad()
         with mx.autograd.record():
-            pooled = mx.nd.ROIPooling(features, mx.nd.array(case["boxes"]), case["size"], case["scale"])
+            pooled = mx.nd.ROIPooling(
+                features, mx.nd.array(case["boxes"]), case["size"], case["scale"]
+            )
         pooled.backward(mx.nd.array(case["cotangent"]))
         case.update(result=pooled.asnumpy(), gradient=features.grad.asnumpy())
     return cases
@@ -22,7 +24,8 @@ def _proposal_case(rng, shape, im_info, spread=0.3, score_levels=4096, **options
     images, height, width = shape
     count = len(options.get("scales", range(4))) * len(options.get("ratios", range(3)))
     arrays = {
-        "cls_prob": rng.randint(score_levels, size=(images, 2 * count, height, width)) / score_levels,
+        "cls_prob": rng.randint(score_levels, size=(images, 2 * count, height, width))
+        / score_levels,
         "bbox_pred": (rng.normal(0, spread, (images, 4 * count, height, width)) * 64).round() / 64,
         "im_info": np.array(im_info),
     }

@@ -33,17 +33,31 @@ def align():
             odd = odd[2:]  # torchvision raises on inverted boxes here
         boxes = [*inputs.scattered_boxes(rng, 8, 2, 48, 56), *odd]
         cases[f"ratio_{ratio}_aligned_{aligned}"] = inputs.region_case(
-            rng, inputs.coarse(rng, (2, channels, 12, 14)), boxes, (3, 4), 0.25, ratio=ratio, aligned=aligned
+            rng,
+            inputs.coarse(rng, (2, channels, 12, 14)),
+            boxes,
+            (3, 4),
+            0.25,
+            ratio=ratio,
+            aligned=aligned,
         )
     return _record_regions(
-        cases, lambda f, boxes, c: ops.roi_align(f, boxes, c["size"], c["scale"], c["ratio"], c["aligned"])
+        cases,
+        lambda f, boxes, c: ops.roi_align(
+            f, boxes, c["size"], c["scale"], c["ratio"], c["aligned"]
+        ),
     )
 
 
 def pyramid():
     rng = np.random.RandomState(0)
-    maps = [torch.tensor(inputs.coarse(rng, (2, 1, 128 >> i, 128 >> i), 4), requires_grad=True) for i in range(4)]
-    sides = np.exp(rng.uniform(np.log(30), np.log(500), (2, 12, 1))) * rng.uniform(0.8, 1, (2, 12, 2))
+    maps = [
+        torch.tensor(inputs.coarse(rng, (2, 1, 128 >> i, 128 >> i), 4), requires_grad=True)
+        for i in range(4)
+    ]
+    sides = np.exp(rng.uniform(np.log(30), np.log(500), (2, 12, 1))) * rng.uniform(
+        0.8, 1, (2, 12, 2)
+    )
     sides[0, :3] = [[112], [224], [448]]
     low = rng.uniform(0, 512 - sides).round()
     boxes = torch.tensor(np.concatenate([low, low + sides], -1), dtype=torch.float32)
@@ -87,7 +101,9 @@ def boxes():
     a, b, deltas = _boxes(20) - 10, _boxes(20) - 10, torch.randn(20, 4) * 15
     coder = BoxCoder((10, 9, 5, 3))
     generator = AnchorGenerator([[21, 45.5]], [[0.4, 1, 3]])
-    [anchors] = generator(ImageList(torch.zeros(1, 3, 50, 93), [(50, 93)]), [torch.zeros(1, 1, 4, 6)])
+    [anchors] = generator(
+        ImageList(torch.zeros(1, 3, 50, 93), [(50, 93)]), [torch.zeros(1, 1, 4, 6)]
+    )
     results = {
         "iou": ops.box_iou(a, b),
         "clipped": ops.clip_boxes_to_image(a, (60, 90)),
@@ -116,4 +132,11 @@ def rpn():
     return {"pyramid": case}
 
 
-RECORDERS = {"pool": pool, "align": align, "pyramid": pyramid, "nms": nms, "boxes": boxes, "rpn": rpn}
+RECORDERS = {
+    "pool": pool,
+    "align": align,
+    "pyramid": pyramid,
+    "nms": nms,
+    "boxes": boxes,
+    "rpn": rpn,
+}

@@ -46,7 +46,9 @@ def pool_cases():
     cases["negative"] = region_case(rng, coarse(rng, shape) - 20, boxes, (3, 3))
     cases["odd_scale"] = region_case(rng, coarse(rng, shape), boxes, (2, 2), 0.7)
     halves = np.floor(boxes) + np.array([0, 0.5, 0.5, 0.5, 0.5])
-    cases["half_pixels"] = region_case(rng, coarse(rng, shape), [*halves, [0, -1.5, -0.5, 2.5, 4.5]], (2, 2))
+    cases["half_pixels"] = region_case(
+        rng, coarse(rng, shape), [*halves, [0, -1.5, -0.5, 2.5, 4.5]], (2, 2)
+    )
     cases["inverted_and_off_map"] = region_case(rng, coarse(rng, shape), ODD_BOXES, (3, 2))
     # On a ramp, reading one cell past the box always shows.
     ramp = np.add.outer(np.arange(126), np.arange(126)).astype(np.float32)[None, None]

@@ -14,7 +14,11 @@ def _weights(start, extent, bins, length, ratio, aligned):
     weights = np.zeros((bins, length))
     for p in range(bins if 0 < count <= _MOST_SAMPLES else 0):
         with np.errstate(over="ignore"):
-            t = start + real(p) * step + (np.arange(count, dtype=real) + real(0.5)) * step / real(count)
+            t = (
+                start
+                + real(p) * step
+                + (np.arange(count, dtype=real) + real(0.5)) * step / real(count)
+            )
         t = np.clip(t[(t >= -1) & (t <= length)], 0, length - 1).astype(np.float64)
         low = t.astype(int)
         np.add.at(weights[p], low, (1 - (t - low)) / count)

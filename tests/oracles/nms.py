@@ -3,7 +3,9 @@ import numpy as np
 
 def ranked(scores):
     """NaN first, then by falling score, and equal scores by index."""
-    return sorted(range(len(scores)), key=lambda i: (0, 0) if np.isnan(scores[i]) else (1, -scores[i]))
+    return sorted(
+        range(len(scores)), key=lambda i: (0, 0) if np.isnan(scores[i]) else (1, -scores[i])
+    )
 
 
 def suppress(boxes, order, threshold, groups=None, border=0):

@@ -58,11 +58,12 @@ void align_boxes(const AlignProblem& problem, const Job& job, const TapList& lis
           constexpr int K = decltype(vectors)::value;
           Values sums[K];
           unrolled<K>([&](int k) ROIPOOL_LAMBDA { sums[k] = start; });
-          for_cells<Values>(tile, taps.y(p), taps.x(q), [&](const Source* cell, Values weight) ROIPOOL_LAMBDA {
-            unrolled<K>([&](int k) ROIPOOL_LAMBDA {
-              sums[k] = multiply_add(weight, load<Real, N>(cell + channel + k * N), sums[k]);
-            });
-          });
+          for_cells<Values>(
+              tile, taps.y(p), taps.x(q), [&](const Source* cell, Values weight) ROIPOOL_LAMBDA {
+                unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+                  sums[k] = multiply_add(weight, load<Real, N>(cell + channel + k * N), sums[k]);
+                });
+              });
           unrolled<K>([&](int k) ROIPOOL_LAMBDA { store(bin + channel + k * N, sums[k]); });
         });
       }
@@ -99,7 +100,8 @@ void spread_boxes(const AlignProblem& problem, const Job& job, const TapList& li
   const int64_t row_lanes = int64_t{regions.bins_x} * width;
   Real* const staging = space.values.reserve<Real>(row_lanes * (whole_boxes ? regions.bins_y : 1));
   const auto cotangent_of = [&](int64_t i) {
-    return slice_of<const T>(problem.pooled, regions, list.boxes[i], regions.bins(), job.first_channel, job.channels);
+    return slice_of<const T>(problem.pooled, regions, list.boxes[i], regions.bins(),
+                             job.first_channel, job.channels);
   };
   for (int64_t i = 0; i < list.count; ++i) {
     const BoxTaps<Real> taps(regions, list, i);
@@ -108,7 +110,8 @@ void spread_boxes(const AlignProblem& problem, const Job& job, const TapList& li
     for (int32_t p = 0; p < regions.bins_y; ++p) {
       const Taps<Real> y = taps.y(p);
       if (y.begin() == y.end()) continue;
-      if (!whole_boxes) pack(cotangent.from_cell(int64_t{p} * regions.bins_x), regions.bins_x, staging, width);
+      if (!whole_boxes)
+        pack(cotangent.from_cell(int64_t{p} * regions.bins_x), regions.bins_x, staging, width);
       const Real* const row = staging + (whole_boxes ? p * row_lanes : 0);
       for (int32_t q = 0; q < regions.bins_x; ++q) spread_bin(row + q * width, sums, y, taps.x(q));
     }
@@ -142,7 +145,8 @@ void write_sums(const AlignProblem& problem, const Job& job, const void* sums) {
     const auto image = slice_of<T>(level.data, problem.regions, job.image, level.map.cells(),
                                    job.first_channel, job.channels);
     for_runs(job.window, level.map, [&](int32_t y, int64_t first_cell, int64_t cells) {
-      unpack(tile.at(y, job.window.x.begin), tile.width(), cells, image.from_cell(first_cell), job.bypass_cache);
+      unpack(tile.at(y, job.window.x.begin), tile.width(), cells, image.from_cell(first_cell),
+             job.bypass_cache);
     });
   });
   finish_streams();

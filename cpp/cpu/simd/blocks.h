@@ -47,7 +47,8 @@ ROIPOOL_INLINE void store_run(const Lane* source, int64_t count, T* target, bool
     });
   };
   // Only whole cache lines are streamed: a part of one is far slower than a plain store.
-  const auto head = static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(target) % 64 / sizeof(T));
+  const auto head =
+      static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(target) % 64 / sizeof(T));
   if (!bypass_cache || count < head + kLine || (head != 0 && count < 16 * kLine)) {
     copy(0, count);
     return;

@@ -5,6 +5,7 @@
 namespace roipool::cpu::ROIPOOL_ISA {
 
 extern const Kernels kKernels;
-const Kernels kKernels{kName, kVectorBytes, pool, scatter, align, spread, write_sums, suppresses<float>, suppresses<double>};
+const Kernels kKernels{kName,  kVectorBytes, pool, scatter,           align,
+                       spread, write_sums,   fold, suppresses<float>, suppresses<double>};
 
 }  // namespace roipool::cpu::ROIPOOL_ISA

@@ -25,6 +25,9 @@ struct Kernels {
   // Adds the boxes' cotangents to the sums of the job's window, which `write_sums` then stores.
   void (*spread)(const AlignProblem&, const Job&, const TapList&, void* sums, Workspace&);
   void (*write_sums)(const AlignProblem&, const Job&, const void* sums);
+  // totals[j] = the sum of array[first + i] over i < count with i % period == j.
+  void (*fold)(Element, const void* array, int64_t first, int64_t count, int64_t period,
+               void* totals);
   Suppresses<float>* suppresses_float;
   Suppresses<double>* suppresses_double;
 };
@@ -37,6 +40,8 @@ void align(const AlignProblem& problem, const Job& job, const TapList& list, Wor
 void spread(const AlignProblem& problem, const Job& job, const TapList& list, void* sums,
             Workspace& space);
 void write_sums(const AlignProblem& problem, const Job& job, const void* sums);
+void fold(Element element, const void* array, int64_t first, int64_t count, int64_t period,
+          void* totals);
 template <class Real>
 bool suppresses(const KeptBlock<Real>* begin, const KeptBlock<Real>* end,
                 const Candidate<Real>& candidate, OverlapRule<Real> rule);

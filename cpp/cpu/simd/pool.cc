@@ -47,7 +47,8 @@ class StripPooler {
   static constexpr int kMaxVectors = N == 1 ? 1 : (WithArgmax ? 4 : 8);
 
   ROIPOOL_INLINE Positions position(int32_t y, int32_t x) const {
-    return broadcast<Positions>(static_cast<IntegerLike<Real>>(first_position_ + y * map_width_ + x));
+    return broadcast<Positions>(
+        static_cast<IntegerLike<Real>>(first_position_ + y * map_width_ + x));
   }
 
   // Calls visit(lanes, position) for each cell, in row-major order.
@@ -67,7 +68,8 @@ class StripPooler {
   ROIPOOL_INLINE bool from_cells(Range y, Range x, Lanes<Real> bin) const {
     Mask nans{};
     for_vector_groups<kMaxVectors, N>(width_, [&](auto vectors, int channel) ROIPOOL_LAMBDA {
-      Group<decltype(vectors)::value> maxima(tile_.at(y.begin, x.begin) + channel, position(y.begin, x.begin));
+      Group<decltype(vectors)::value> maxima(tile_.at(y.begin, x.begin) + channel,
+                                             position(y.begin, x.begin));
       for_cells(y, x, channel, [&](const Source* cell, Positions here) ROIPOOL_LAMBDA {
         nans |= maxima.take(cell, here);
       });
@@ -117,18 +119,21 @@ class StripPooler {
   // two zeros came first.
   __attribute__((noinline)) bool reduce_columns(Range rows, Range bands, Range x, bool restart,
                                                 Lanes<Real> target) const {
-    const Range skipped = bands.empty() ? Range{rows.end, rows.end}
-                                        : Range{bands.begin * band_height_, bands.end * band_height_};
+    const Range skipped = bands.empty()
+                              ? Range{rows.end, rows.end}
+                              : Range{bands.begin * band_height_, bands.end * band_height_};
     const int32_t first_slot = bands.empty() ? 0 : bands.begin % ring_size_;
     // Where no other job's channels lie between the columns, they are one long run of lanes.
     const int32_t run = column_stride_ == tile_.cell_stride ? x.size() : 1;
     const auto lanes = static_cast<int>((run - 1) * column_stride_ + width_);
     Mask unusual{};
-    for (int32_t left = x.begin; left < x.end; left += run, target = target + run * column_stride_) {
+    for (int32_t left = x.begin; left < x.end;
+         left += run, target = target + run * column_stride_) {
       const auto reduce = [&](auto vectors, int lane) ROIPOOL_LAMBDA {
         using Columns = Group<decltype(vectors)::value>;
-        Columns maxima = restart ? Columns(tile_.at(rows.begin, left) + lane, position(rows.begin, 0))
-                                 : Columns(target + lane);
+        Columns maxima = restart
+                             ? Columns(tile_.at(rows.begin, left) + lane, position(rows.begin, 0))
+                             : Columns(target + lane);
         const auto take_rows = [&](int32_t begin, int32_t end) ROIPOOL_LAMBDA {
           for (int32_t y = begin; y < end; ++y) {
             unusual |= maxima.take(tile_.at(y, left) + lane, position(y, 0));
@@ -154,7 +159,9 @@ class StripPooler {
   // ring still holds every band from the current strip's top row on.
   Range bands_within(int32_t top, Range rows) {
     if (ring_size_ == 0) return {};
-    const auto first_from = [&](int32_t y) { return static_cast<int32_t>(ceil_div(y, band_height_)); };
+    const auto first_from = [&](int32_t y) {
+      return static_cast<int32_t>(ceil_div(y, band_height_));
+    };
     const Range bands{first_from(rows.begin), rows.end / band_height_};
     for (next_band_ = greater(next_band_, first_from(top)); next_band_ < bands.end; ++next_band_) {
       const Range y{next_band_ * band_height_, (next_band_ + 1) * band_height_};
@@ -207,9 +214,9 @@ void pool_strips(const PoolProblem& problem, const Job& job, const StripList& li
   const BinWriter<T, Real> values(problem.regions, problem.pooled, tile, list.slots, space.values,
                                   space.transposed, job.bypass_cache);
   // Without an argmax this writer is idle, and needs no staging of its own.
-  const BinWriter<int32_t, IntegerLike<Real>> argmax(problem.regions, problem.argmax, tile,
-                                                    list.slots, WithArgmax ? space.positions : space.values,
-                                                    space.transposed, job.bypass_cache);
+  const BinWriter<int32_t, IntegerLike<Real>> argmax(
+      problem.regions, problem.argmax, tile, list.slots,
+      WithArgmax ? space.positions : space.values, space.transposed, job.bypass_cache);
   StripPooler<Real, WithArgmax, Source, N> pooler(problem, job, list, tile, space);
   for (const Strip* strip = list.strips; strip != list.strips + list.count; ++strip) {
     pooler.pool(*strip, {values.row(strip->slot, strip->row), argmax.row(strip->slot, strip->row)});

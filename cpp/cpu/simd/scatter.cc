@@ -74,8 +74,9 @@ void scatter_channels_first(const ScatterProblem& problem, const ScatterJob& job
   for (int64_t begin = job.cells.begin; begin < job.cells.end;) {
     const int64_t image = begin / cells;
     const int64_t end = lesser<int64_t>((image + 1) * cells, job.cells.end);
-    const auto target = slice_of<T>(problem.gradient, regions, job.entry * problem.map.images + image,
-                                    cells, job.first_channel, job.channels);
+    const auto target =
+        slice_of<T>(problem.gradient, regions, job.entry * problem.map.images + image, cells,
+                    job.first_channel, job.channels);
     for (int c = 0; c < job.channels; ++c) {
       store_run(sums + c * length + (begin - job.cells.begin), end - begin,
                 target.at(begin - image * cells, c), job.bypass_cache);

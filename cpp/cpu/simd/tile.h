@@ -27,17 +27,20 @@ template <class Real>
 Tile<Real, kLanes<Real>> tile_over(Real* block, const Job& job) {
   const int64_t width = round_up(job.channels, kLanes<Real>);
   const Window& window = job.window;
-  return {block, window.x.size() * width, width, window.y.begin, window.x.begin, job.first_channel, job.channels};
+  return {block,          window.x.size() * width, width,       window.y.begin,
+          window.x.begin, job.first_channel,       job.channels};
 }
 
-// Calls body(top row, first cell, cells) for runs of the window's cells that are adjacent in the map.
+// Calls body(top row, first cell, cells) for runs of the window's cells that are adjacent in the
+// map.
 template <class Body>
 void for_runs(const Window& window, const MapShape& map, const Body& body) {
   constexpr int32_t kCellsInCache = 1024;
   const int32_t width = window.x.size();
   const int32_t rows = width == map.width ? greater(kCellsInCache / greater(width, 1), 1) : 1;
   for (int32_t y = window.y.begin; y < window.y.end; y += rows) {
-    body(y, int64_t{y} * map.width + window.x.begin, int64_t{lesser(rows, window.y.end - y)} * width);
+    body(y, int64_t{y} * map.width + window.x.begin,
+         int64_t{lesser(rows, window.y.end - y)} * width);
   }
 }
 
@@ -53,11 +56,11 @@ void for_tiles(const Regions& regions, const MapShape& map, const void* features
   const int64_t cell_stride = image.strides.cell;
   if (job.access == Access::kInPlace) {
     body(Tile<const T, N>{image.data, map.width * cell_stride, cell_stride, 0, 0, job.first_channel,
-                    job.channels});
+                          job.channels});
   } else if (job.access == Access::kScalar) {
     for (int c = 0; c < job.channels; ++c) {
       body(Tile<const T, 1>{image.at(0, c), map.width * cell_stride, cell_stride, 0, 0,
-                      job.first_channel + c, 1});
+                            job.first_channel + c, 1});
     }
   } else {
     Real* const block = space.tile.reserve<Real>(window.cells() * round_up(job.channels, N));

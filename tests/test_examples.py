@@ -1,0 +1,59 @@
+"""The example programs, and the examples in docstrings and in the manual."""
+
+import doctest
+import re
+
+import jax.numpy as jnp
+import pytest
+
+import jax_roipool
+from support import ROOT, needs_cpu_kernels, run_python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FUNCTIONS = [name for name in jax_roipool.__all__ if name.islower()]
+PNG = b"\x89PNG"
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_docstring_examples(name):
+    names = {"jnp": jnp, **vars(jax_roipool)}
+    examples = doctest.DocTestParser().get_doctest(names[name].__doc__, names, name, None, None)
+    outcome = doctest.DocTestRunner().run(examples)
+    assert outcome.attempted > 0
+    assert outcome.failed == 0
+
+
+@needs_cpu_kernels
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
+def test_python_in_the_manual(page):
+    pytest.importorskip("flatbuffers")
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(block, page.name, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_in_the_manual(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists()
+
+
+@needs_cpu_kernels
+def test_quickstart(tmp_path):
+    pytest.importorskip("matplotlib")
+    output = run_python("examples/quickstart.py", "--out", tmp_path / "figure.png")
+    assert "pooled (15, 5, 5, 1)" in output
+    assert (tmp_path / "figure.png").read_bytes().startswith(PNG)
+
+
+@needs_cpu_kernels
+@pytest.mark.parametrize(("pooler", "devices"), [("pool", "1"), ("align", "2")])
+def test_a_few_steps_of_the_detector(tmp_path, pooler, devices):
+    pytest.importorskip("pycocotools")
+    options = ["--steps", 3, "--pooler", pooler, "--out", tmp_path]
+    environment = {"JAX_NUM_CPU_DEVICES": devices, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    output = run_python("examples/train_detector.py", *options, **environment)
+    assert re.fullmatch(r"AP@0\.5: 0\.\d{3}", output.splitlines()[-1])
+    assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
