@@ -111,7 +111,7 @@ def stage_loss(
     thresholds: tuple[float, float],
     weights: tuple[float, ...],
 ) -> jax.Array:
-    """Boxes whose IoU is under the first threshold are background, and from the second on objects."""
+    """An IoU under the first threshold is background, and from the second on an object."""
     overlaps = ops.box_iou(boxes, truth)  # padding has no area, and overlaps nothing
     best = overlaps.max(-1)
     negative, positive = valid & (best < thresholds[0]), valid & (best >= thresholds[1])

@@ -33,7 +33,7 @@ def normalise(image: np.ndarray) -> np.ndarray:
 def random_batch(
     rng: np.random.Generator, image: np.ndarray, labels: np.ndarray, size: int
 ) -> Batch:
-    """Crops that are turned, mirrored and dimmed at random, with their boxes padded to one count."""
+    """Crops, turned, mirrored and dimmed at random, with their boxes padded to one count."""
     images = np.zeros((size, CROP, CROP, 1), np.float32)
     truth, real = np.zeros((size, MOST_NUCLEI, 4), np.float32), np.zeros((size, MOST_NUCLEI), bool)
     for i in range(size):

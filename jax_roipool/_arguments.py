@@ -46,8 +46,16 @@ def integer(name: str, value: Any, low: int = 1, high: int = MAX_INDEX) -> int:
     return result
 
 
+def _float(name: str, value: Any) -> float:
+    item = _scalar(name, value, (int, float), "a number")
+    try:
+        return float(item)
+    except OverflowError:
+        return math.inf if item > 0 else -math.inf
+
+
 def number(name: str, value: Any, low: float = -math.inf) -> float:
-    result = float(_scalar(name, value, (int, float), "a number"))
+    result = _float(name, value)
     if not result >= low:
         expected = "a number" if low == -math.inf else f"at least {low:g}"
         raise ValueError(f"{name} must be {expected}, but got {result}.")
@@ -55,7 +63,7 @@ def number(name: str, value: Any, low: float = -math.inf) -> float:
 
 
 def positive(name: str, value: Any) -> float:
-    result = float(_scalar(name, value, (int, float), "a number"))
+    result = _float(name, value)
     if not 0 < result < math.inf:
         raise ValueError(f"{name} must be positive and finite, but got {result}.")
     return result
@@ -72,6 +80,8 @@ def _is_sequence(value: Any) -> bool:
 def several(name: str, value: Any, check: Callable[[str, Any], T]) -> tuple[T, ...]:
     """A static, non-empty sequence; one value counts as a sequence of one."""
     _refuse_traced(name, value)
+    if isinstance(value, jax.Array):
+        value = np.asarray(value)  # under jit, its items would be traced
     items = tuple(check(name, item) for item in (value if _is_sequence(value) else [value]))
     if not items:
         raise ValueError(f"{name} must hold at least one value, but is empty.")
@@ -111,10 +121,12 @@ def _array(name: str, value: Any) -> Any:
     except (ValueError, TypeError) as error:
         if not isinstance(value, list | tuple):
             raise TypeError(f"{name} must be an array, but got {type(value).__name__}.") from error
-        raise ValueError(
-            f"{name} must be rectangular, but got a ragged list. Pad every image to the same "
-            "number of boxes, and pass `valid` to mark the real ones."
-        ) from error
+        remedy = "Pad its rows to one length."
+        if name == "boxes":
+            remedy = (
+                "Pad every image to one number of boxes, and pass `valid` to mark the real ones."
+            )
+        raise ValueError(f"{name} must be rectangular, but got a ragged list. {remedy}") from error
     if array.dtype.kind in "OSU":
         raise TypeError(f"{name} must be an array of numbers, but got {type(value).__name__}.")
     return array
@@ -144,21 +156,23 @@ def float_array(name: str, value: Any) -> jax.Array:
     return _on_device(array)
 
 
-def real_array(name: str, value: Any) -> jax.Array:
-    """Any real array, as float32; float64 stays float64."""
+def real_array(name: str, value: Any, exact_integers: bool = True) -> jax.Array:
+    """Any real array, as float32; float64 stays float64.
+
+    With `exact_integers`, 64-bit mode takes integers that float32 might round as float64.
+    """
     array = _array(name, value)
     if not (jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.integer)):
         raise TypeError(f"{name} must hold floats or integers, but got {array.dtype}.")
     if array.dtype != np.float64:
-        # An integer that float32 would round is rare, and 64-bit mode keeps it.
         is_wide = array.dtype.itemsize >= 4 and jnp.issubdtype(array.dtype, jnp.integer)
-        array = array.astype(jnp.result_type(float) if is_wide else np.float32)
+        array = array.astype(jnp.result_type(float) if exact_integers and is_wide else np.float32)
     return _on_device(array)
 
 
 def box_array(name: str, value: Any, axes: str = "R") -> jax.Array:
     """Rows of four numbers. `axes` names the axes that must come before the four."""
-    array = real_array(name, value)
+    array = real_array(name, value, exact_integers=False)
     if isinstance(value, list | tuple) and array.shape[-1] == 0:
         array = array.reshape(*array.shape, 4)
     if array.ndim <= len(axes) or array.shape[-1] != 4:

@@ -19,14 +19,16 @@ def sides(boxes: jax.Array) -> jax.Array:
 
 
 def area(boxes: jax.Array, inclusive: bool = False) -> jax.Array:
-    width, height = jnp.unstack(sides(boxes) + inclusive, axis=-1)
+    width, height = jnp.unstack(sides(boxes) + int(inclusive), axis=-1)
     return width * height
 
 
 def intersection(a: jax.Array, b: jax.Array, inclusive: bool = False) -> jax.Array:
     def along(axis: int) -> jax.Array:
         low = jnp.maximum(a[..., axis], b[..., axis])
-        return jnp.maximum(jnp.minimum(a[..., axis + 2], b[..., axis + 2]) - low + inclusive, 0)
+        return jnp.maximum(
+            jnp.minimum(a[..., axis + 2], b[..., axis + 2]) - low + int(inclusive), 0
+        )
 
     return along(0) * along(1)
 

@@ -11,6 +11,7 @@ from jax import lax
 from jax_roipool import _arguments as check
 from jax_roipool._arguments import ArrayInput, Implementation
 from jax_roipool._nms_primitives import rank, suppress
+from jax_roipool._xla.order import sort_key
 
 
 class Selection(NamedTuple):
@@ -44,7 +45,7 @@ def nms(
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
-      scores: `[*B, R]`.
+      scores: `[*B, R]`, compared as float32 or float64.
       iou_threshold: a kept box suppresses a later one whose IoU with it is greater than this.
       size: the length of the result; `R` by default, and it may be larger.
       score_threshold: boxes that score this or less take no part.
@@ -106,7 +107,10 @@ def _select(
 ) -> Selection:
     boxes, scores = lax.stop_gradient((boxes, scores))
     if score_threshold is not None:
-        high_enough = ~(scores <= score_threshold)
+        # As keys, so that NaN and subnormal scores count as they do in the ranking.
+        with np.errstate(over="ignore"):
+            lowest = jnp.asarray(np.array(score_threshold).astype(scores.dtype))
+        high_enough = sort_key(scores) > sort_key(lowest)
         valid = high_enough if valid is None else valid & high_enough
     kept = suppress(
         boxes,

@@ -15,7 +15,7 @@ from jax_roipool._arguments import Shape
 def explicit_axes(aval: Any) -> tuple[Any, ...]:
     """The Explicit mesh axes that each axis of an array is split over."""
     spec = tuple(aval.sharding.spec)
-    return spec + (None,) * (aval.ndim - len(spec))
+    return (*spec, *[None] * (aval.ndim - len(spec)))
 
 
 def with_axes(array: jax.Array, leading: Sequence[Any]) -> jax.Array:

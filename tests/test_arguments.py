@@ -41,6 +41,7 @@ def abstract(*shape):
         ({"output_size": True}, TypeError, "output_size must be an int, but got True"),
         ({"spatial_scale": 0}, ValueError, "spatial_scale must be positive and finite"),
         ({"spatial_scale": np.nan}, ValueError, "spatial_scale must be positive and finite"),
+        ({"spatial_scale": 10**400}, ValueError, "spatial_scale must be positive and finite"),
         ({"spatial_scale": np.inf}, ValueError, "spatial_scale must be positive and finite"),
         ({"spatial_scale": "1"}, TypeError, "spatial_scale must be a number"),
     ],
@@ -57,6 +58,21 @@ def test_mistakes(operator, changes, error, message):
 def test_traced_settings(operator, name, value):
     with pytest.raises(TypeError, match=f"{name} must be static.*static_argnames"):
         jax.jit(lambda x: operator.call(FEATURES, BOXES, **{name: x}))(value)
+
+
+@every_kernel
+def test_a_concrete_array_is_static_under_jit(operator):
+    size = jnp.array([4, 5])
+    assert jax.jit(lambda f: operator.call(f, BOXES, output_size=size))(FEATURES).shape[2:4] == (
+        4,
+        5,
+    )
+
+
+def test_strict_type_promotion():
+    with jax.numpy_dtype_promotion("strict"):
+        assert jax_roipool.box_iou(BOXES, BOXES).ravel().tolist() == [1, 1]
+        assert jax_roipool.assign_levels(BOXES, [1 / 4, 1 / 8]).ravel().tolist() == [0, 0]
 
 
 @every_kernel

@@ -14,8 +14,8 @@ def run_torchvision():
     model = torchvision.models.detection.fasterrcnn_resnet50_fpn(
         weights=None, weights_backbone=None, min_size=320, max_size=512, rpn_post_nms_top_n_test=300
     ).eval()
-    # Larger deltas spread the proposals over the pyramid's levels.
-    torch.nn.init.normal_(model.rpn.head.bbox_pred.weight, std=0.1)
+    # Untrained batch norms would let the activations, and so the deltas, grow without bound.
+    model.backbone.train()
     seen = {}
     for name, module in [
         ("transform", model.transform),

@@ -85,6 +85,7 @@ def test_ties_go_to_the_lower_index_and_nan_ranks_first(kept):
     assert kept([SQUARE] * 3, [1, 2, 2], 0.5) == [1]
     assert kept([SQUARE] * 5, [-0.0, 0.0, INF, NAN, -INF], 1) == [3, 2, 0, 1, 4]
     assert kept([SQUARE] * 3, [0.5, NAN, 0.6], 1, score_threshold=0.5) == [1, 2]
+    assert kept([SQUARE] * 3, np.float32([-0.0, 1e-40, 0]), 1, score_threshold=0) == [1]
 
 
 def test_degenerate_boxes_overlap_nothing(kept):
@@ -105,6 +106,11 @@ def test_groups_are_compared_and_not_turned_into_offsets(kept):
     assert kept([SQUARE] * 3, [3, 2, 1], 0.5, groups=np.int64([1, 2**32 + 1, 1])) == [0, 1]
     with jax.enable_x64():
         assert kept([SQUARE] * 3, [3, 2, 1], 0.5, groups=jnp.array([1, 2**32 + 1, 1])) == [0, 1]
+
+
+def test_integer_boxes_have_float32_geometry_in_64_bit_mode(kept):
+    with jax.enable_x64():
+        assert kept([[0, 0, 3, 1], [0, 0, 1, 1]], [2, 1], 0.33333333) == [0, 1]
 
 
 def test_float16_areas_do_not_overflow(kept):

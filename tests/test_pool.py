@@ -122,6 +122,14 @@ def test_many_bins_or_channels(implementation, rng, layout, size, channels):
     check_against_oracle(implementation, layout, features, boxes, size)
 
 
+def test_shared_bands_stay_inside_the_array(rng):
+    # No box holds the last cell, but the window around them does, and a band ends on its row.
+    # AddressSanitizer is what sees a read past it.
+    features = rng.normal(size=(1, 63, 64, 3)).astype(np.float32)
+    boxes = np.float32([[0, 0, 0, 50 - i, 62] for i in range(20)] + [[0, 0, 0, 63, 10]])
+    check_against_oracle("native", "NHWC", features, boxes, (1, 1))
+
+
 def test_nan_wins_at_its_first_place_and_minus_infinity_is_a_value(implementation):
     features = np.float32([[1, np.nan, -np.inf, -np.inf], [np.nan, np.inf, -np.inf, -np.inf]])
     pooled, argmax = roi_pool_with_argmax(

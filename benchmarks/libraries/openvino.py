@@ -10,8 +10,8 @@ from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 # Importing OpenVINO sends telemetry through these.
 sys.modules.update(dict.fromkeys(["openvino.tools", "openvino.tools.ovc", "openvino_telemetry"]))
 
-import openvino
-import openvino.opset13 as ops
+import openvino  # noqa: E402
+import openvino.opset13 as ops  # noqa: E402
 
 VERSION = openvino.__version__.split("-")[0]
 

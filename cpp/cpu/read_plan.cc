@@ -114,12 +114,12 @@ bool ReadPlan::worth_packing(const Group& image) const {
 }
 
 // Whole vectors read past a cell's last channel, which is harmless except at the array's end.
+// A job may read anywhere in the window around its boxes, so a box counts as whole rows.
 bool ReadPlan::overruns_array(const Footprint& footprint) const {
-  const Window& window = footprint.window;
-  if (window.empty()) return false;
+  if (footprint.window.empty()) return false;
   const MapShape& map = maps_[footprint.level];
   const int64_t last_cell =
-      footprint.image * map.cells() + int64_t{window.y.end - 1} * map.width + window.x.end - 1;
+      footprint.image * map.cells() + int64_t{footprint.window.y.end} * map.width - 1;
   return last_cell * regions_.channels + round_up(regions_.channels, lanes_) > regions_.size(map);
 }
 

@@ -35,12 +35,15 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
   return handler->Call(frame);
 }
 
+inline nanobind::capsule capsule_of(XLA_FFI_Handler* handler) {
+  return {reinterpret_cast<void*>(handler)};
+}
+
 template <class Backend, class... Calls>
 void export_handlers(nanobind::module_& module) {
   module.def("registrations", [] {
     nanobind::dict handlers;
-    ((handlers[Calls::kName] = nanobind::capsule(reinterpret_cast<void*>(&handle<Backend, Calls>))),
-     ...);
+    ((handlers[Calls::kName] = capsule_of(&handle<Backend, Calls>)), ...);
     return handlers;
   });
   module.attr("SUMS_IN_RESULT") = Backend::kSumsInResult;

@@ -18,14 +18,14 @@ class _Axis(NamedTuple):
 
     first: jax.Array
     spacing: jax.Array
-    count: jax.Array
+    samples: jax.Array
     share: jax.Array
     length: Any
 
     def taps(self, sample: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
         """The cell on either side of a sample, and its weight."""
         t = self.first + sample * self.spacing
-        counts = (sample < self.count) & (t >= -1) & (t <= self.length)
+        counts = (sample < self.samples) & (t >= -1) & (t <= self.length)
         t = jnp.clip(jnp.where(counts, t, 0), 0, self.length - 1)
         cell, fraction = t.astype(jnp.int32), t - jnp.floor(t)
         share = jnp.where(counts, self.share, 0)
@@ -84,7 +84,7 @@ class _Level:
 
     def fold(self, add: Callable[..., jax.Array], total: jax.Array) -> jax.Array:
         """Applies `add(total, position, weight)`; the position is -1 where there is no weight."""
-        rows, columns = (self._ratio or axis.count.max(initial=0) for axis in (self._y, self._x))
+        rows, columns = (self._ratio or axis.samples.max(initial=0) for axis in (self._y, self._x))
 
         def add_sample(i: jax.Array, j: jax.Array, total: jax.Array) -> jax.Array:
             for (y, down), (x, across) in itertools.product(self._y.taps(i), self._x.taps(j)):

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jax_roipool._boxes import area, intersection
@@ -27,7 +28,7 @@ def take_rows(array: jax.Array, indices: jax.Array, *, fill: Any, **_: Any) -> l
 
 def rank(scores: jax.Array, takes_part: jax.Array, *, size: Any, **_: Any) -> list[jax.Array]:
     keys = -sort_key(scores)
-    absent = jnp.iinfo(keys.dtype).max
+    absent = np.iinfo(keys.dtype).max
     indices = lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
     keys, order = lax.sort((jnp.where(takes_part, keys, absent), indices), is_stable=True)
     return [_padded(jnp.where(keys == absent, -1, order), size)]

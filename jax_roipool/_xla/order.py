@@ -13,7 +13,7 @@ def as_bits(values: jax.Array) -> jax.Array:
 def sort_key(values: jax.Array) -> jax.Array:
     """All NaNs are equal and highest, the two zeros are equal, and subnormal numbers count."""
     bits = as_bits(values)
-    highest = jnp.iinfo(bits.dtype).max
+    highest = np.iinfo(bits.dtype).max
     magnitude = bits & highest
     is_nan = magnitude > np.array(np.inf, values.dtype).view(bits.dtype)
     return jnp.where(is_nan, highest, jnp.where(bits < 0, -magnitude, magnitude))

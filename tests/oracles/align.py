@@ -27,7 +27,7 @@ def _weights(start, extent, bins, length, ratio, aligned):
 
 
 def roi_align(features, boxes, cotangent, scale=1.0, ratio=0, aligned=True):
-    """Features `[N, H, W, C]` and boxes `[R, 5]`; returns the values and the gradient in float64."""
+    """Features `[N, H, W, C]` and boxes `[R, 5]`; returns values and gradient in float64."""
     real = real_type(features.dtype)
     features, cotangent = features.astype(np.float64), cotangent.astype(np.float64)
     pooled, gradient = np.zeros_like(cotangent), np.zeros_like(features)

@@ -122,7 +122,7 @@ class StripPooler {
     const Range skipped = bands.empty()
                               ? Range{rows.end, rows.end}
                               : Range{bands.begin * band_height_, bands.end * band_height_};
-    const int32_t first_slot = bands.empty() ? 0 : bands.begin % ring_size_;
+    const int32_t first_slot = ring_size_ == 0 ? 0 : bands.begin % ring_size_;
     // Where no other job's channels lie between the columns, they are one long run of lanes.
     const int32_t run = column_stride_ == tile_.cell_stride ? x.size() : 1;
     const auto lanes = static_cast<int>((run - 1) * column_stride_ + width_);
