@@ -11,11 +11,6 @@ from jax_roipool._boxes import area, intersection
 from jax_roipool._xla.order import sort_key
 
 
-def _padded(indices: jax.Array, size: Any) -> jax.Array:
-    widths = [(0, 0, 0)] * (indices.ndim - 1) + [(0, size - indices.shape[-1], 0)]
-    return lax.pad(indices, jnp.int32(-1), widths)
-
-
 def take_rows(array: jax.Array, indices: jax.Array, *, fill: Any, **_: Any) -> list[jax.Array]:
     axis = indices.ndim - 1
     indices = jnp.expand_dims(indices, tuple(range(indices.ndim, array.ndim)))
@@ -31,7 +26,8 @@ def rank(scores: jax.Array, takes_part: jax.Array, *, size: Any, **_: Any) -> li
     absent = np.iinfo(keys.dtype).max
     indices = lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
     keys, order = lax.sort((jnp.where(takes_part, keys, absent), indices), is_stable=True)
-    return [_padded(jnp.where(keys == absent, -1, order), size)]
+    padding = [(0, 0, 0)] * (order.ndim - 1) + [(0, size - order.shape[-1], 0)]  # may be negative
+    return [lax.pad(jnp.where(keys == absent, -1, order), jnp.int32(-1), padding)]
 
 
 def suppress(
@@ -43,14 +39,18 @@ def suppress(
     threshold: float,
     inclusive: bool,
 ) -> list[jax.Array]:
+    none_kept = jnp.full((*order.shape[:-1], size), -1, jnp.int32)
     if 0 in (size, *groups.shape, *order.shape):
-        return [jnp.full((*order.shape[:-1], size), -1, jnp.int32)]
+        return [none_kept]
     boxes = jnp.take_along_axis(boxes, order[..., None], axis=-2, mode="clip")
     groups = jnp.take_along_axis(groups, order, axis=-1, mode="clip")
     areas = area(boxes, inclusive)
     places = jnp.arange(order.shape[-1])
 
-    def keep_one(alive: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+    def keep_one(
+        step: jax.Array, state: tuple[jax.Array, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
+        alive, kept = state
         place = alive.argmax(-1, keepdims=True)
 
         def of_winner(array: jax.Array) -> jax.Array:
@@ -61,8 +61,8 @@ def suppress(
         shared = jnp.maximum(intersection(winner, boxes, inclusive), 0)
         overlaps = shared / (of_winner(areas) + areas - shared) > threshold
         survivors = alive & (places > place) & ~(overlaps & (groups == of_winner(groups)))
-        return survivors, jnp.where(of_winner(alive), of_winner(order), -1)[..., 0]
+        index = jnp.where(of_winner(alive), of_winner(order), -1)
+        return survivors, lax.dynamic_update_slice_in_dim(kept, index, step, kept.ndim - 1)
 
     steps = jax.core.min_dim(size, order.shape[-1])
-    _, kept = lax.scan(keep_one, order >= 0, length=steps)
-    return [_padded(jnp.moveaxis(kept, 0, -1), size)]
+    return [lax.fori_loop(0, jnp.asarray(steps), keep_one, (order >= 0, none_kept))[1]]
