@@ -37,7 +37,11 @@ target_compile_options(settings INTERFACE
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${JAX_ROIPOOL_WERROR}>>:-Werror>")
 if(JAX_ROIPOOL_SANITIZE)
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-  target_compile_options(settings INTERFACE ${sanitizers} -O1 -g1)
+  # Without these, instrumenting the unrolled kernels takes minutes for each instruction set.
+  # AddressSanitizer sees the accesses that the three dropped checks would.
+  target_compile_options(settings INTERFACE ${sanitizers} -O1 -g1
+    -fno-sanitize=null,pointer-overflow,object-size -fno-sanitize-address-use-after-scope
+    $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   target_link_options(settings INTERFACE ${sanitizers})
   set(keep_symbols NOSTRIP)
 endif()
