@@ -61,15 +61,19 @@ def rng():
     return np.random.default_rng(0)
 
 
+def _parameters(request):
+    return getattr(getattr(request.node, "callspec", None), "params", {})
+
+
 @pytest.fixture(autouse=True)
 def _quick_compilation(request):
     """XLA's optimiser takes most of the suite's time. It stays on where it could change values."""
-    optimise = request.node.get_closest_marker("kernels") is not None
+    is_plain = _parameters(request).get("implementation") != "native"
+    optimise = is_plain and request.node.get_closest_marker("kernels") is not None
     jax.config.update("jax_disable_most_optimizations", not optimise)
 
 
 @pytest.fixture(autouse=True)
 def _x64_for_float64_cases(request):
-    parameters = getattr(getattr(request.node, "callspec", None), "params", {})
-    with jax.enable_x64(parameters.get("dtype") is np.float64):
+    with jax.enable_x64(_parameters(request).get("dtype") is np.float64):
         yield
