@@ -1,6 +1,8 @@
 """How time and memory follow threads, types, channels and boxes: `python -m benchmarks.scaling`."""
 
+import ctypes
 import dataclasses
+import gc
 import multiprocessing
 import re
 from collections.abc import Callable
@@ -52,6 +54,8 @@ def megabytes(field: str) -> float:
 def scratch_megabytes(case: Case, layout: str) -> float:
     """The first call's peak resident memory, beyond its inputs, results and argmax."""
     call = getattr(ours, case.operator)(case, case.inputs(), "native", layout).call
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # freed memory that is still resident would hide some
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = megabytes("VmRSS")
     call()

@@ -15,7 +15,7 @@ VERSION = "{version} ({instruction_set}, jax {jax})".format(
 
 
 def _runner(function: Callable[..., Any], *arguments: Any, layout: str | None = None) -> Runner:
-    compiled = jax.jit(function).lower(*arguments).compile()
+    compiled = jax.jit(function).lower(*jax.block_until_ready(arguments)).compile()
 
     def arrays(results: Any) -> list[np.ndarray]:
         leaves = map(np.asarray, jax.tree.leaves(results))
