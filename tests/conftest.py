@@ -1,11 +1,10 @@
 import importlib
 import os
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
-
-from jax_roipool import _cpu, _native
 
 # Before any backend starts.
 jax.config.update("jax_num_cpu_devices", 4)
@@ -30,18 +29,16 @@ def pytest_configure(config):
 
 
 def _use_cuda_code_on_the_cpu():
-    # XLA keeps one handler for each name, and the CPU's are registered: these get other names.
+    # XLA keeps one handler for each name, so the CPU's must not be registered first.
+    with mock.patch.object(jax.ffi, "register_ffi_target"):
+        from jax_roipool import _native
     module = importlib.import_module("jax_roipool._cuda_on_host")
-    handlers = module.registrations()
-    for target, handler in handlers.items():
-        jax.ffi.register_ffi_target(f"{target}_on_host", handler)
-        jax.ffi.register_ffi_target_as_batch_partitionable(f"{target}_on_host")
-    _native.backends["cpu"] = _native.Backend(frozenset(handlers), module.SUMS_IN_RESULT)
-    lowering = jax.ffi.ffi_lowering
-    jax.ffi.ffi_lowering = lambda target, **options: lowering(f"{target}_on_host", **options)
+    _native.backends["cpu"] = _native._register(module, "cpu")
 
 
 def pytest_report_header():
+    from jax_roipool import _cpu
+
     return f"jax {jax.__version__} on {jax.default_backend()}; SIMD: {_cpu.instruction_sets()}"
 
 

@@ -21,8 +21,12 @@ LAYOUTS = ["NHWC", "NCHW"]
 DECIDE, IN_PLACE, PACKED, SCALAR = range(4)
 
 
+# The host check: the CUDA kernels stand in for the CPU's.
+ON_HOST = sys.modules.get("jax_roipool._cuda_on_host")
+
+
 def runs_cpu_kernels():
-    return jax.default_backend() == "cpu" and not _native.backends["cpu"].sums_in_result
+    return jax.default_backend() == "cpu" and not ON_HOST
 
 
 needs_cpu_kernels = pytest.mark.skipif(not runs_cpu_kernels(), reason="is about the CPU kernels")
@@ -120,9 +124,13 @@ def assert_all_rounded(actual, exact):
 
 
 def golden(name):
-    """The cases that tests/golden/record.py recorded, as {case: {key: array}}."""
+    return recorded(ROOT / "tests" / "golden" / f"{name}.npz")
+
+
+def recorded(path):
+    """The cases that a `record.py` wrote, as {case: {key: array}}."""
     cases = {}
-    with np.load(ROOT / "tests" / "golden" / f"{name}.npz") as arrays:
+    with np.load(path) as arrays:
         for key, array in arrays.items():
             case, field = key.split("/")
             cases.setdefault(case, {})[field] = array
@@ -130,7 +138,8 @@ def golden(name):
 
 
 def our_calls(lowered):
-    return re.findall(r"custom_call @(jax_roipool_\w+_v\d+)", lowered.as_text())
+    text = lowered if isinstance(lowered, str) else lowered.as_text()
+    return re.findall(r"custom_call @(jax_roipool_\w+_v\d+)", text)
 
 
 def collectives(lowered):
@@ -153,10 +162,8 @@ def lower_for(platform, function, *arguments):
 
 def round_trip(function, *shapes):
     """Exports a function of float32 arrays, and returns what its bytes restore to."""
-    pytest.importorskip("flatbuffers")
     arguments = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
     targets = {target for backend in _native.backends.values() for target in backend.targets}
-    targets |= {f"{target}_on_host" for target in targets}
     allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
     exported = jax.export.export(jax.jit(function), disabled_checks=allowed)(*arguments)
     return jax.export.deserialize(exported.serialize()).call

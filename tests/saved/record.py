@@ -1,0 +1,113 @@
+"""Saves functions with `jax.export`, with their inputs and answers: `record.py NAME`.
+
+Run it once, with a CUDA build and the oldest supported jax, when a custom call gets a new version.
+It writes NAME.npz, which never changes afterwards. The answers are those of the CPU kernels.
+
+v1.npz is from commit c448df9.
+"""
+
+import functools
+import re
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import export
+
+import jax_roipool as ops
+
+CALL = r"custom_call @(jax_roipool_\w+)"
+BINS = (2, 3)
+
+
+def corners(rng, *shape):
+    low = rng.uniform(-2, 14, (*shape, 2))
+    return np.concatenate([low, low + rng.uniform(0, 14, low.shape)], -1).astype(np.float32)
+
+
+def pool(options, features, boxes, cotangent):
+    call = functools.partial(ops.roi_pool, output_size=BINS, spatial_scale=0.5, **options)
+    with_argmax = functools.partial(ops.roi_pool_with_argmax, boxes=boxes, **call.keywords)
+    (_, argmax), (tangent, _) = jax.jvp(with_argmax, [features], [-features])
+    gradient, _ = jax.vjp(call, features, boxes)[1](cotangent)
+    return call(features, boxes), argmax, tangent, gradient
+
+
+def align(options, fine, coarse, boxes, cotangent):
+    def call(*maps):
+        levels = jnp.broadcast_to(jnp.arange(boxes.shape[-2]) % 2, boxes.shape[:-1])
+        return ops.multilevel_roi_align(maps, boxes, BINS, (0.5, 0.25), levels=levels, **options)
+
+    pooled, pull_back = jax.vjp(call, fine, coarse)
+    return pooled, *pull_back(cotangent)
+
+
+def region_cases(rng, layout, dtype):
+    def grid(*shape):
+        return np.moveaxis(rng.normal(size=(*shape, 8)), -1, layout.index("C") - 4).astype(dtype)
+
+    # Indexed boxes in one layout, with padding, and boxes for each image in the other.
+    boxes = corners(rng, 2, 6)
+    if layout == "NCHW":
+        boxes = np.column_stack([np.arange(12) % 3 - 1, boxes.reshape(12, 4)]).astype(np.float32)
+    cotangent = grid(*boxes.shape[:-1], *BINS)
+    options = {"layout": layout, "inclusive": dtype == np.float32}
+    yield "pool", functools.partial(pool, options), [grid(2, 9, 10), boxes, cotangent]
+    options = {"layout": layout, "sampling_ratio": 2 * (dtype == np.float32)}
+    maps = grid(2, 9, 10), grid(2, 5, 5)
+    yield "align", functools.partial(align, options), [*maps, boxes, cotangent]
+
+
+def detection_cases(rng, layout):
+    def propose(*arrays):
+        options = {"scales": [1, 2], "ratios": [1], "rpn_post_nms_top_n": 20, "rpn_min_size": 4}
+        return tuple(ops.multi_proposal(*arrays, layout=layout, **options))
+
+    maps = [
+        np.moveaxis(rng.random((2, 4, 5, channels), np.float32), -1, layout.index("C"))
+        for channels in (4, 8)
+    ]
+    yield "multi_proposal", propose, [*maps, np.float32([[64, 80, 1], [50, 60, 1]])]
+    yield "score_pool", lambda x: [ops.roi_score_pool(x, 3, layout=layout)], maps[1:]
+
+
+def cases():
+    rng = np.random.default_rng(0)
+    for layout in ("NHWC", "NCHW"):
+        for dtype in (np.float32, np.float16):
+            for name, *case in region_cases(rng, layout, dtype):
+                yield f"{name}-{layout}-{dtype.__name__}", *case
+        for name, *case in detection_cases(rng, layout):
+            yield f"{name}-{layout}", *case
+
+    def nms(boxes, scores, groups):
+        return tuple(ops.nms(boxes, scores, 0.3, size=150, groups=groups))
+
+    scores, groups = rng.random((2, 300), np.float32), rng.integers(2, size=(2, 300), dtype="i4")
+    yield "nms", nms, [corners(rng, 2, 300), scores, groups]
+
+
+def saved(function, inputs, platform):
+    text = jax.jit(function).trace(*inputs).lower(lowering_platforms=(platform,)).as_text()
+    allowed = [export.DisabledSafetyCheck.custom_call(name) for name in re.findall(CALL, text)]
+    exported = export.export(jax.jit(function), platforms=[platform], disabled_checks=allowed)
+    return np.frombuffer(exported(*inputs).serialize(), np.uint8)
+
+
+def main():
+    assert ops.build_info()["cuda_loaded"]
+    # Locations would hold this machine's paths.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    arrays = {}
+    for name, function, inputs in cases():
+        fields = {platform: saved(function, inputs, platform) for platform in ("cpu", "cuda")}
+        fields |= {f"input_{i}": array for i, array in enumerate(inputs)}
+        fields |= {f"answer_{i}": array for i, array in enumerate(jax.jit(function)(*inputs))}
+        arrays |= {f"{name}/{field}": array for field, array in fields.items()}
+    np.savez_compressed(Path(__file__).with_name(f"{sys.argv[1]}.npz"), **arrays)
+
+
+if __name__ == "__main__":
+    main()

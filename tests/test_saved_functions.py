@@ -1,0 +1,52 @@
+"""Functions that releases saved with `jax.export` still give their answers."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from jax_roipool import _native
+from support import ON_HOST, our_calls, recorded
+
+pytestmark = pytest.mark.kernels
+
+CASES = {
+    f"{path.stem}-{name}": case
+    for path in sorted(Path(__file__).with_name("saved").glob("*.npz"))
+    for name, case in recorded(path).items()
+}
+
+
+def load(case, platform):
+    return jax.export.deserialize(bytearray(case[platform]))
+
+
+def numbered(case, prefix):
+    return [case[key] for key in sorted(case) if key.startswith(prefix)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_saved_function_gives_its_answers(name):
+    case = CASES[name]
+    if ON_HOST:
+        function = dataclasses.replace(load(case, "cuda"), platforms=("cpu",))
+    else:
+        function = load(case, "cuda" if jax.default_backend() == "gpu" else "cpu")
+    results = function.call(*numbered(case, "input_"))
+    for actual, answer in zip(results, numbered(case, "answer_"), strict=True):
+        assert actual.dtype == answer.dtype
+        if answer.dtype.kind == "f":
+            # Devices add in different orders, and may then round to neighbouring values.
+            scale = np.abs(answer).max()
+            np.testing.assert_allclose(actual, answer, np.finfo(answer.dtype).eps, 2e-6 * scale)
+        else:
+            np.testing.assert_array_equal(actual, answer)
+
+
+@pytest.mark.parametrize("platform", _native.backends)
+def test_every_call_is_in_a_saved_function(platform):
+    saved_for = "cuda" if ON_HOST else platform
+    modules = "".join(load(case, saved_for).mlir_module() for case in CASES.values())
+    assert set(our_calls(modules)) == _native.backends[platform].targets
