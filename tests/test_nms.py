@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from jax_roipool import nms
+from jax_roipool._xla.order import as_bits
+from jax_roipool._xla.overlap import iou_exceeds
 from oracles import nms as oracle
 from support import golden, needs_cpu_kernels, on_every_path, run_python
 
@@ -70,15 +72,54 @@ def test_an_iou_equal_to_the_threshold_does_not_suppress(kept, threshold, height
     assert kept(boxes, [2, 1], np.nextafter(np.float32(threshold), np.float32(0))) == [0]
 
 
-def test_the_union_is_rounded_without_a_fused_multiply_add(implementation, rng):
-    # Each pair's IoU is near 1/3, so that its last bit decides.
-    width, height = rng.uniform(1, 100, (2, 400)).astype(np.float32)
+def pairs_near_a_third(rng, dtype):
+    """The last bit of each pair's IoU decides."""
+    width, height = rng.uniform(1, 100, (2, 400)).astype(dtype)
     left, right = ([start, 0 * width, start + 2 * width, height] for start in (0 * width, width))
-    boxes = np.float32([left, right]).transpose(2, 0, 1)
+    return np.array([left, right]).transpose(2, 0, 1)
+
+
+def test_the_union_is_rounded_without_a_fused_multiply_add(implementation, rng):
+    boxes = pairs_near_a_third(rng, np.float32)
     expected = [len(oracle.suppress(pair, [0, 1], 1 / 3)) for pair in boxes]
     assert set(expected) == {1, 2}
     selection = nms(boxes, np.ones((400, 2)), 1 / 3, implementation=implementation)
     assert selection.valid.sum(-1).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("error", [-2, 2])
+def test_plain_xla_does_not_rely_on_a_correctly_rounded_division(monkeypatch, rng, dtype, error):
+    exact = jax.lax.div
+
+    def as_on_a_gpu(a, b):
+        quotient = exact(a, b)
+        if quotient.dtype != dtype:
+            return quotient
+        return jax.lax.bitcast_convert_type(as_bits(quotient) + error, dtype)
+
+    boxes = pairs_near_a_third(rng, dtype)
+    expected = [len(oracle.suppress(pair, [0, 1], 1 / 3)) for pair in boxes]
+    monkeypatch.setattr(jax.core.ShapedArray, "_truediv", staticmethod(as_on_a_gpu))
+    monkeypatch.setattr(jax.lax, "div", as_on_a_gpu)
+    assert jax.jit(lambda x: x / x)(dtype(3)) != 1
+    jax.clear_caches()
+    selection = nms(boxes, np.ones((400, 2)), 1 / 3, implementation="xla")
+    jax.clear_caches()
+    assert selection.valid.sum(-1).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_plain_xla_decides_close_calls_as_the_rounded_quotient_does(rng, dtype):
+    a, b = (rng.uniform(1, 2, (2, 20_000)) * 2.0 ** rng.integers(-50, 50, 20_000)).astype(dtype)
+    shared = (np.minimum(a, b) * rng.choice([1, 0.5, 1e-9], a.shape) * rng.random(a.shape)).astype(
+        dtype
+    )
+    a[:100] = b[:100] = shared[:100]
+    iou = shared / (a + b - shared)
+    for units in range(-6, 7):
+        threshold = (iou.view(f"i{iou.itemsize}") + units).view(dtype)
+        assert (jax.jit(iou_exceeds)(shared, a, b, threshold) == (units < 0)).all()
 
 
 def test_ties_go_to_the_lower_index_and_nan_ranks_first(kept):

@@ -9,6 +9,7 @@ from jax import lax
 
 from jax_roipool._boxes import area, intersection
 from jax_roipool._xla.order import sort_key
+from jax_roipool._xla.overlap import iou_exceeds
 
 
 def take_rows(array: jax.Array, indices: jax.Array, *, fill: Any, **_: Any) -> list[jax.Array]:
@@ -57,9 +58,8 @@ def suppress(
             return jnp.take_along_axis(array, place, axis=-1, mode="clip")
 
         winner = jnp.take_along_axis(boxes, place[..., None], axis=-2, mode="clip")
-        # The maximum changes no value, but keeps the product out of a fused multiply-add.
-        shared = jnp.maximum(intersection(winner, boxes, inclusive), 0)
-        overlaps = shared / (of_winner(areas) + areas - shared) > threshold
+        shared = intersection(winner, boxes, inclusive)
+        overlaps = iou_exceeds(shared, of_winner(areas), areas, threshold)
         survivors = alive & (places > place) & ~(overlaps & (groups == of_winner(groups)))
         index = jnp.where(of_winner(alive), of_winner(order), -1)
         return survivors, lax.dynamic_update_slice_in_dim(kept, index, step, kept.ndim - 1)
