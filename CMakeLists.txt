@@ -53,7 +53,7 @@ function(add_python_module name)
 endfunction()
 
 include(cpp/cuda/detect.cmake)
-set(cuda_kernels align.cu nms.cu pool.cu)
+set(cuda_kernels align.cu align_adjoint.cu nms.cu pool.cu scatter.cu simple.cu)
 list(TRANSFORM cuda_kernels PREPEND "${PROJECT_SOURCE_DIR}/cpp/cuda/")
 
 add_subdirectory(cpp/cpu)

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from jax_roipool._arguments import Shape
+from jax_roipool._cuda_calls import tiled_gradient, transposing
+from jax_roipool._custom_call import Call, direct
 from jax_roipool._operator import Operator
 from jax_roipool._primitive import define_linear, make_primitive
 from jax_roipool._regions import pooled_shape
 from jax_roipool._xla import align as plain
 
-_ATTRIBUTES = ("scales", "sampling_ratio", "aligned", "channels_last")
+_ATTRIBUTES = ("scales", "sampling_ratio", "aligned")
 _BOX_OPERANDS = 3
 
 
@@ -26,11 +28,20 @@ def _gradients(
     return [(shape, pooled.dtype) for shape in map_shapes]
 
 
+def _adjoint_on_cuda(call: Call, *operands: Any, **params: Any) -> Any:
+    attributes = {name: params[name] for name in _ATTRIBUTES}
+    return tiled_gradient(
+        call, "jax_roipool_align_adjoint_v2", operands, operands[-2], **attributes
+    )
+
+
 align_p = make_primitive(
     Operator(
         name="roi_align",
-        target="jax_roipool_align_v1",
-        attributes=_ATTRIBUTES,
+        kernels={
+            "cpu": direct("jax_roipool_align_v1", *_ATTRIBUTES, "channels_last"),
+            "cuda": transposing(direct("jax_roipool_align_v2", *_ATTRIBUTES)),
+        },
         results=_pooled,
         plain=plain.align,
         last_operand_rank=1,
@@ -41,12 +52,13 @@ align_p = make_primitive(
 _adjoint_p = make_primitive(
     Operator(
         name="roi_align_adjoint",
-        target="jax_roipool_align_adjoint_v1",
-        attributes=_ATTRIBUTES,
+        kernels={
+            "cpu": direct("jax_roipool_align_adjoint_v1", *_ATTRIBUTES, "channels_last"),
+            "cuda": transposing(_adjoint_on_cuda),
+        },
         results=_gradients,
         plain=plain.adjoint,
         last_operand_rank=1,
-        accumulates=True,
     )
 )
 

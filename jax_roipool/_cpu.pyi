@@ -1,6 +1,5 @@
 CUDA_BUILT: bool
 JAXLIB_VERSION: str
-SUMS_IN_RESULT: bool
 VERSION: str
 
 def registrations() -> dict[str, object]: ...

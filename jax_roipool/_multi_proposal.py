@@ -12,6 +12,7 @@ from jax import lax
 from jax_roipool import _arguments as check
 from jax_roipool import _sharding
 from jax_roipool._arguments import ArrayInput, Implementation, Layout, Shape
+from jax_roipool._custom_call import direct
 from jax_roipool._operator import Operator
 from jax_roipool._primitive import make_primitive
 from jax_roipool._proposals import Proposals
@@ -31,6 +32,9 @@ class _Settings(NamedTuple):
     implementation: Implementation
 
 
+_ATTRIBUTES = [name for name in _Settings._fields if name not in ("size", "implementation")]
+
+
 def _results(probabilities: Any, *_: Any, size: int, **__: Any) -> list[tuple[Shape, Any]]:
     return [((size, 4), probabilities.dtype), ((size,), probabilities.dtype), ((size,), jnp.bool_)]
 
@@ -38,8 +42,7 @@ def _results(probabilities: Any, *_: Any, size: int, **__: Any) -> list[tuple[Sh
 _multi_proposal_p = make_primitive(
     Operator(
         name="multi_proposal",
-        target="jax_roipool_multi_proposal_v1",
-        attributes=tuple(set(_Settings._fields) - {"size", "implementation"}),
+        kernels={"cpu": direct("jax_roipool_multi_proposal_v1", *_ATTRIBUTES)},
         results=_results,
         plain=plain.multi_proposal,
         last_operand_rank=1,

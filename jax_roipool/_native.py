@@ -1,5 +1,6 @@
 """Loads the compiled kernels and registers them with XLA."""
 
+import functools
 import importlib
 import re
 from importlib import metadata
@@ -16,10 +17,30 @@ except ModuleNotFoundError as error:
     ) from error
 
 
+_REBUILD = (
+    "With nvcc on the PATH, reinstall: "
+    "JAX_ROIPOOL_CUDA=ON pip install --force-reinstall --no-deps ."
+)
+_OLD_DRIVER = (
+    "The driver is older than the CUDA that built them: upgrade it, or use an older nvcc. "
+    + _REBUILD
+)
+_CURES = {
+    "cudaErrorNoKernelImageForDevice": (
+        "They were not built for this card: set CUDAARCHS=native, and for a card before Turing, "
+        "such as a V100, use CUDA 12. " + _REBUILD
+    ),
+    "cudaErrorInsufficientDriver": _OLD_DRIVER,
+    "cudaErrorUnsupportedPtxVersion": _OLD_DRIVER,
+    "cudaErrorCallRequiresNewerDriver": _OLD_DRIVER,
+}
+
+
 class Backend(NamedTuple):
+    # Whose calls these are: "cpu" or "cuda".
+    kind: str
     targets: frozenset[str]
-    # Whether kernels that add up gradients want half-precision results given as float32.
-    sums_in_result: bool
+    module: ModuleType
 
 
 def check_jaxlib(built_with: str, installed: str) -> None:
@@ -35,28 +56,50 @@ def check_jaxlib(built_with: str, installed: str) -> None:
         )
 
 
-def _register(module: ModuleType, platform: str) -> Backend:
+def register(module: ModuleType, kind: str, platform: str) -> None:
     handlers = module.registrations()
     for target, handler in handlers.items():
         jax.ffi.register_ffi_target(target, handler, platform=platform)
-    return Backend(frozenset(handlers), module.SUMS_IN_RESULT)
+    backends[platform.lower()] = Backend(kind, frozenset(handlers), module)
 
 
 def _load_cuda() -> str | None:
     """Returns why there are no CUDA kernels, if there are none."""
     if not _cpu.CUDA_BUILT:
-        return "this build of jax_roipool has no CUDA kernels"
+        return f"this build of jax_roipool has no CUDA kernels. {_REBUILD}"
     try:
-        module = importlib.import_module("jax_roipool._cuda")
+        register(importlib.import_module("jax_roipool._cuda"), "cuda", "CUDA")
     except ImportError as error:
-        return f"jax_roipool's CUDA kernels did not load ({error})"
-    backends["cuda"] = _register(module, "CUDA")
+        return f"jax_roipool's CUDA kernels did not load ({error}). {_REBUILD}"
     return None
 
 
+@functools.cache
+def _probe_cards() -> str | None:
+    try:
+        cards = jax.local_devices(backend="cuda")
+    except RuntimeError:
+        return None  # the function is lowered for another machine
+    for card in cards:
+        if error := backends["cuda"].module.probe(card.local_hardware_id):
+            cure = _CURES.get(error, "Check the driver with nvidia-smi.")
+            return f"jax_roipool's kernels cannot run on this {card.device_kind} ({error}). {cure}"
+    return None
+
+
+def obstacle(platform: str | None) -> str | None:
+    """Why a platform cannot run native kernels, and the cure; None if it can."""
+    if platform == "cuda":
+        return _cuda_obstacle or _probe_cards()
+    if platform == "cpu":
+        return None
+    return "jax_roipool has native kernels for CPU and CUDA devices only."
+
+
 check_jaxlib(_cpu.JAXLIB_VERSION, metadata.version("jaxlib"))
-backends = {"cpu": _register(_cpu, "cpu")}
-cuda_problem = _load_cuda()
+backends: dict[str, Backend] = {}
+register(_cpu, "cpu", "cpu")
+_cuda_obstacle = _load_cuda()
 for _target in frozenset().union(*(backend.targets for backend in backends.values())):
     jax.ffi.register_ffi_target_as_batch_partitionable(_target)
 

@@ -4,9 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jax_roipool import _sharding
 from jax_roipool._arguments import Implementation, Shape
+from jax_roipool._custom_call import Call, direct
 from jax_roipool._operator import Operator
 from jax_roipool._primitive import make_primitive
 from jax_roipool._xla import nms as plain
@@ -16,11 +18,24 @@ def _indices(*operands: Any, size: Any, **_: Any) -> list[tuple[Shape, Any]]:
     return [((size,), jnp.int32)]
 
 
+def _suppress_on_cuda(
+    call: Call, *operands: jax.Array, threshold: float, inclusive: bool, **_: Any
+) -> list[jax.Array]:
+    with np.errstate(over="ignore"):
+        thresholds = jnp.full(call.batch, operands[0].dtype.type(threshold))
+    return call(
+        "jax_roipool_suppress_v2",
+        *operands,
+        thresholds,
+        workspaces=[((4,), jnp.int32)],
+        inclusive=inclusive,
+    )
+
+
 _rank_p = make_primitive(
     Operator(
         name="nms_rank",
-        target="jax_roipool_rank_v1",
-        attributes=(),
+        kernels={"cpu": direct("jax_roipool_rank_v1")},
         results=_indices,
         plain=plain.rank,
         last_operand_rank=1,
@@ -31,8 +46,10 @@ _rank_p = make_primitive(
 _suppress_p = make_primitive(
     Operator(
         name="nms_suppress",
-        target="jax_roipool_suppress_v1",
-        attributes=("threshold", "inclusive"),
+        kernels={
+            "cpu": direct("jax_roipool_suppress_v1", "threshold", "inclusive"),
+            "cuda": _suppress_on_cuda,
+        },
         results=_indices,
         plain=plain.suppress,
         last_operand_rank=1,
@@ -44,8 +61,7 @@ _suppress_p = make_primitive(
 _take_rows_p = make_primitive(
     Operator(
         name="take_rows",
-        target=None,
-        attributes=(),
+        kernels={},
         results=lambda array, indices, **_: [
             ((indices.shape[-1], *array.shape[indices.ndim :]), array.dtype)
         ],

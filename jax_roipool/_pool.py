@@ -145,22 +145,16 @@ def _pool(
 
 
 def _forward(
-    settings: _Settings, map_shape: Shape, *operands: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    pooled, argmax = pool_p.bind(*operands, with_argmax=True, **settings._asdict())
-    return pooled, checkpoint_name(argmax, "roi_pool_argmax")
+    settings: _Settings, map_shape: Shape, features: jax.Array, *per_box: jax.Array
+) -> tuple[jax.Array, Any]:
+    pooled, argmax = pool_p.bind(features, *per_box, with_argmax=True, **settings._asdict())
+    return pooled, (checkpoint_name(argmax, "roi_pool_argmax"), *per_box)
 
 
 def _backward(
-    settings: _Settings, map_shape: Shape, argmax: jax.Array, cotangent: jax.Array
+    settings: _Settings, map_shape: Shape, saved: Any, cotangent: jax.Array
 ) -> tuple[jax.Array, None, None]:
-    [gradient] = scatter_p.bind(
-        cotangent,
-        argmax,
-        map_shape=map_shape,
-        channels_last=settings.channels_last,
-        implementation=settings.implementation,
-    )
+    [gradient] = scatter_p.bind(cotangent, *saved, map_shape=map_shape, **settings._asdict())
     return gradient, None, None
 
 

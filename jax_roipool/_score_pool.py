@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax_roipool import _arguments as check
 from jax_roipool import _sharding
 from jax_roipool._arguments import ArrayInput, Layout
+from jax_roipool._custom_call import direct
 from jax_roipool._operator import Operator
 from jax_roipool._primitive import define_linear, make_primitive
 from jax_roipool._xla import score_pool as plain
@@ -19,8 +20,7 @@ from jax_roipool._xla import score_pool as plain
 _class_sums_p = make_primitive(
     Operator(
         name="roi_score_pool",
-        target="jax_roipool_score_pool_v1",
-        attributes=("channels_last",),
+        kernels={"cpu": direct("jax_roipool_score_pool_v1", "channels_last")},
         results=lambda scores, *, classes, **_: [((classes,), check.geometry_type(scores.dtype))],
         plain=plain.class_sums,
         last_operand_rank=2,

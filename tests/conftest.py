@@ -33,7 +33,7 @@ def _use_cuda_code_on_the_cpu():
     with mock.patch.object(jax.ffi, "register_ffi_target"):
         from jax_roipool import _native
     module = importlib.import_module("jax_roipool._cuda_on_host")
-    _native.backends["cpu"] = _native._register(module, "cpu")
+    _native.register(module, "cuda", "cpu")
 
 
 def pytest_report_header():

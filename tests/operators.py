@@ -28,8 +28,8 @@ class RegionOperator(NamedTuple):
     call: Callable
     # (features [N, H, W, C], boxes [R, 5], cotangent) -> the result and the gradient
     oracle: Callable
-    forward_target: str
-    backward_target: str
+    # The forward and the backward call, without prefix or version.
+    calls: tuple[str, str]
 
     def using(self, implementation):
         return functools.partial(self.call, implementation=implementation)
@@ -60,8 +60,8 @@ def _two_levels(features, boxes, **options):
     )
 
 
-_ALIGN_FACTS = align.roi_align, "jax_roipool_align_v1", "jax_roipool_align_adjoint_v1"
-_POOL_FACTS = _pool_oracle, "jax_roipool_pool_v1", "jax_roipool_scatter_v1"
+_ALIGN_FACTS = align.roi_align, ("align", "align_adjoint")
+_POOL_FACTS = _pool_oracle, ("pool", "scatter")
 OPERATORS = {
     "pool": RegionOperator(functools.partial(jax_roipool.roi_pool, output_size=SIZE), *_POOL_FACTS),
     "pool_with_argmax": RegionOperator(_with_argmax, *_POOL_FACTS),

@@ -49,14 +49,27 @@ def cpu_setting(instruction_set=None, threads=0, access=DECIDE, tile_bytes=0):
 CPU_PATHS = [(0, DECIDE, 0), (1, IN_PLACE, 0), (3, PACKED, 0), (2, PACKED, 4096), (5, SCALAR, 256)]
 
 
+@contextlib.contextmanager
+def schedule(seed):
+    """The host check's order of blocks and threads."""
+    ON_HOST.set_schedule(seed)
+    try:
+        yield
+    finally:
+        ON_HOST.set_schedule(1)
+
+
 def on_every_path(implementation, function, *arguments):
     """Yields the results as NumPy arrays, once for each instruction set and path of the kernels."""
     compiled = jax.jit(function)
-    settings = [(None, CPU_PATHS[0])]
-    if implementation == "native" and runs_cpu_kernels():
-        settings = itertools.product(_cpu.instruction_sets(), CPU_PATHS)
-    for instruction_set, path in settings:
-        with cpu_setting(instruction_set, *path):
+    settings = [contextlib.nullcontext()]
+    if implementation == "native" and ON_HOST:
+        settings = map(schedule, (1, 2))
+    elif implementation == "native" and runs_cpu_kernels():
+        paths = itertools.product(_cpu.instruction_sets(), CPU_PATHS)
+        settings = (cpu_setting(name, *path) for name, path in paths)
+    for setting in settings:
+        with setting:
             results = jax.tree.map(np.asarray, compiled(*arguments))
         yield results
 
@@ -140,6 +153,11 @@ def recorded(path):
 def our_calls(lowered):
     text = lowered if isinstance(lowered, str) else lowered.as_text()
     return re.findall(r"custom_call @(jax_roipool_\w+_v\d+)", text)
+
+
+def call_names(*names):
+    """The latest calls of these names on the device that the tests run on."""
+    return [f"jax_roipool_{name}_v{1 if runs_cpu_kernels() else 2}" for name in names]
 
 
 def collectives(lowered):

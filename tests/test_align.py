@@ -15,6 +15,7 @@ from support import (
     DTYPES,
     LAYOUTS,
     assert_rounded,
+    call_names,
     golden,
     in_layout,
     indexed_boxes,
@@ -260,7 +261,7 @@ def test_a_pyramid_step_is_two_calls_and_keeps_only_the_boxes():
     cotangent = jax.ShapeDtypeStruct((2, 512, 7, 7, 256), jnp.float32)
     align = functools.partial(multilevel_roi_align, output_size=7, spatial_scales=SCALES)
     lowered = jax.jit(with_gradient(align)).lower(maps, boxes, cotangent)
-    assert our_calls(lowered) == ["jax_roipool_align_v1", "jax_roipool_align_adjoint_v1"]
+    assert our_calls(lowered) == call_names("align", "align_adjoint")
     assert lowered.compile().memory_analysis().temp_size_in_bytes < 1e6
     residuals = jax.eval_shape(lambda *x: jax.vjp(align, *x)[1], maps, boxes)
     assert all(

@@ -72,6 +72,7 @@ def test_a_corner_that_overflows_when_scaled_gives_nan(operator, implementation,
 
 
 @every_kernel
+@pytest.mark.tiny
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_huge_and_distant_boxes(operator, implementation, layout, features):
     boxes = between_good_rows(

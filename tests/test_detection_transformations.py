@@ -109,7 +109,7 @@ def test_lowering_for_other_platforms(name):
         lower_for("tpu", lambda *x: function(*x, "native"), *arguments)
     if ops.build_info()["cuda_built"]:
         lowered = lower_for("cuda", lambda *x: function(*x, "native"), *arguments)
-        assert our_calls(lowered) == ["jax_roipool_suppress_v1"]
+        assert our_calls(lowered) == ["jax_roipool_suppress_v2"]
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)

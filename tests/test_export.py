@@ -1,25 +1,13 @@
 """jax.export, lowering for other platforms, and the limits of the plain-XLA implementation."""
 
-import warnings
-
 import jax
 import jax.numpy as jnp
 import pytest
 from jax import export
 
-from jax_roipool import _lowering, _native, build_info, roi_pool
+from jax_roipool import roi_pool
 from operators import SIZE, every_kernel, small_problem
-from support import assert_all_rounded, lower_for, our_calls, round_trip, with_gradient
-
-
-@pytest.fixture
-def _without_cuda_kernels(monkeypatch):
-    monkeypatch.delitem(_native.backends, "cuda", raising=False)
-    monkeypatch.setattr(_native, "cuda_problem", "this build has no CUDA kernels")
-    _lowering._warn_of_missing_cuda.cache_clear()
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
+from support import assert_all_rounded, lower_for, round_trip, with_gradient
 
 
 @every_kernel
@@ -37,31 +25,6 @@ def test_lowering_for_tpu_holds_no_custom_call(operator):
     assert "custom_call" not in lowered.as_text()
     with pytest.raises(ValueError, match=r"implementation='native'.*CPU and CUDA devices only"):
         lower_for("tpu", operator.using("native"), *small_problem(2)[:2])
-
-
-@every_kernel
-@pytest.mark.skipif(not build_info()["cuda_built"], reason="needs a build with CUDA")
-def test_lowering_for_cuda_names_the_cuda_targets(operator):
-    assert build_info()["cuda_loaded"]
-    features, boxes, cotangent = small_problem(2)
-    halves = features.astype(jnp.bfloat16), boxes, cotangent.astype(jnp.bfloat16)
-    lowered = lower_for("cuda", with_gradient(operator.call), *halves)
-    assert our_calls(lowered) == [operator.forward_target, operator.backward_target]
-    assert "x6x7x2xf32" in lowered.as_text()  # the gradient is summed in float32
-
-
-@every_kernel
-@pytest.mark.usefixtures("_without_cuda_kernels")
-def test_a_cpu_only_build_warns_once_on_cuda(operator):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        lower_for("cuda", operator.using("xla"), *small_problem(2)[:2])
-        assert not caught
-        for images in (2, 3):
-            assert our_calls(lower_for("cuda", operator.call, *small_problem(images)[:2])) == []
-    assert ["JAX_ROIPOOL_CUDA=ON pip install" in str(w.message) for w in caught] == [True]
-    with pytest.raises(ValueError, match=r"no CUDA kernels.*JAX_ROIPOOL_CUDA=ON"):
-        lower_for("cuda", operator.using("native"), *small_problem(2)[:2])
 
 
 @every_kernel

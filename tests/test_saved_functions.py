@@ -27,6 +27,7 @@ def numbered(case, prefix):
     return [case[key] for key in sorted(case) if key.startswith(prefix)]
 
 
+@pytest.mark.tiny
 @pytest.mark.parametrize("name", CASES)
 def test_a_saved_function_gives_its_answers(name):
     case = CASES[name]

@@ -9,7 +9,15 @@ import pytest
 
 from jax_roipool import roi_pool
 from operators import SIZE, every_kernel, every_operator, forward_mode_operators, small_problem
-from support import LAYOUTS, assert_all_rounded, assert_rounded, in_layout, our_calls, with_gradient
+from support import (
+    LAYOUTS,
+    assert_all_rounded,
+    assert_rounded,
+    call_names,
+    in_layout,
+    our_calls,
+    with_gradient,
+)
 
 
 @pytest.fixture
@@ -83,13 +91,17 @@ def test_remat_and_scan(operator, implementation, problem):
     assert_rounded(jax.jit(jax.grad(loss))(features), operator.per_image_oracle(*problem)[1])
 
 
-def test_the_argmax_is_the_only_residual(problem):
+def test_only_the_argmax_and_the_boxes_are_kept(problem):
     features, boxes, cotangent = problem
     _, pull_back = jax.vjp(lambda f, b: roi_pool(f, b, SIZE), features, boxes)
     residuals = [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(pull_back)]
-    assert residuals == [(cotangent.shape, jnp.int32)]
+    assert residuals == [
+        (cotangent.shape, jnp.int32),
+        (boxes.shape, jnp.float32),
+        (boxes.shape[:-1], jnp.int32),
+    ]
     backward = jax.jit(lambda pull_back: pull_back(cotangent)).lower(pull_back)
-    assert our_calls(backward) == ["jax_roipool_scatter_v1"]
+    assert our_calls(backward) == call_names("scatter")
 
 
 def test_no_argmax_without_a_gradient(problem):
@@ -103,7 +115,7 @@ def test_a_remat_policy_can_keep_the_argmax(problem, saved, poolings):
     policy = jax.checkpoint_policies.save_only_these_names(*saved)
     loss = jax.checkpoint(lambda f: roi_pool(f, problem[1], SIZE).sum(), policy=policy)
     lowered = jax.jit(jax.value_and_grad(loss)).lower(problem[0])
-    assert our_calls(lowered).count("jax_roipool_pool_v1") == poolings
+    assert our_calls(lowered).count(*call_names("pool")) == poolings
 
 
 @every_operator
@@ -123,7 +135,7 @@ def test_vmap(operator, implementation, problem, axes):
     if implementation == "native":
         for function in (grad_inside, grad_outside):
             calls = our_calls(function.lower(*arguments, problem[2]))
-            assert calls == [operator.forward_target, operator.backward_target]
+            assert calls == call_names(*operator.calls)
 
 
 @every_kernel

@@ -32,11 +32,45 @@ struct AlignProblem {
 // The transpose: reads `pooled` and writes the levels.
 struct AlignAdjointProblem : AlignProblem {};
 
+struct TiledAdjointProblem : AlignProblem {
+  TileWork work;
+
+  ROIPOOL_INLINE int64_t cells_before(int32_t end) const {
+    int64_t cells = 0;
+    for (int32_t i = 0; i < end; ++i) cells += levels[i].map.images * levels[i].map.cells();
+    return cells;
+  }
+};
+
 // A cell's share in a bin along one axis. A bin is the sum over all pairs of a y and an x tap.
 template <class Real>
 struct Tap {
   int32_t cell;
   Real weight;
+};
+
+// Turns samples, given in rising order, into taps. A sample has weight on its own cell and on the
+// next, so two taps are open at a time.
+template <class Real, class Emit>
+struct TapMerger {
+  Range window;
+  const Emit& emit;
+  Tap<Real> open{0, 0};
+  Real next_weight = 0;
+
+  ROIPOOL_INLINE void add(Real place, Real share) {
+    const auto cell = static_cast<int32_t>(place);
+    for (int i = 0; i < 2 && open.cell < cell; ++i) close_one();
+    const Real fraction = place - static_cast<Real>(cell);
+    open = {cell, open.weight + (1 - fraction) * share};
+    next_weight += fraction * share;
+  }
+
+  ROIPOOL_INLINE void close_one() {
+    if (open.weight > 0 && window.contains(open.cell)) emit(open);
+    open = {open.cell + 1, next_weight};
+    next_weight = 0;
+  }
 };
 
 template <class Real>
@@ -45,16 +79,15 @@ struct AlignAxis {
   Real samples;  // for each bin; a whole number, but it may be too large for an integer
   int32_t length;
 
-  ROIPOOL_INLINE Real position(int32_t bin, double sample) const {
-    return start + static_cast<Real>(bin) * step +
-           (static_cast<Real>(sample) + Real{0.5}) * step / samples;
+  ROIPOOL_INLINE Real position(int32_t bin, Real sample) const {
+    return start + static_cast<Real>(bin) * step + (sample + Real{0.5}) * step / samples;
   }
 
   // A range that holds the taps of all bins.
   ROIPOOL_INLINE Range cells(int32_t bins) const {
     if (samples == 0) return {};
     const Real first = position(0, 0);
-    const Real last = position(bins - 1, double{samples} - 1);
+    const Real last = position(bins - 1, samples - 1);
     const Real low = lesser(first, last);
     const Real high = greater(first, last);
     if (high < -1 || low > static_cast<Real>(length)) return {};
@@ -62,40 +95,48 @@ struct AlignAxis {
             lesser(static_cast<int32_t>(on_map(high)) + 2, length)};
   }
 
-  // Calls emit(Tap) for each cell that has weight in the bin, in rising order. Samples off the map
-  // are never visited and equal ones are taken together, so a box of any size costs O(length).
+  // Calls emit(Tap) for each cell of the window that has weight in the bin, in rising order. The
+  // weights do not depend on the window, and a box of any size costs O(window).
   template <class Emit>
-  ROIPOOL_INLINE void for_taps(int32_t bin, const Emit& emit) const {
-    const double count = samples;
-    if (count == 0) return;
-    const auto rising = [&](double k) { return position(bin, step < 0 ? count - 1 - k : k); };
-    Tap<Real> pending{0, 0};
-    Real next_weight = 0;
-    const auto emit_pending = [&] {
-      if (pending.weight > 0) emit(pending);
-      pending = {pending.cell + 1, next_weight};
-      next_weight = 0;
-    };
-
-    double k =
-        rising(0) < -1 ? first_after(0, count, [&](double i) { return rising(i) >= -1; }) : 0;
-    for (Real t = rising(k); k < count && t <= static_cast<Real>(length);) {
-      double next = k + 1;
-      Real next_t = rising(next);
-      if (next < count && next_t == t) {
-        next = first_after(next, count, [&](double i) { return rising(i) > t; });
-        next_t = rising(next);
+  ROIPOOL_INLINE void for_taps(int32_t bin, Range window, const Emit& emit) const {
+    constexpr int kFewSamples = 32;
+    // At the ends of the map, these are the formula's cut-offs.
+    const auto low = static_cast<Real>(window.begin - 1);
+    const auto high = static_cast<Real>(window.end);
+    TapMerger<Real, Emit> taps{window, emit};
+    if (samples > kFewSamples) {
+      for_places(bin, low, high, [&](Real t, Real count) { taps.add(on_map(t), count / samples); });
+    } else if (const auto count = static_cast<int32_t>(samples); count > 0) {
+      const Real share = 1 / samples;
+      ROIPOOL_NO_UNROLL
+      for (int32_t k = 0; k < count; ++k) {
+        const Real t = kth_lowest(bin, k, count);
+        if (t >= low && t <= high) taps.add(on_map(t), share);
       }
-      const auto cell = static_cast<int32_t>(on_map(t));
-      for (int i = 0; i < 2 && cell > pending.cell; ++i) emit_pending();
-      const Real share = static_cast<Real>(next - k) / samples;
-      const Real fraction = on_map(t) - static_cast<Real>(cell);
-      pending = {cell, pending.weight + (1 - fraction) * share};
-      next_weight += fraction * share;
-      k = next;
-      t = next_t;
     }
-    for (int i = 0; i < 2; ++i) emit_pending();
+    for (int i = 0; i < 2; ++i) taps.close_one();
+  }
+
+  template <class Index>
+  ROIPOOL_INLINE Real kth_lowest(int32_t bin, Index k, Index count) const {
+    return position(bin, static_cast<Real>(step < 0 ? count - 1 - k : k));
+  }
+
+  // Calls visit(position, how many samples round to it) for a bin's positions in [low, high],
+  // rising. Bisection skips the samples below, and runs of equal ones: there may be 10^300.
+  template <class Visit>
+  ROIPOOL_INLINE void for_places(int32_t bin, Real low, Real high, const Visit& visit) const {
+    const double count = samples;
+    const auto at = [&](double k) { return kth_lowest(bin, k, count); };
+    double k = at(0) >= low ? 0 : first_after(0, count, [&](double i) { return at(i) >= low; });
+    while (k < count) {
+      const Real t = at(k);
+      if (!(t <= high)) return;
+      const auto is_higher = [&](double i) { return at(i) > t; };
+      const double next = is_higher(k + 1) ? k + 1 : first_after(k, count, is_higher);
+      visit(t, static_cast<Real>(next - k));
+      k = next;
+    }
   }
 
   ROIPOOL_INLINE Real on_map(Real t) const {
@@ -120,6 +161,16 @@ struct AlignBox {
   int32_t level;
   int64_t image;  // counted through the whole batch
   AlignAxis<Real> y, x;
+
+  // Calls visit(cell, weight) for each cell of the image that has weight in a bin.
+  template <class Visit>
+  ROIPOOL_INLINE void for_cells(int32_t bin_y, int32_t bin_x, const Visit& visit) const {
+    y.for_taps(bin_y, {0, y.length}, [&](Tap<Real> down) {
+      x.for_taps(bin_x, {0, x.length}, [&](Tap<Real> across) {
+        visit(down.cell * x.length + across.cell, down.weight * across.weight);
+      });
+    });
+  }
 };
 
 template <class Real>

@@ -14,18 +14,6 @@ struct RankProblem {
   int32_t* order;
 };
 
-// Visits each entry's boxes in the given order, and keeps up to `size`, as indices; then -1.
-struct SuppressProblem {
-  Element element;
-  int64_t batch, count, candidates, size;
-  const void* boxes;      // [batch, count, 4]
-  const int32_t* groups;  // [batch, count]
-  const int32_t* order;   // [batch, candidates]; indices out of range are passed over
-  int32_t* kept;
-  double threshold;
-  bool inclusive;
-};
-
 // One box, or a SIMD vector of boxes.
 template <class Values>
 struct Box {
@@ -67,14 +55,37 @@ ROIPOOL_INLINE OverlapRule<Real> overlap_rule(double threshold, bool inclusive) 
   return {static_cast<Real>(threshold), static_cast<Real>(inclusive)};
 }
 
-template <class Real>
-ROIPOOL_INLINE Candidate<Real> candidate_at(const SuppressProblem& problem, int64_t entry,
-                                            int32_t index) {
-  if (index < 0 || index >= problem.count) return {{}, 0, -1};
-  const int64_t row = entry * problem.count + index;
-  const Real* const corners = static_cast<const Real*>(problem.boxes) + 4 * row;
-  const auto rule = overlap_rule<Real>(problem.threshold, problem.inclusive);
-  return {rule.box(corners[0], corners[1], corners[2], corners[3]), problem.groups[row], index};
-}
+// Visits each entry's boxes in the given order, and keeps up to `size`, as indices; then -1.
+struct SuppressProblem {
+  Element element;
+  int64_t batch, count, candidates, size;
+  const void* boxes;      // [batch, count, 4]
+  const int32_t* groups;  // [batch, count]
+  const int32_t* order;   // [batch, candidates]; indices out of range are passed over
+  int32_t* kept;
+  double threshold;
+  bool inclusive;
+  const void* thresholds;  // [batch], of the boxes' type, in place of `threshold`; or null
+
+  template <class Real>
+  ROIPOOL_INLINE OverlapRule<Real> rule(int64_t entry) const {
+    if (thresholds == nullptr) return overlap_rule<Real>(threshold, inclusive);
+    return {greater(static_cast<const Real*>(thresholds)[entry], Real{0}),
+            static_cast<Real>(inclusive)};
+  }
+
+  template <class Real>
+  ROIPOOL_INLINE Candidate<Real> candidate(OverlapRule<Real> rule, int64_t entry,
+                                           int32_t index) const {
+    if (index < 0 || index >= count) return {{}, 0, -1};
+    const int64_t row = entry * count + index;
+    const Real* const corners = static_cast<const Real*>(boxes) + 4 * row;
+    return {rule.box(corners[0], corners[1], corners[2], corners[3]), groups[row], index};
+  }
+};
+
+struct ChainedSuppressProblem : SuppressProblem {
+  void* workspace;  // 16 bytes for each batch entry
+};
 
 }  // namespace roipool

@@ -37,6 +37,12 @@ struct ScatterProblem {
   void* gradient;
 };
 
+// The same, for an argmax that lies within these boxes' bins. It reads `pooled` and `argmax`.
+struct TiledScatterProblem : PoolProblem {
+  void* gradient;
+  TileWork work;
+};
+
 // Where one channel of the cell that an argmax names lies in the features; -1 if it names none.
 ROIPOOL_INLINE int64_t argmax_offset(const Regions& regions, const MapShape& map, int64_t entry,
                                      int64_t channel, int32_t argmax) {

@@ -11,6 +11,12 @@
 #define ROIPOOL_INLINE inline __attribute__((always_inline))
 #endif
 
+#ifdef __CUDA_ARCH__
+#define ROIPOOL_NO_UNROLL _Pragma("unroll 1")
+#else
+#define ROIPOOL_NO_UNROLL
+#endif
+
 namespace roipool {
 
 using std::int32_t;
@@ -68,6 +74,10 @@ struct Range {
 
 ROIPOOL_INLINE Range hull(Range a, Range b) {
   return {lesser(a.begin, b.begin), greater(a.end, b.end)};
+}
+
+ROIPOOL_INLINE bool overlap(Range a, Range b) {
+  return greater(a.begin, b.begin) < lesser(a.end, b.end);
 }
 
 }  // namespace roipool

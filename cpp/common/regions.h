@@ -45,6 +45,15 @@ struct Regions {
   }
 };
 
+// What a backward pass on a GPU needs beside its problem.
+struct TileWork {
+  int64_t images, cells;  // of one batch entry; the cells are those of all images and levels
+  const int32_t* order;  // [batch, rois]: the boxes by rising image. Not read if there is only one.
+  int32_t* starts;       // [batch, images + 1]: a workspace, for where each image's boxes begin
+  int64_t parts;         // into how many shares an image's boxes are split
+  void* partial;         // [batch, parts, cells, channels]: a workspace, or null for one part
+};
+
 enum class BoxKind : std::uint8_t {
   kBlank,      // padding, or no cells: the result is 0
   kNotFinite,  // the result is NaN

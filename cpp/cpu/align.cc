@@ -84,8 +84,6 @@ class Tiling {
   int64_t height_, width_, down_, across_, count_;
 };
 
-bool overlap(Range a, Range b) { return std::max(a.begin, b.begin) < std::min(a.end, b.end); }
-
 // Jobs own disjoint parts of the gradient and add boxes in one fixed order, so any split gives
 // the same bits.
 template <class Real>

@@ -16,8 +16,6 @@ namespace roipool::cpu {
 namespace {
 
 struct Backend {
-  static constexpr bool kSumsInResult = false;
-
   static auto bind() { return xla::ffi::Ffi::Bind(); }
 
   template <class Call, class... Arguments>
@@ -27,9 +25,10 @@ struct Backend {
 };
 
 void define(nanobind::module_& module) {
-  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>,
-                       ffi::AlignCall, ffi::AlignAdjointCall<Backend>, ffi::RankCall,
-                       ffi::SuppressCall, ffi::ProposalCall, ffi::ScorePoolCall>(module);
+  using namespace ffi;
+  export_handlers<Backend, PoolV1, GatherV1, ScatterV1<Gradient::kRounded>, AlignV1,
+                  AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1, MultiProposalV1,
+                  ScorePoolV1>(module);
   module.attr("VERSION") = ROIPOOL_VERSION;
   module.attr("CUDA_BUILT") = ROIPOOL_CUDA_BUILT != 0;
   module.def("threads", max_threads);

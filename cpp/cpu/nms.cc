@@ -19,15 +19,15 @@ template <class Real>
 void suppress_entry(const SuppressProblem& problem, int64_t entry, const Team& team) {
   const int32_t* index = problem.order + entry * problem.candidates;
   const int32_t* const end = index + problem.candidates;
+  const OverlapRule<Real> rule = problem.rule<Real>(entry);
   const auto next = [&] {
     Candidate<Real> candidate{{}, 0, -1};
     while (candidate.index < 0 && index != end) {
-      candidate = candidate_at<Real>(problem, entry, *index++);
+      candidate = problem.candidate(rule, entry, *index++);
     }
     return candidate;
   };
-  const std::vector<int32_t> kept = keep_greedily(
-      team, overlap_rule<Real>(problem.threshold, problem.inclusive), problem.size, next);
+  const std::vector<int32_t> kept = keep_greedily(team, rule, problem.size, next);
   int32_t* const result = problem.kept + entry * problem.size;
   std::fill(std::copy(kept.begin(), kept.end(), result), result + problem.size, -1);
 }

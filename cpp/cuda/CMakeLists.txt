@@ -1,4 +1,4 @@
-add_python_module(_cuda module.cc ${cuda_kernels})
+add_python_module(_cuda module.cc probe.cu ${cuda_kernels})
 target_link_libraries(_cuda PRIVATE CUDA::cudart_static)
 set_target_properties(_cuda PROPERTIES
   CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)

@@ -1,143 +1,202 @@
-#include "cuda/bin_blocks.h"
-#include "cuda/operators.h"
+// RoI Align, channels last. A block takes one box, a patch of its bins and a slab of channels.
+#include "cuda/launch.cuh"
+#include "cuda/packet.cuh"
 
 namespace roipool::cuda {
 namespace {
 
+constexpr int kThreads = 224;  // a warp for each of 7 columns of bins
+constexpr int kBlocksPerProcessor = 4;
+constexpr int kPatchBins = 16;
 constexpr int kCachedTaps = 16;
 
-// The taps of a block's bins along one axis, in shared memory.
+// Along one axis. The odd row length spreads the bins over the banks.
 template <class Real>
-struct AxisTaps {
-  AlignAxis<Real> axis;
-  int32_t counts[kBlockBins];
-  Tap<Real> taps[kCachedTaps][kBlockBins];
-
-  ROIPOOL_DEVICE void fill(const AlignAxis<Real>& geometry, Range bins, int32_t index) {
-    if (index >= bins.size()) return;
-    if (index == 0) axis = geometry;
-    int32_t count = 0;
-    geometry.for_taps(bins.begin + index, [&](Tap<Real> tap) {
-      if (count < kCachedTaps) taps[count][index] = tap;
-      ++count;
-    });
-    counts[index] = count;
-  }
+struct PatchTaps {
+  int32_t cells[kPatchBins][kCachedTaps + 1];
+  Real weights[kPatchBins][kCachedTaps + 1];
+  int32_t counts[kPatchBins];
 };
 
+// One thread's work: a column of bins, or every `step`th bin of it, for one packet of channels.
 template <class T, int N>
-struct AlignKernel : RegionKernel<AlignProblem, N> {
+struct BinColumn {
   using Real = RealOf<T>;
+  using Source = Packet<T, N>;
+  using Sums = Packet<Real, N>;
 
-  struct Shared {
-    AxisTaps<Real> y, x;
-    BoxKind kind;
-    int32_t level;
-    int64_t image;
-  };
+  const T* origin;
+  T* pooled;  // the column's top bin
+  uint32_t cell_bytes, bins_x;
+  int x, first, step, height;
 
-  // Calls body(item, for_cells), where for_cells(visit) calls visit(offset in the level, weight).
-  template <class Body>
-  ROIPOOL_DEVICE void for_items(const Block& block, Shared& shared, const Body& body) const {
-    const AlignProblem& problem = this->problem;
-    const BinBlock<N> bins = this->blocks[block.index];
-    block.each([&](int thread) {
-      if (thread >= 2 * kBlockBins) return;
-      const AlignBox<Real> box = align_box<Real>(problem, bins.box);
-      const bool is_y = thread < kBlockBins;
-      (is_y ? shared.y : shared.x)
-          .fill(is_y ? box.y : box.x, is_y ? bins.y : bins.x, thread % kBlockBins);
-      if (thread != 0) return;
-      shared.kind = box.kind;
-      shared.level = box.level;
-      shared.image = box.image;
-    });
-    block.each([&](int thread) {
-      const MapShape map = problem.levels[shared.level].map;
-      const int64_t stride = problem.regions.strides(map.cells()).cell;
-      bins.for_items(problem.regions, thread, [&](const Item& item) {
-        const int64_t origin = problem.regions.offset(shared.image, map.cells(), item.channel);
-        body(item, [&](const auto& visit) {
-          for_tap_pairs(shared, bins, item, [&](Tap<Real> y, Tap<Real> x) {
-            visit(origin + (y.cell * map.width + x.cell) * stride, y.weight * x.weight);
-          });
-        });
-      });
-    });
+  __device__ __forceinline__ void store(int y, const Sums& sums) const {
+    sums.template as<T>().store(advance(pooled, y * bins_x, cell_bytes));
   }
 
-  template <class Visit>
-  ROIPOOL_DEVICE static void for_tap_pairs(const Shared& shared, const BinBlock<N>& bins,
-                                           const Item& item, const Visit& visit) {
-    const int32_t rows = shared.y.counts[item.y];
-    const int32_t columns = shared.x.counts[item.x];
-    if (rows <= kCachedTaps && columns <= kCachedTaps) {
-      for (int32_t i = 0; i < rows; ++i) {
-        const Tap<Real> y = shared.y.taps[i][item.y];
-        for (int32_t j = 0; j < columns; ++j) visit(y, shared.x.taps[j][item.x]);
+  // With exactly kTaps taps across, held in registers. Two rows are loaded before either is used.
+  template <int kTaps>
+  __device__ __forceinline__ void sum_narrow(const PatchTaps<Real>& down,
+                                             const PatchTaps<Real>& across) const {
+    const T* columns[kTaps];
+    Real weights[kTaps];
+    for (int k = 0; k < kTaps; ++k) {
+      columns[k] = advance(origin, across.cells[x][k], cell_bytes);
+      weights[k] = across.weights[x][k];
+    }
+#pragma unroll 1
+    for (int y = first; y < height; y += step) {
+      auto sums = Sums::of(0);
+      const auto add_rows = [&](int i, auto constant) {
+        constexpr int kRows = decltype(constant)::value;
+        typename Source::Words values[kRows][kTaps];
+        for (int r = 0; r < kRows; ++r) {
+          for (int k = 0; k < kTaps; ++k) {
+            values[r][k] = Source::load(advance(columns[k], down.cells[y][i + r], cell_bytes));
+          }
+        }
+        for (int r = 0; r < kRows; ++r) {
+          for (int k = 0; k < kTaps; ++k) {
+            sums.add(down.weights[y][i + r] * weights[k], Source::widen(values[r][k]));
+          }
+        }
+      };
+      const int rows = down.counts[y];
+      int i = 0;
+#pragma unroll 1
+      for (; i + 2 <= rows; i += 2) add_rows(i, std::integral_constant<int, 2>{});
+      if (i < rows) add_rows(i, std::integral_constant<int, 1>{});
+      store(y, sums);
+    }
+  }
+
+  __device__ __forceinline__ void sum_wide(const PatchTaps<Real>& down,
+                                           const PatchTaps<Real>& across, Real fill) const {
+#pragma unroll 1
+    for (int y = first; y < height; y += step) {
+      auto sums = Sums::of(fill);
+#pragma unroll 1
+      for (int i = 0; i < down.counts[y]; ++i) {
+        const T* const row = advance(origin, down.cells[y][i], cell_bytes);
+#pragma unroll 4
+        for (int k = 0; k < across.counts[x]; ++k) {
+          sums.add(down.weights[y][i] * across.weights[x][k],
+                   Source::widen(Source::load(advance(row, across.cells[x][k], cell_bytes))));
+        }
       }
-    } else {
-      shared.y.axis.for_taps(bins.y.begin + item.y, [&](Tap<Real> y) {
-        shared.x.axis.for_taps(bins.x.begin + item.x, [&](Tap<Real> x) { visit(y, x); });
-      });
+      store(y, sums);
     }
   }
 };
 
+// For bins with more taps than shared memory holds.
 template <class T, int N>
-struct Align : AlignKernel<T, N> {
+ROIPOOL_COLD void sum_uncached(const AlignProblem& problem, BinColumn<T, N> column, int top,
+                               int left) {
   using Real = RealOf<T>;
-
-  ROIPOOL_DEVICE void run(const Block& block, typename Align::Shared& shared) const {
-    this->for_items(block, shared, [&](const Item& item, const auto& for_cells) {
-      const void* const features = this->problem.levels[shared.level].data;
-      auto sums = Packet<Real, N>::of(fill_value<Real>(shared.kind));
-      for_cells([&](int64_t offset, Real weight) {
-        const auto values = Packet<T, N>::load(features, offset).template as<Real>();
-        for (int i = 0; i < N; ++i)
-          sums.lanes[i] = std::fma(weight, values.lanes[i], sums.lanes[i]);
-      });
-      sums.template as<T>().store(this->problem.pooled, item.offset);
+  using Source = Packet<T, N>;
+  const AlignBox<Real> box = align_box<Real>(problem, blockIdx.x);
+  for (int y = column.first; y < column.height; y += column.step) {
+    auto sums = Packet<Real, N>::of(0);
+    box.for_cells(top + y, left + column.x, [&](int32_t cell, Real weight) {
+      sums.add(weight,
+               Source::widen(Source::load(advance(column.origin, cell, column.cell_bytes))));
     });
+    column.store(y, sums);
   }
-};
+}
+
+// The grid is (boxes, slabs, patches): neighbouring blocks read the same slab, which stays in L2.
+template <class T, int N>
+__global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
+    align(const __grid_constant__ AlignProblem problem, int lane_bits, uint32_t cell_bytes) {
+  using Real = RealOf<T>;
+  __shared__ PatchTaps<Real> taps[2];  // down, with cells counted by whole rows, and across
+  __shared__ const T* image;
+  __shared__ Real fill;
+
+  const Regions& regions = problem.regions;
+  const int across = (regions.bins_x + kPatchBins - 1) / kPatchBins;
+  const auto top = static_cast<int>(blockIdx.z / across * kPatchBins);
+  const auto left = static_cast<int>(blockIdx.z % across * kPatchBins);
+  const int height = min(kPatchBins, regions.bins_y - top);
+  const int width = min(kPatchBins, regions.bins_x - left);
+
+  int count = 0;
+  if (threadIdx.x < 2 * kPatchBins) {
+    const AlignBox<Real> box = align_box<Real>(problem, blockIdx.x);
+    const bool is_x = threadIdx.x >= kPatchBins;
+    const auto bin = static_cast<int>(threadIdx.x % kPatchBins);
+    if (bin < (is_x ? width : height)) {
+      const AlignAxis<Real> axis = is_x ? box.x : box.y;
+      axis.for_taps((is_x ? left : top) + bin, {0, axis.length}, [&](Tap<Real> tap) {
+        if (count < kCachedTaps) {
+          taps[is_x].cells[bin][count] = is_x ? tap.cell : tap.cell * box.x.length;
+          taps[is_x].weights[bin][count] = tap.weight;
+        }
+        ++count;
+      });
+    }
+    taps[is_x].counts[bin] = count;
+    if (threadIdx.x == 0) {
+      const AlignLevel& level = problem.levels[box.level];
+      image = static_cast<const T*>(level.data) + box.image * level.map.cells() * regions.channels;
+      fill = fill_value<Real>(box.kind);
+    }
+  }
+  const bool overflows = __syncthreads_or(count > kCachedTaps);
+
+  const uint32_t channel = ((blockIdx.y << lane_bits) + (threadIdx.x & ((1 << lane_bits) - 1))) * N;
+  if (channel >= regions.channels) return;
+  T* const pooled =
+      static_cast<T*>(problem.pooled) + blockIdx.x * regions.bins() * regions.channels + channel;
+  const int slots = kThreads >> lane_bits;
+  const int step = slots >= 2 * width ? slots / width : 1;
+  const auto for_columns = [&](const auto& body) {
+#pragma unroll 1
+    for (auto item = static_cast<int>(threadIdx.x >> lane_bits); item < width * step;
+         item += slots) {
+      const int first = step == 1 ? 0 : item / width;
+      const int x = item - first * width;
+      body(BinColumn<T, N>{image + channel,
+                           advance(pooled, top * regions.bins_x + left + x, cell_bytes), cell_bytes,
+                           static_cast<uint32_t>(regions.bins_x), x, first, step, height});
+    }
+  };
+  if (overflows) return for_columns([&](auto column) { sum_uncached(problem, column, top, left); });
+  for_columns([&](auto column) {
+    switch (taps[1].counts[column.x]) {
+      case 2:
+        return column.template sum_narrow<2>(taps[0], taps[1]);
+      case 3:
+        return column.template sum_narrow<3>(taps[0], taps[1]);
+      case 4:
+        return column.template sum_narrow<4>(taps[0], taps[1]);
+      default:
+        return column.sum_wide(taps[0], taps[1], fill);
+    }
+  });
+}
 
 template <class T, int N>
-struct AlignAdjoint : AlignKernel<T, N> {
-  using Real = RealOf<T>;
-
-  ROIPOOL_DEVICE void run(const Block& block, typename AlignAdjoint::Shared& shared) const {
-    this->for_items(block, shared, [&](const Item& item, const auto& for_cells) {
-      auto* const gradient = static_cast<Real*>(this->problem.levels[shared.level].data);
-      const auto values = Packet<T, N>::load(this->problem.pooled, item.offset).template as<Real>();
-      for_cells([&](int64_t offset, Real weight) {
-        Real shares[N];
-        for (int i = 0; i < N; ++i) shares[i] = weight * values.lanes[i];
-        atomic_add<N>(gradient + offset, shares);
-      });
-    });
-  }
-};
-
-bool arrays_are_aligned(const AlignProblem& problem) {
-  bool aligned = are_aligned(problem.pooled);
-  for (int32_t i = 0; i < problem.level_count; ++i) aligned &= are_aligned(problem.levels[i].data);
-  return aligned;
+void launch_align(const AlignProblem& problem, Stream stream) {
+  const Regions& regions = problem.regions;
+  const int bits = lane_bits(regions.channels / N);
+  const Grid grid{regions.boxes(), ceil_div(regions.channels / N, 1 << bits),
+                  ceil_div(regions.bins_y, kPatchBins) * ceil_div(regions.bins_x, kPatchBins)};
+  if (!regions.channels_last || !grid.fits()) return solve_simply(problem, stream);
+  launch(align<T, N>, grid, kThreads, stream, problem, bits,
+         static_cast<uint32_t>(regions.channels * sizeof(T)));
 }
 
 }  // namespace
 
 void solve(const AlignProblem& problem, Stream stream) {
-  launch_over_bins<Align>(problem, arrays_are_aligned(problem), stream);
-}
-
-void solve(const AlignAdjointProblem& problem, Stream stream) {
-  const Regions& regions = problem.regions;
-  for (int32_t i = 0; i < problem.level_count; ++i) {
-    const AlignLevel& level = problem.levels[i];
-    clear(level.data, regions.size(level.map) * real_bytes(regions.element), stream);
-  }
-  launch_over_bins<AlignAdjoint, AlignProblem>(problem, arrays_are_aligned(problem), stream);
+  with_element(problem.regions.element, [&](auto type) {
+    using T = decltype(type);
+    const bool wide = problem.regions.channels % kWide<T> == 0 && arrays_are_aligned(problem);
+    (wide ? launch_align<T, kWide<T>> : launch_align<T, 1>)(problem, stream);
+  });
 }
 
 }  // namespace roipool::cuda

@@ -11,8 +11,10 @@ namespace roipool::cuda {
 
 template <class Backend>
 void export_calls(nanobind::module_& module) {
-  ffi::export_handlers<Backend, ffi::PoolCall, ffi::GatherCall, ffi::ScatterCall<Backend>,
-                       ffi::AlignCall, ffi::AlignAdjointCall<Backend>, ffi::SuppressCall>(module);
+  using namespace ffi;
+  export_handlers<Backend, PoolV1, PoolV2, GatherV1, ScatterV1<Gradient::kSums>, ScatterV2, AlignV1,
+                  AlignV2, AlignAdjointV1<Gradient::kSums>, AlignAdjointV2, SuppressV1, SuppressV2>(
+      module);
 }
 
 }  // namespace roipool::cuda

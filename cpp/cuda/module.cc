@@ -1,12 +1,13 @@
 // The Python module `jax_roipool._cuda`. Importing it does not touch the driver.
+#include <nanobind/stl/string.h>
+
 #include "cuda/calls.h"
+#include "cuda/probe.h"
 
 namespace roipool::cuda {
 namespace {
 
 struct Backend {
-  static constexpr bool kSumsInResult = true;
-
   static auto bind() { return xla::ffi::Ffi::Bind().Ctx<xla::ffi::PlatformStream<Stream>>(); }
 
   template <class Call, class... Arguments>
@@ -18,4 +19,7 @@ struct Backend {
 }  // namespace
 }  // namespace roipool::cuda
 
-NB_MODULE(_cuda, module) { roipool::cuda::export_calls<roipool::cuda::Backend>(module); }
+NB_MODULE(_cuda, module) {
+  roipool::cuda::export_calls<roipool::cuda::Backend>(module);
+  module.def("probe", roipool::cuda::probe);
+}

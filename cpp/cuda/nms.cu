@@ -1,124 +1,174 @@
-#include "cuda/operators.h"
+// Greedy suppression as a chain of blocks, one for each round of candidates.
+//
+// All blocks test their round against itself at once, and then against the kept boxes as earlier
+// blocks publish them. A block waits only for blocks with earlier tickets, which have all started.
+#include "cuda/launch.cuh"
+#include "cuda/packet.cuh"
 
 namespace roipool::cuda {
 namespace {
 
-// One block for each image. It takes candidates a round at a time, tests them against the kept
-// boxes and against each other in parallel, and settles the round with bit masks. The result is
-// the only global memory that it writes.
+constexpr int kRound = 256;
+constexpr int kSlices = 4;  // threads for each candidate
+constexpr int kThreads = kRound * kSlices;
+constexpr int kWords = kRound / 32;
+
+// The workspace is zeroed words: the ticket, and then this for each batch entry.
+struct alignas(8) Progress {
+  int32_t rounds, kept;
+};
+
 template <class Real>
-struct Suppress {
-  static constexpr int kThreads = 1024;
-  static constexpr int kRound = 64;
-  static constexpr int kSlices = kThreads / kRound;
-  static constexpr int kRivalsPerSlice = kRound / kSlices;
-  static constexpr int kTile = 512;
+struct Rivals {
+  Packet<Real, 4> corners[kRound];
+  Real area[kRound];
+  int32_t group[kRound];
 
-  struct Shared {
-    Candidate<Real> round[kRound], tile[kTile];
-    // For each candidate and slice: whether a kept box beats it, and which earlier candidates do.
-    bool beaten[kSlices][kRound];
-    std::uint8_t rivals[kSlices][kRound];
-    bool alive[kRound];
-    uint64_t all_rivals[kRound];
-    int64_t kept;
-  };
-
-  SuppressProblem problem;
-
-  ROIPOOL_DEVICE bool beats(const Candidate<Real>& winner, const Candidate<Real>& loser) const {
-    const auto rule = overlap_rule<Real>(problem.threshold, problem.inclusive);
-    const Real shared = rule.intersection(winner.box, loser.box);
-    return shared > 0 && winner.group == loser.group &&
-           rule.exceeded(winner.box, loser.box, shared);
+  __device__ __forceinline__ void put(int i, const Candidate<Real>& candidate) {
+    const Box<Real>& box = candidate.box;
+    corners[i] = {{box.x1, box.y1, box.x2, box.y2}};
+    area[i] = box.area;
+    group[i] = candidate.group;
   }
 
-  ROIPOOL_DEVICE void run(const Block& block, Shared& shared) const {
-    int32_t* const result = problem.kept + block.index * problem.size;
-    int64_t kept = 0;
-    for (int64_t first = 0; first < problem.candidates && kept < problem.size; first += kRound) {
-      load_round(block, shared, first);
-      for (int64_t start = 0; start < kept; start += kTile) {
-        test_against_kept(block, shared, result + start,
-                          static_cast<int>(lesser<int64_t>(kTile, kept - start)));
-      }
-      settle_round(block, shared, result, kept);
-      kept = shared.kept;
-    }
-    block.each([&](int thread) {
-      for (int64_t i = kept + thread; i < problem.size; i += kThreads) result[i] = -1;
-    });
-  }
-
-  ROIPOOL_DEVICE void load_round(const Block& block, Shared& shared, int64_t first) const {
-    block.each([&](int thread) {
-      if (thread >= kRound) return;
-      const int64_t place = first + thread;
-      const int32_t index =
-          place < problem.candidates ? problem.order[block.index * problem.candidates + place] : -1;
-      shared.round[thread] = candidate_at<Real>(problem, block.index, index);
-    });
-    block.each([&](int thread) {
-      const int own = thread % kRound;
-      const int slice = thread / kRound;
-      unsigned rivals = 0;
-      for (int i = 0; i < kRivalsPerSlice; ++i) {
-        const int rival = slice * kRivalsPerSlice + i;
-        if (rival < own && beats(shared.round[rival], shared.round[own])) rivals |= 1U << i;
-      }
-      shared.rivals[slice][own] = static_cast<std::uint8_t>(rivals);
-      shared.beaten[slice][own] = shared.round[own].index < 0;
-    });
-  }
-
-  ROIPOOL_DEVICE void test_against_kept(const Block& block, Shared& shared, const int32_t* indices,
-                                        int count) const {
-    block.each([&](int thread) {
-      if (thread < count)
-        shared.tile[thread] = candidate_at<Real>(problem, block.index, indices[thread]);
-    });
-    block.each([&](int thread) {
-      const Candidate<Real> own = shared.round[thread % kRound];
-      bool& beaten = shared.beaten[thread / kRound][thread % kRound];
-      bool found = beaten;
-      for (int i = thread / kRound; i < count && !found; i += kSlices)
-        found = beats(shared.tile[i], own);
-      beaten = found;
-    });
-  }
-
-  ROIPOOL_DEVICE void settle_round(const Block& block, Shared& shared, int32_t* result,
-                                   int64_t kept_before) const {
-    block.each([&](int thread) {
-      if (thread >= kRound) return;
-      bool beaten = false;
-      uint64_t rivals = 0;
-      for (int slice = 0; slice < kSlices; ++slice) {
-        beaten |= shared.beaten[slice][thread];
-        rivals |= uint64_t{shared.rivals[slice][thread]} << (slice * kRivalsPerSlice);
-      }
-      shared.alive[thread] = !beaten;
-      shared.all_rivals[thread] = rivals;
-    });
-    block.each([&](int thread) {
-      if (thread != 0) return;
-      int64_t kept = kept_before;
-      uint64_t winners = 0;
-      for (int i = 0; i < kRound && kept < problem.size; ++i) {
-        if (!shared.alive[i] || (shared.all_rivals[i] & winners) != 0) continue;
-        winners |= uint64_t{1} << i;
-        result[kept++] = shared.round[i].index;
-      }
-      shared.kept = kept;
-    });
+  __device__ __forceinline__ bool beats(int i, const Candidate<Real>& candidate,
+                                        OverlapRule<Real> rule) const {
+    const Packet<Real, 4> c = corners[i];
+    Box<Real> winner{c.lanes[0], c.lanes[1], c.lanes[2], c.lanes[3], 0};
+    const Real shared = rule.intersection(winner, candidate.box);
+    if (!(shared > 0) || group[i] != candidate.group) return false;
+    winner.area = area[i];
+    return rule.exceeded(winner, candidate.box, shared);
   }
 };
 
+// The greedy answer is the one fixed point of "alive, and no rival wins". Each pass settles at
+// least one more candidate, and a few passes usually settle all. Returns a bit for each winner.
+__device__ __forceinline__ const uint32_t* settle(const uint32_t* alive,
+                                                  const uint32_t (*rivals)[kRound],
+                                                  uint32_t (*winners)[kWords]) {
+  const unsigned own = threadIdx.x;
+  const bool is_alive = own < kRound && (alive[own / 32] >> own % 32 & 1);
+  const uint32_t* current = alive;
+  bool wins = is_alive;
+  for (int pass = 0;; ++pass) {
+    const bool won = wins;
+    if (own < kRound) {
+      uint32_t lost = 0;
+      for (int word = 0; word < kWords; ++word) lost |= rivals[word][own] & current[word];
+      wins = is_alive && lost == 0;
+      const unsigned votes = __ballot_sync(kWholeWarp, wins);
+      if (own % 32 == 0) winners[pass % 2][own / 32] = votes;
+    }
+    current = winners[pass % 2];
+    if (!__syncthreads_or(wins != won)) return current;
+  }
+}
+
+template <class Real>
+__global__ void __launch_bounds__(kThreads)
+    suppress(const __grid_constant__ ChainedSuppressProblem problem, int rounds) {
+  __shared__ Rivals<Real> tile;
+  __shared__ uint32_t rivals[kWords][kRound], alive[kWords], winners[2][kWords];
+  __shared__ unsigned long long message;
+
+  const auto own = static_cast<int>(threadIdx.x % kRound);
+  const auto slice = static_cast<int>(threadIdx.x / kRound);
+  auto* const workspace = static_cast<unsigned long long*>(problem.workspace);
+
+  if (threadIdx.x == 0) message = atomicAdd(workspace, 1ULL);
+  __syncthreads();
+  const auto round = static_cast<int>(message / problem.batch);
+  const auto entry = static_cast<int64_t>(message % problem.batch);
+  int32_t* const result = problem.kept + entry * problem.size;
+  unsigned long long* const shared_progress = workspace + 1 + entry;
+  __syncthreads();
+  if (threadIdx.x == 0) message = load_acquire(shared_progress);
+  __syncthreads();
+  if (bit_cast<Progress>(message).kept == problem.size) return;
+
+  const OverlapRule<Real> rule = problem.rule<Real>(entry);
+  const int64_t place = int64_t{round} * kRound + own;
+  const Candidate<Real> candidate = problem.candidate(
+      rule, entry,
+      place < problem.candidates ? problem.order[entry * problem.candidates + place] : -1);
+
+  if (slice == 0) {
+    tile.put(own, candidate);
+    const unsigned present = __ballot_sync(kWholeWarp, candidate.index >= 0);
+    if (own % 32 == 0) alive[own / 32] = present;
+  }
+  __syncthreads();
+  for (int word = slice; word < kWords; word += kSlices) {
+    uint32_t bits = 0;
+    if (word <= own / 32) {
+#pragma unroll 4
+      for (int i = 0; i < 32; ++i) {
+        bits |= uint32_t{tile.beats(32 * word + i, candidate, rule)} << i;
+      }
+      if (word == own / 32) bits &= (1U << own % 32) - 1;
+    }
+    rivals[word][own] = bits;
+  }
+
+  int kept = 0;
+  bool beaten = candidate.index < 0;
+  for (Progress progress{0, 0}; progress.rounds < round;) {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      do {
+        message = load_acquire(shared_progress);
+      } while (bit_cast<Progress>(message).rounds == progress.rounds);
+    }
+    __syncthreads();
+    progress = bit_cast<Progress>(message);
+    if (progress.kept == problem.size) return;
+    while (kept < progress.kept) {
+      const int count = min(kRound, progress.kept - kept);
+      if (slice == 0 && own < count) {
+        tile.put(own, problem.candidate(rule, entry, __ldcg(result + kept + own)));
+      }
+      __syncthreads();
+      if (!beaten) {
+#pragma unroll 4
+        for (int i = slice; i < count; i += kSlices) beaten |= tile.beats(i, candidate, rule);
+      }
+      kept += count;
+      if (kept < progress.kept) __syncthreads();
+    }
+  }
+  const unsigned losers = __ballot_sync(kWholeWarp, beaten);
+  if (own % 32 == 0) atomicAnd(&alive[own / 32], ~losers);
+  __syncthreads();
+
+  const uint32_t* const wins = settle(alive, rivals, winners);
+  int before = __popc(wins[own / 32] & ((1U << own % 32) - 1));
+  int total = 0;
+  for (int word = 0; word < kWords; ++word) {
+    total += __popc(wins[word]);
+    if (word < own / 32) before += __popc(wins[word]);
+  }
+  if (slice == 0 && (wins[own / 32] >> own % 32 & 1) && kept + before < problem.size) {
+    result[kept + before] = candidate.index;
+  }
+  kept = static_cast<int>(lesser<int64_t>(kept + total, problem.size));
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    store_release(shared_progress, bit_cast<unsigned long long>(Progress{round + 1, kept}));
+  }
+  if (round < rounds - 1) return;
+  for (int64_t i = int64_t{kept} + threadIdx.x; i < problem.size; i += kThreads) result[i] = -1;
+}
+
 }  // namespace
 
-void solve(const SuppressProblem& problem, Stream stream) {
+void solve(const ChainedSuppressProblem& problem, Stream stream) {
+  if (problem.batch == 0 || problem.size == 0) return;
+  const int64_t rounds = greater<int64_t>(1, ceil_div(problem.candidates, kRound));
+  clear(problem.workspace, 8 * (1 + problem.batch), stream);
   with_real(problem.element, [&](auto type) {
-    launch(Suppress<decltype(type)>{problem}, problem.size == 0 ? 0 : problem.batch, stream);
+    launch(suppress<decltype(type)>, {rounds * problem.batch}, kThreads, stream, problem,
+           static_cast<int>(rounds));
   });
 }
 

@@ -1,19 +1,28 @@
 // The CUDA kernels, one for each kind of problem. They only enqueue work on the stream.
-// Gradients are of the type that is summed in: float32 for half-precision features.
 #pragma once
 
 #include "common/align.h"
 #include "common/nms.h"
 #include "common/pool.h"
-#include "cuda/device.h"
+
+struct CUstream_st;
 
 namespace roipool::cuda {
 
+using Stream = CUstream_st*;
+
 void solve(const PoolProblem& problem, Stream stream);
+void solve(const TiledScatterProblem& problem, Stream stream);
+void solve(const AlignProblem& problem, Stream stream);
+void solve(const TiledAdjointProblem& problem, Stream stream);
+void solve(const ChainedSuppressProblem& problem, Stream stream);
+
+// Simple and slow, for either layout and any size: see simple.cu.
+void solve_simply(const PoolProblem& problem, Stream stream);
+void solve_simply(const AlignProblem& problem, Stream stream);
 void solve(const GatherProblem& problem, Stream stream);
 void solve(const ScatterProblem& problem, Stream stream);
-void solve(const SuppressProblem& problem, Stream stream);
-void solve(const AlignProblem& problem, Stream stream);
 void solve(const AlignAdjointProblem& problem, Stream stream);
+void solve(const SuppressProblem& problem, Stream stream);
 
 }  // namespace roipool::cuda

@@ -7,67 +7,91 @@
 
 namespace roipool::ffi {
 
-// The operands end in boxes, image and level. Before them come the maps, and the result is the
-// pooled array; the adjoint has those two the other way round.
-struct AlignSignature {
-  template <class Binding>
-  static auto signature(Binding binding) {
-    return std::move(binding)
-        .RemainingArgs()
-        .RemainingRets()
-        .template Attr<Span<const double>>("scales")
-        .template Attr<int64_t>("sampling_ratio")
-        .template Attr<bool>("aligned")
-        .template Attr<bool>("channels_last");
-  }
+template <class Binding>
+auto align_signature(Binding&& binding) {
+  return std::forward<Binding>(binding)
+      .RemainingArgs()
+      .RemainingRets()
+      .template Attr<Span<const double>>("scales")
+      .template Attr<int64_t>("sampling_ratio")
+      .template Attr<bool>("aligned");
+}
 
-  // `level_at(buffers, index)` gives a level's shape and data.
-  template <class LevelAt>
-  static AlignProblem problem_of(const Buffer& pooled, RemainingArgs operands,
-                                 Span<const double> scales, int64_t sampling_ratio, bool aligned,
-                                 bool channels_last, const LevelAt& level_at) {
-    require(scales.size() >= 1 && scales.size() <= kMaxLevels, "the number of levels",
-            "is out of range");
-    require(sampling_ratio <= kMaxSamplingRatio, "sampling_ratio", "is too large");
-    const RegionBuffers buffers(pooled, channels_last);
-    const auto from_last = [&](size_t i) {
-      return value_of(operands.get<Buffer>(operands.size() - i));
-    };
-    AlignProblem problem{buffers.regions(),
-                         static_cast<int32_t>(scales.size()),
-                         {},
-                         buffers.boxes(from_last(3)),
-                         buffers.per_box("image", from_last(2)),
-                         buffers.per_box("level", from_last(1)),
-                         pooled.untyped_data(),
-                         static_cast<int32_t>(std::max<int64_t>(sampling_ratio, 0)),
-                         aligned};
-    for (size_t i = 0; i < scales.size(); ++i) {
-      const auto [map, data] = level_at(buffers, i);
-      problem.levels[i] = {map, data, scales[i]};
-    }
-    return problem;
-  }
-};
+// All but the levels' maps. The operands from the `first`th on are boxes, image and level.
+inline AlignProblem align_problem(const RegionBuffers& buffers, const Buffer& pooled,
+                                  RemainingArgs operands, size_t first, Span<const double> scales,
+                                  int64_t sampling_ratio, bool aligned) {
+  require(scales.size() >= 1 && scales.size() <= kMaxLevels, "the number of levels",
+          "is out of range");
+  require(sampling_ratio <= kMaxSamplingRatio, "sampling_ratio", "is too large");
+  return {buffers.regions(),
+          static_cast<int32_t>(scales.size()),
+          {},
+          buffers.boxes(value_of(operands.get<Buffer>(first))),
+          buffers.per_box("image", value_of(operands.get<Buffer>(first + 1))),
+          buffers.per_box("level", value_of(operands.get<Buffer>(first + 2))),
+          pooled.untyped_data(),
+          static_cast<int32_t>(std::max<int64_t>(sampling_ratio, 0)),
+          aligned};
+}
 
-struct AlignCall : AlignSignature {
+// From the pooled array, boxes, image and level, to a gradient for each scale.
+inline AlignProblem adjoint_problem(RemainingArgs operands, RemainingRets results,
+                                    Span<const double> scales, int64_t sampling_ratio, bool aligned,
+                                    bool channels_last, Gradient kind) {
+  const Buffer pooled = value_of(operands.get<Buffer>(0));
+  const RegionBuffers buffers(pooled, channels_last);
+  auto problem = align_problem(buffers, pooled, operands, 1, scales, sampling_ratio, aligned);
+  for (size_t i = 0; i < scales.size(); ++i) {
+    const Buffer map = *value_of(results.get<Buffer>(i));
+    problem.levels[i] = {buffers.map_shape(map), buffers.gradient(map, kind), scales[i]};
+  }
+  return problem;
+}
+
+// From a map for each scale, boxes, image and level, to the pooled array.
+struct AlignV1 {
   static constexpr const char* kName = "jax_roipool_align_v1";
+
+  template <class Binding>
+  static auto signature(Binding&& binding) {
+    return align_signature(std::forward<Binding>(binding)).template Attr<bool>("channels_last");
+  }
 
   static AlignProblem parse(RemainingArgs operands, RemainingRets results,
                             Span<const double> scales, int64_t sampling_ratio, bool aligned,
                             bool channels_last) {
     require(operands.size() == scales.size() + 3 && results.size() == 1, "scales",
             "do not match the maps");
-    return problem_of(*value_of(results.get<Buffer>(0)), operands, scales, sampling_ratio, aligned,
-                      channels_last, [&](const RegionBuffers& buffers, size_t i) {
-                        const Buffer map = value_of(operands.get<Buffer>(i));
-                        return std::pair(buffers.map_shape(map), buffers.features(map));
-                      });
+    const Buffer pooled = *value_of(results.get<Buffer>(0));
+    const RegionBuffers buffers(pooled, channels_last);
+    auto problem =
+        align_problem(buffers, pooled, operands, scales.size(), scales, sampling_ratio, aligned);
+    for (size_t i = 0; i < scales.size(); ++i) {
+      const Buffer map = value_of(operands.get<Buffer>(i));
+      problem.levels[i] = {buffers.map_shape(map), buffers.features(map), scales[i]};
+    }
+    return problem;
   }
 };
 
-template <class Backend>
-struct AlignAdjointCall : AlignSignature {
+// Version 1, channels last.
+struct AlignV2 {
+  static constexpr const char* kName = "jax_roipool_align_v2";
+
+  template <class Binding>
+  static auto signature(Binding&& binding) {
+    return align_signature(std::forward<Binding>(binding));
+  }
+
+  static AlignProblem parse(RemainingArgs operands, RemainingRets results,
+                            Span<const double> scales, int64_t sampling_ratio, bool aligned) {
+    return AlignV1::parse(operands, results, scales, sampling_ratio, aligned, true);
+  }
+};
+
+template <Gradient Kind>
+struct AlignAdjointV1 : AlignV1 {
   static constexpr const char* kName = "jax_roipool_align_adjoint_v1";
 
   static AlignAdjointProblem parse(RemainingArgs operands, RemainingRets results,
@@ -75,12 +99,30 @@ struct AlignAdjointCall : AlignSignature {
                                    bool channels_last) {
     require(operands.size() == 4 && results.size() == scales.size(), "scales",
             "do not match the maps");
-    return {problem_of(value_of(operands.get<Buffer>(0)), operands, scales, sampling_ratio, aligned,
-                       channels_last, [&](const RegionBuffers& buffers, size_t i) {
-                         const Buffer map = *value_of(results.get<Buffer>(i));
-                         return std::pair(buffers.map_shape(map),
-                                          buffers.gradient(map, Backend::kSumsInResult));
-                       })};
+    return {
+        adjoint_problem(operands, results, scales, sampling_ratio, aligned, channels_last, Kind)};
+  }
+};
+
+// Channels last, with the boxes' order as a last operand, and workspaces after the gradients.
+struct AlignAdjointV2 : AlignV2 {
+  static constexpr const char* kName = "jax_roipool_align_adjoint_v2";
+
+  static TiledAdjointProblem parse(RemainingArgs operands, RemainingRets results,
+                                   Span<const double> scales, int64_t sampling_ratio,
+                                   bool aligned) {
+    require(operands.size() == 5, "the operands", "must be five");
+    TiledAdjointProblem problem{adjoint_problem(operands, results, scales, sampling_ratio, aligned,
+                                                true, Gradient::kRounded),
+                                {}};
+    const int64_t images = problem.levels[0].map.images;
+    for (int32_t i = 0; i < problem.level_count; ++i) {
+      require(problem.levels[i].map.images == images, "the levels", "differ in their images");
+    }
+    problem.work = RegionBuffers(value_of(operands.get<Buffer>(0)), true)
+                       .tile_work(value_of(operands.get<Buffer>(4)), results, scales.size(), images,
+                                  problem.cells_before(problem.level_count));
+    return problem;
   }
 };
 

@@ -22,6 +22,19 @@ using xla::ffi::Span;
 
 constexpr int64_t kMaxIndex = std::numeric_limits<int32_t>::max();
 
+// Adds operands and then at least one result to a binding.
+template <int Operands, int Results, class Binding>
+auto with_buffers(Binding&& binding) {
+  if constexpr (Operands > 0) {
+    return with_buffers<Operands - 1, Results>(
+        std::forward<Binding>(binding).template Arg<Buffer>());
+  } else if constexpr (Results > 1) {
+    return with_buffers<0, Results - 1>(std::forward<Binding>(binding).template Ret<Buffer>());
+  } else {
+    return std::forward<Binding>(binding).template Ret<Buffer>();
+  }
+}
+
 inline void require(bool condition, const char* subject, const char* complaint) {
   if (!condition) throw std::invalid_argument(std::string(subject) + " " + complaint);
 }
@@ -100,6 +113,9 @@ struct Grid {
         channels(from_end(buffer, channels_last ? 1 : 3)) {}
 };
 
+// The type of a gradient: that of the features, or the one that it is summed in.
+enum class Gradient : std::uint8_t { kRounded, kSums };
+
 // Checks the operands of a pooling or aligning call against its pooled buffer.
 class RegionBuffers {
  public:
@@ -129,9 +145,34 @@ class RegionBuffers {
 
   void* features(const Buffer& buffer) const { return map("features", buffer, type_); }
 
-  // A backend that sums in its result takes half-precision gradients as float32.
-  void* gradient(const Buffer& buffer, bool sums_in_result) const {
-    return map("the gradient", buffer, sums_in_result ? real_type(regions_.element) : type_);
+  void* gradient(const Buffer& buffer, Gradient kind) const {
+    return map("the gradient", buffer,
+               kind == Gradient::kSums ? real_type(regions_.element) : type_);
+  }
+
+  // The results from the `first`th on are workspaces: the starts, and perhaps the partial sums.
+  TileWork tile_work(const Buffer& order, RemainingRets results, size_t first, int64_t images,
+                     int64_t cells) const {
+    require(results.size() == first + 1 || results.size() == first + 2, "the workspaces",
+            "must be one or two");
+    // Tiles count boxes, and the bytes of a cell, in 32 bits.
+    require(regions_.rois <= kMaxIndex, "boxes", "must be fewer than 2^31 in a batch entry");
+    require(regions_.channels <= 1 << 28, "channels", "must be at most 2^28 on CUDA");
+    const Buffer starts = *value_of(results.get<Buffer>(first));
+    TileWork work{images,
+                  cells,
+                  per_box("order", order),
+                  batch_.data<int32_t>("starts", starts, DataType::S32, {images + 1}),
+                  1,
+                  nullptr};
+    if (results.size() == first + 2) {
+      const Buffer partial = *value_of(results.get<Buffer>(first + 1));
+      work.parts = from_end(partial, 3);
+      require(work.parts > 1, "partial sums", "must have several parts");
+      work.partial = batch_.data("partial sums", partial, real_type(regions_.element),
+                                 {work.parts, cells, regions_.channels});
+    }
+    return work;
   }
 
   const void* boxes(const Buffer& buffer) const {

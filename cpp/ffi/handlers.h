@@ -1,7 +1,7 @@
 // Turns calls into XLA FFI handlers and exposes them to Python.
 //
 // A Call has a `kName`, a `signature(binding)` and a `parse(...)` that returns a problem. A
-// Backend has `bind()`, `run<Call>(...)`, which hands the problem to a kernel, and `kSumsInResult`.
+// Backend has `bind()`, and `run<Call>(...)`, which hands the problem to a kernel.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -46,7 +46,6 @@ void export_handlers(nanobind::module_& module) {
     ((handlers[Calls::kName] = capsule_of(&handle<Backend, Calls>)), ...);
     return handlers;
   });
-  module.attr("SUMS_IN_RESULT") = Backend::kSumsInResult;
   module.attr("JAXLIB_VERSION") = ROIPOOL_JAXLIB_VERSION;
 }
 

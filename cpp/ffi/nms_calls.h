@@ -8,12 +8,12 @@
 
 namespace roipool::ffi {
 
-struct RankCall {
+struct RankV1 {
   static constexpr const char* kName = "jax_roipool_rank_v1";
 
   template <class Binding>
-  static auto signature(Binding binding) {
-    return std::move(binding).template Arg<Buffer>().template Arg<Buffer>().template Ret<Buffer>();
+  static auto signature(Binding&& binding) {
+    return with_buffers<2, 1>(std::forward<Binding>(binding));
   }
 
   static RankProblem parse(Buffer scores, Buffer takes_part, Output order) {
@@ -32,16 +32,12 @@ struct RankCall {
   }
 };
 
-struct SuppressCall {
+struct SuppressV1 {
   static constexpr const char* kName = "jax_roipool_suppress_v1";
 
   template <class Binding>
-  static auto signature(Binding binding) {
-    return std::move(binding)
-        .template Arg<Buffer>()
-        .template Arg<Buffer>()
-        .template Arg<Buffer>()
-        .template Ret<Buffer>()
+  static auto signature(Binding&& binding) {
+    return with_buffers<3, 1>(std::forward<Binding>(binding))
         .template Attr<double>("threshold")
         .template Attr<bool>("inclusive");
   }
@@ -63,22 +59,39 @@ struct SuppressCall {
             batch.data<int32_t>("order", order, DataType::S32, {candidates}),
             batch.data<int32_t>("kept", *kept, DataType::S32, {size}),
             threshold,
-            inclusive};
+            inclusive,
+            nullptr};
   }
 };
 
-struct ProposalCall {
+// Version 1, with a threshold for each batch entry as an operand, and a workspace.
+struct SuppressV2 {
+  static constexpr const char* kName = "jax_roipool_suppress_v2";
+
+  template <class Binding>
+  static auto signature(Binding&& binding) {
+    return with_buffers<4, 2>(std::forward<Binding>(binding)).template Attr<bool>("inclusive");
+  }
+
+  static ChainedSuppressProblem parse(Buffer boxes, Buffer groups, Buffer order, Buffer thresholds,
+                                      Output kept, Output workspace, bool inclusive) {
+    const Batch batch(order, 1);
+    ChainedSuppressProblem problem{SuppressV1::parse(boxes, groups, order, kept, 0, inclusive),
+                                   batch.data("the workspace", *workspace, DataType::S32, {4})};
+    problem.thresholds = batch.data("thresholds", thresholds, real_type(problem.element), {});
+    require(std::max(problem.candidates, problem.size) <= kMaxIndex, "boxes", "are too many");
+    require(reinterpret_cast<std::uintptr_t>(problem.workspace) % 8 == 0, "the workspace",
+            "is not aligned");
+    return problem;
+  }
+};
+
+struct MultiProposalV1 {
   static constexpr const char* kName = "jax_roipool_multi_proposal_v1";
 
   template <class Binding>
-  static auto signature(Binding binding) {
-    return std::move(binding)
-        .template Arg<Buffer>()
-        .template Arg<Buffer>()
-        .template Arg<Buffer>()
-        .template Ret<Buffer>()
-        .template Ret<Buffer>()
-        .template Ret<Buffer>()
+  static auto signature(Binding&& binding) {
+    return with_buffers<3, 3>(std::forward<Binding>(binding))
         .template Attr<Span<const double>>("anchors")
         .template Attr<int64_t>("stride")
         .template Attr<int64_t>("pre_nms_size")

@@ -7,13 +7,12 @@
 
 namespace roipool::ffi {
 
-struct ScorePoolCall {
+struct ScorePoolV1 {
   static constexpr const char* kName = "jax_roipool_score_pool_v1";
 
   template <class Binding>
-  static auto signature(Binding binding) {
-    return std::move(binding).template Arg<Buffer>().template Ret<Buffer>().template Attr<bool>(
-        "channels_last");
+  static auto signature(Binding&& binding) {
+    return with_buffers<1, 1>(std::forward<Binding>(binding)).template Attr<bool>("channels_last");
   }
 
   static ScorePoolProblem parse(Buffer scores, Output sums, bool channels_last) {

@@ -97,14 +97,16 @@ def _pick(table: jax.Array, argmax: jax.Array, fill: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(bits, table.dtype)
 
 
-def gather(features: jax.Array, argmax: jax.Array, *, channels_last: bool) -> list[jax.Array]:
+def gather(
+    features: jax.Array, argmax: jax.Array, *_: Any, channels_last: bool, **__: Any
+) -> list[jax.Array]:
     table = cells.as_table(cells.from_layout(features, channels_last))
     picked = _pick(table, cells.from_layout(argmax, channels_last), jnp.zeros((), table.dtype))
     return [cells.to_layout(picked, channels_last)]
 
 
 def scatter(
-    pooled: jax.Array, argmax: jax.Array, *, map_shape: Shape, channels_last: bool
+    pooled: jax.Array, argmax: jax.Array, *_: Any, map_shape: Shape, channels_last: bool, **__: Any
 ) -> list[jax.Array]:
     grid = Grid.of(map_shape, channels_last)
     sums = cells.add_at(

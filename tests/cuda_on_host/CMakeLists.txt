@@ -1,5 +1,5 @@
 set_source_files_properties(${cuda_kernels} PROPERTIES LANGUAGE CXX)
-add_python_module(_cuda_on_host module.cc ${cuda_kernels})
+add_python_module(_cuda_on_host blocks.cc fiber.cc module.cc ${cuda_kernels})
 target_include_directories(_cuda_on_host BEFORE PRIVATE .)
 # Packets are read from arrays of their lanes, as CUDA allows.
-target_compile_options(_cuda_on_host PRIVATE -fno-strict-aliasing)
+target_compile_options(_cuda_on_host PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas)

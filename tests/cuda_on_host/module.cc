@@ -1,4 +1,5 @@
 // The CUDA kernels as CPU handlers, for `pytest --cuda-on-host`.
+#include "blocks.h"
 #include "cpu/team.h"
 #include "cuda/calls.h"
 
@@ -6,8 +7,6 @@ namespace roipool::cuda {
 namespace {
 
 struct Backend {
-  static constexpr bool kSumsInResult = true;
-
   static auto bind() { return xla::ffi::Ffi::Bind(); }
 
   template <class Call, class... Arguments>
@@ -20,4 +19,7 @@ struct Backend {
 }  // namespace
 }  // namespace roipool::cuda
 
-NB_MODULE(_cuda_on_host, module) { roipool::cuda::export_calls<roipool::cuda::Backend>(module); }
+NB_MODULE(_cuda_on_host, module) {
+  roipool::cuda::export_calls<roipool::cuda::Backend>(module);
+  module.def("set_schedule", on_host::set_schedule);
+}

@@ -3,7 +3,7 @@
 Run it once, with a CUDA build and the oldest supported jax, when a custom call gets a new version.
 It writes NAME.npz, which never changes afterwards. The answers are those of the CPU kernels.
 
-v1.npz is from commit c448df9.
+v1.npz is from commit c448df9. v2.npz adds the version 2 calls on CUDA.
 """
 
 import functools
@@ -85,8 +85,17 @@ def cases():
     def nms(boxes, scores, groups):
         return tuple(ops.nms(boxes, scores, 0.3, size=150, groups=groups))
 
+    def crowded(features, boxes):
+        def both(x):
+            return ops.roi_pool(x, boxes, 2), ops.roi_align(x, boxes, 2)
+
+        results, pull_back = jax.vjp(both, features)
+        return pull_back(results)
+
     scores, groups = rng.random((2, 300), np.float32), rng.integers(2, size=(2, 300), dtype="i4")
     yield "nms", nms, [corners(rng, 2, 300), scores, groups]
+    # On CUDA: partial sums, and the kernels for many channels that fill no whole packet.
+    yield "crowded", crowded, [rng.random((6, 7, 35), np.float32), corners(rng, 70) / 2]
 
 
 def saved(function, inputs, platform):

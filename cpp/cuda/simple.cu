@@ -1,0 +1,173 @@
+// A thread for each element of the pooled array, in either layout and at any size. These kernels
+// serve the gather, forward passes that outgrow a grid, and what only version 1 calls ask for:
+// NCHW, NMS without a workspace, and gradients that are added up atomically in float32 or float64.
+#include "cuda/launch.cuh"
+
+namespace roipool::cuda {
+namespace {
+
+struct Place {
+  int64_t box, channel;
+  int32_t y, x;
+
+  __device__ Place(const Regions& regions, int64_t index)
+      : box(index / (regions.bins() * regions.channels)),
+        channel(index / regions.strides(regions.bins()).channel % regions.channels) {
+    const auto bin =
+        static_cast<int32_t>(index / regions.strides(regions.bins()).cell % regions.bins());
+    y = bin / regions.bins_x;
+    x = bin % regions.bins_x;
+  }
+};
+
+template <class T>
+struct Pool : PoolProblem {
+  __device__ void operator()(int64_t index) const {
+    using Real = RealOf<T>;
+    const Place at(regions, index);
+    const PoolBox<Real> box = pool_box<Real>(*this, at.box);
+    Real best = fill_value<Real>(box.kind);
+    int32_t where = -1;
+    for (int32_t y = box.y.bin(at.y).begin; y < box.y.bin(at.y).end; ++y) {
+      for (int32_t x = box.x.bin(at.x).begin; x < box.x.bin(at.x).end; ++x) {
+        const int32_t cell = (box.image * map.height + y) * map.width + x;
+        const int64_t offset = argmax_offset(regions, map, at.box / regions.rois, at.channel, cell);
+        const Real value = cast<Real>(static_cast<const T*>(features)[offset]);
+        if (where < 0 || replaces(value, best)) best = value, where = cell;
+      }
+    }
+    static_cast<T*>(pooled)[index] = cast<T>(best);
+    if (argmax != nullptr) argmax[index] = where;
+  }
+};
+
+template <class Problem>
+__device__ int64_t source_of(const Problem& problem, int64_t index) {
+  const Place at(problem.regions, index);
+  return argmax_offset(problem.regions, problem.map, at.box / problem.regions.rois, at.channel,
+                       problem.argmax[index]);
+}
+
+template <class T>
+struct Gather : GatherProblem {
+  __device__ void operator()(int64_t index) const {
+    const int64_t source = source_of(*this, index);
+    static_cast<T*>(pooled)[index] = source < 0 ? T{} : static_cast<const T*>(features)[source];
+  }
+};
+
+template <class T>
+struct Scatter : ScatterProblem {
+  __device__ void operator()(int64_t index) const {
+    const int64_t source = source_of(*this, index);
+    if (source < 0) return;
+    atomicAdd(static_cast<RealOf<T>*>(gradient) + source,
+              cast<RealOf<T>>(static_cast<const T*>(pooled)[index]));
+  }
+};
+
+// Calls visit(the level's data, offset, weight) for the cells of an element's bin.
+template <class Real, class Visit>
+__device__ BoxKind for_cells(const AlignProblem& problem, int64_t index, const Visit& visit) {
+  const Regions& regions = problem.regions;
+  const Place at(regions, index);
+  const AlignBox<Real> box = align_box<Real>(problem, at.box);
+  const AlignLevel& level = problem.levels[box.level];
+  const int64_t origin = regions.offset(box.image, level.map.cells(), at.channel);
+  box.for_cells(at.y, at.x, [&](int32_t cell, Real weight) {
+    visit(level.data, origin + cell * regions.strides(level.map.cells()).cell, weight);
+  });
+  return box.kind;
+}
+
+template <class T>
+struct Align : AlignProblem {
+  __device__ void operator()(int64_t index) const {
+    using Real = RealOf<T>;
+    Real sum = 0;
+    const BoxKind kind = for_cells<Real>(*this, index, [&](void* map, int64_t offset, Real weight) {
+      sum = fma(weight, cast<Real>(static_cast<const T*>(map)[offset]), sum);
+    });
+    static_cast<T*>(pooled)[index] = cast<T>(sum + fill_value<Real>(kind));
+  }
+};
+
+template <class T>
+struct AlignAdjoint : AlignProblem {
+  __device__ void operator()(int64_t index) const {
+    using Real = RealOf<T>;
+    const Real value = cast<Real>(static_cast<const T*>(pooled)[index]);
+    for_cells<Real>(*this, index, [&](void* map, int64_t offset, Real weight) {
+      atomicAdd(static_cast<Real*>(map) + offset, weight * value);
+    });
+  }
+};
+
+template <template <class> class Kernel, class Problem>
+void launch_over_pooled(const Problem& problem, Stream stream) {
+  with_element(problem.regions.element, [&](auto type) {
+    launch_over(problem.regions.size(), stream, Kernel<decltype(type)>{problem});
+  });
+}
+
+// A block for each batch entry, which takes one candidate at a time.
+template <class Real>
+__global__ void __launch_bounds__(kElementThreads)
+    suppress_in_turn(const __grid_constant__ SuppressProblem problem) {
+  const int64_t entry = blockIdx.x;
+  const OverlapRule<Real> rule = problem.rule<Real>(entry);
+  int32_t* const result = problem.kept + entry * problem.size;
+  int64_t kept = 0;
+  for (int64_t place = 0; place < problem.candidates && kept < problem.size; ++place) {
+    const auto own =
+        problem.candidate(rule, entry, problem.order[entry * problem.candidates + place]);
+    bool beaten = own.index < 0;
+    // A thread reads only the results that it wrote itself.
+    for (int64_t i = threadIdx.x; i < kept && !beaten; i += kElementThreads) {
+      const auto rival = problem.candidate(rule, entry, result[i]);
+      beaten = rival.group == own.group &&
+               rule.exceeded(rival.box, own.box, rule.intersection(rival.box, own.box));
+    }
+    if (__syncthreads_or(beaten)) continue;
+    if (kept % kElementThreads == threadIdx.x) result[kept] = own.index;
+    ++kept;
+  }
+  for (int64_t i = kept + threadIdx.x; i < problem.size; i += kElementThreads) result[i] = -1;
+}
+
+}  // namespace
+
+void solve_simply(const PoolProblem& problem, Stream stream) {
+  launch_over_pooled<Pool>(problem, stream);
+}
+
+void solve_simply(const AlignProblem& problem, Stream stream) {
+  launch_over_pooled<Align>(problem, stream);
+}
+
+void solve(const GatherProblem& problem, Stream stream) {
+  launch_over_pooled<Gather>(problem, stream);
+}
+
+void solve(const ScatterProblem& problem, Stream stream) {
+  const Regions& regions = problem.regions;
+  clear(problem.gradient, regions.size(problem.map) * real_bytes(regions.element), stream);
+  launch_over_pooled<Scatter>(problem, stream);
+}
+
+void solve(const AlignAdjointProblem& problem, Stream stream) {
+  const Regions& regions = problem.regions;
+  for (int32_t i = 0; i < problem.level_count; ++i) {
+    const AlignLevel& level = problem.levels[i];
+    clear(level.data, regions.size(level.map) * real_bytes(regions.element), stream);
+  }
+  launch_over_pooled<AlignAdjoint, AlignProblem>(problem, stream);
+}
+
+void solve(const SuppressProblem& problem, Stream stream) {
+  with_real(problem.element, [&](auto type) {
+    launch(suppress_in_turn<decltype(type)>, {problem.batch}, kElementThreads, stream, problem);
+  });
+}
+
+}  // namespace roipool::cuda

@@ -1,0 +1,34 @@
+// Runs a grid on the CPU: its blocks one after another, and each thread of a block as a fiber.
+// This checks indexing, barriers and arithmetic. It says nothing of speed or of a GPU's memory
+// model.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+struct dim3 {
+  unsigned x, y, z;
+
+  dim3(int64_t x = 1, int64_t y = 1, int64_t z = 1) : x(x), y(y), z(z) {}
+};
+
+inline dim3 threadIdx, blockIdx, gridDim;
+
+namespace on_host {
+
+// Seeds the order of blocks. An odd seed also reverses that of warps and lanes.
+void set_schedule(unsigned seed);
+
+void run_grid(dim3 grid, int threads, const std::function<void()>& kernel);
+
+// Waits for the whole block, and returns for how many of its threads `holds` is true.
+int meet_block(bool holds);
+
+// Waits for the whole warp, and returns what each of its lanes offered.
+const uint64_t* meet_warp(uint64_t offer);
+
+// A block sees a word's earlier values go by, as if the blocks before it were still running.
+unsigned long long observe(unsigned long long* word);
+void publish(unsigned long long* word, unsigned long long value);
+
+}  // namespace on_host
