@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import json
 import os
 import pickle
@@ -19,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.worker import Worker
-from benchmarks.workloads import CASES, Case
+from benchmarks.workloads import CASES, GPU_CASES, Case
 
 # The worker's arguments for each column. The first column's results are the reference.
 OURS = {"NHWC": ["ours", "native", "NHWC"], "NCHW": ["ours", "native", "NCHW"]}
@@ -31,8 +30,7 @@ CPU_PEERS = {
     "mxnet": ["mxnet"],
     "floor": ["floor"],
 }
-GPU_PEERS = {"xla": CPU_PEERS["xla"], "torchvision": ["torchvision", "cuda"]}
-GPU_COPIES = 4
+BFLOAT16 = {"bfloat16": [*OURS["NHWC"], "bfloat16"]}
 TURNS, TURN_SECONDS, MOST_SECONDS = 5, 0.3, 4.0
 SETTLE_SECONDS = 0.05  # for the previous library's idle threads to stop spinning
 
@@ -42,19 +40,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cases", default="", help="a regular expression for the cases to run")
     parser.add_argument("--peers", nargs="*", choices=CPU_PEERS, help="default: all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--suite", choices=["cpu", "gpu"], help="default: the device's")
     parser.add_argument("--mxnet-python", default=sys.executable, help="a Python that has MXNet")
     parser.add_argument("--quick", action="store_true", help="one turn for each library, not five")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     return parser.parse_args()
 
 
-def for_gpu(case: Case) -> Case:
-    """More images, so that launches do not dominate; the targets are against torchvision."""
-    targets = (2, 1) if case.operator in ("pool", "align", "pyramid") else (1, None)
-    return dataclasses.replace(case, workload=case.workload.times(GPU_COPIES), targets=targets)
-
-
-def time_case(case: Case, workers: dict[str, Worker], turns: int) -> dict[str, Any]:
+def time_case(case: Case, workers: dict[str, Worker], turns: int, timer: str) -> dict[str, Any]:
     """The libraries take turns, so that a machine's drifting speed affects them alike."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "case.pickle").write_bytes(pickle.dumps(case))
@@ -65,7 +58,7 @@ def time_case(case: Case, workers: dict[str, Worker], turns: int) -> dict[str, A
         for name, times in samples.items():
             if sum(times) < MOST_SECONDS:
                 time.sleep(SETTLE_SECONDS)
-                times += workers[name].ask("time", TURN_SECONDS)
+                times += workers[name].ask(timer, TURN_SECONDS)
     return states | {name: 1e3 * statistics.median(times) for name, times in samples.items()}
 
 
@@ -77,10 +70,8 @@ def machine(device: str) -> str:
     return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
 
 
-def summarise(case: Case, times: dict[str, Any], device: str) -> dict[str, Any]:
-    rivals = (
-        ["torchvision"] if device == "cuda" else [name for name in CPU_PEERS if name != "floor"]
-    )
+def summarise(case: Case, times: dict[str, Any]) -> dict[str, Any]:
+    rivals = [name for name in CPU_PEERS if name not in ("xla", "floor")]
     timed = {name: times[name] for name in rivals if isinstance(times.get(name), float)}
     fastest = min(timed, key=timed.__getitem__, default=None)
     ratios = {
@@ -117,11 +108,15 @@ def print_table(rows: list[list[str]]) -> None:
 def main() -> None:
     arguments = parse_arguments()
     device = arguments.device
-    cases = [case for case in CASES if re.search(arguments.cases, case.name)]
-    cases = [*map(for_gpu, cases)] if device == "cuda" else cases
-    peers = GPU_PEERS if device == "cuda" else CPU_PEERS
+    for_gpu = arguments.suite == "gpu" if arguments.suite else device == "cuda"
+    cases = [x for x in (GPU_CASES if for_gpu else CASES) if re.search(arguments.cases, x.name)]
+    peers = (
+        {"xla": CPU_PEERS["xla"], "torchvision": ["torchvision", device]} if for_gpu else CPU_PEERS
+    )
+    turns, timer = 1 if arguments.quick else TURNS, "time queued" if for_gpu else "time"
     chosen = peers if arguments.peers is None else arguments.peers
-    columns = OURS | {name: library for name, library in peers.items() if name in chosen}
+    columns = OURS | BFLOAT16 if for_gpu else dict(OURS)
+    columns |= {name: library for name, library in peers.items() if name in chosen}
 
     rows = []
     with contextlib.ExitStack() as stack:
@@ -130,9 +125,7 @@ def main() -> None:
             python = arguments.mxnet_python if name == "mxnet" else sys.executable
             workers[name] = stack.enter_context(contextlib.closing(Worker(python, library, device)))
         for case in cases:
-            rows.append(
-                summarise(case, time_case(case, workers, 1 if arguments.quick else TURNS), device)
-            )
+            rows.append(summarise(case, time_case(case, workers, turns, timer)))
             print("  ".join(format_row(rows[-1])), file=sys.stderr)
 
     versions = {name: worker.version for name, worker in workers.items()}
@@ -142,8 +135,8 @@ def main() -> None:
     if arguments.json:
         report = {"machine": machine(device), "versions": versions, "rows": rows}
         arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-    if any("failed" in row["milliseconds"].values() for row in rows):
-        sys.exit("A library failed: see its error above.")
+    if any(re.search("failed|differs", str(row["milliseconds"])) for row in rows):
+        sys.exit("A library failed, or its results differ: see above.")
 
 
 if __name__ == "__main__":

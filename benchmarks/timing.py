@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+MOST_QUEUED = 50
+
 
 class Runner(NamedTuple):
-    """`call` runs and waits; `arrays` turns what it returned into channels-first NumPy arrays."""
+    """`call` runs and waits; `arrays` turns what it returned into channels-first NumPy arrays.
 
-    call: Callable[[], Any]
+    For a library that runs on a GPU, `call(n)` queues `n` calls and waits once.
+    """
+
+    call: Callable[..., Any]
     arrays: Callable[[Any], list[np.ndarray]]
 
 
@@ -28,6 +33,12 @@ def repeat(call: Callable[[], Any], budget: float) -> list[float]:
     while sum(times) < budget:
         times.append(seconds(call))
     return times
+
+
+def repeat_queued(call: Callable[..., Any], budget: float) -> list[float]:
+    """As `repeat`, with calls queued back to back, so that the host's delays are hidden."""
+    count = int(np.clip(budget / 3 / seconds(call), 1, MOST_QUEUED))
+    return [total / count for total in repeat(lambda: call(count), budget)]
 
 
 def median_milliseconds(*calls: Callable[[], Any], budget: float = 2.0) -> list[float]:

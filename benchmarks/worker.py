@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import Runner, repeat
+from benchmarks.timing import Runner, repeat, repeat_queued
 
 SAMPLE_SIZE = 200_000
 # OpenVINO and ONNX Runtime round bin edges their own way, which moves a few bins.
 MOST_DIFFERENT = 0.01
+TIMERS = {"time": repeat, "time queued": repeat_queued}
 
 
 def sample(arrays: list[np.ndarray]) -> list[np.ndarray]:
@@ -25,6 +26,9 @@ def sample(arrays: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def fraction_different(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
+    if theirs[0].dtype.name == "bfloat16":
+        # Rounded features tie, which moves the gradient of a maximum: compare the result only.
+        return 1 - float(np.isclose(ours[0], np.float32(theirs[0]), rtol=1e-2, atol=1e-3).mean())
     pairs = zip(ours, theirs, strict=True)
     return max(1 - float(np.isclose(a, b, rtol=1e-4, atol=1e-3).mean()) for a, b in pairs)
 
@@ -61,8 +65,8 @@ def serve(library: str, *options: str) -> None:
             answer: Any = "missing"
         elif command == "version":
             answer = module.VERSION
-        elif command == "time":
-            answer = repeat(runner.call, argument)
+        elif command in TIMERS:
+            answer = TIMERS[command](runner.call, argument)
         else:
             runner = None  # frees the previous case's arrays first
             try:

@@ -17,6 +17,10 @@ def place_boxes(
     return np.column_stack([low, low + extent])
 
 
+def jittered(rng: np.random.Generator, boxes: np.ndarray) -> np.ndarray:
+    return boxes + rng.normal(0, 0.1 * np.tile(boxes[..., 2:] - boxes[..., :2], 2))
+
+
 def distinct_scores(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """Without ties, which the peers break in different ways."""
     count = int(np.prod(shape))
@@ -36,6 +40,7 @@ class Regions:
     sides: tuple[int, int] | None  # None: as in MXNet's own benchmark
     output: int
     levels: int = 1
+    objects: int | None = None  # if given, the boxes of an image crowd on this many
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
         size = np.array([self.width, self.height]) * self.stride
@@ -47,6 +52,9 @@ class Regions:
         else:
             image = np.arange(self.boxes) * self.images // self.boxes
             corners = place_boxes(rng, self.boxes, self.sides, size)
+        if self.objects:
+            chosen = image * self.objects + rng.integers(self.objects, size=self.boxes)
+            corners = jittered(rng, corners[chosen])
         arrays = {"boxes": np.column_stack([image, corners]).astype(np.float32)}
         for level in range(self.levels):
             shape = (self.images, self.channels, self.height >> level, self.width >> level)
@@ -71,16 +79,16 @@ class Detections:
     objects: int = 200
     threshold: float = 0.7
     keep: int = 2000
+    classes: int = 1
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
         objects = place_boxes(rng, self.objects, (32, 400), np.array([1216, 800]))
         boxes = objects[rng.integers(self.objects, size=(self.images, self.boxes))]
-        boxes += rng.normal(0, 0.1 * np.tile(boxes[..., 2:] - boxes[..., :2], 2))
-        scores = distinct_scores(rng, boxes.shape[:2])
-        return {"boxes": boxes.astype(np.float32), "scores": scores}
-
-    def times(self, copies: int) -> "Detections":
-        return dataclasses.replace(self, images=self.images * copies)
+        arrays = {"boxes": jittered(rng, boxes).astype(np.float32)}
+        arrays["scores"] = distinct_scores(rng, boxes.shape[:2])
+        if self.classes > 1:
+            arrays["groups"] = rng.integers(self.classes, size=boxes.shape[:2], dtype=np.int32)
+        return arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,8 +110,24 @@ class ProposalMaps:
             "im_info": np.float32([[16 * self.height, 16 * self.width, 1]] * self.images),
         }
 
-    def times(self, copies: int) -> "ProposalMaps":
-        return dataclasses.replace(self, images=self.images * copies)
+
+@dataclasses.dataclass(frozen=True)
+class ProposalPyramid:
+    """The same over a pyramid of strides from 4 on, channels last, for 3 anchors."""
+
+    images: int = 2
+    height: int = 200
+    width: int = 336
+    levels: int = 5
+    keep: int = 2000
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        arrays = {}
+        for level in range(self.levels):
+            shape = (self.images, self.height >> level, self.width >> level, 3)
+            arrays[f"scores{level}"] = rng.standard_normal(shape, np.float32)
+            arrays[f"deltas{level}"] = 0.2 * rng.standard_normal((*shape, 4), np.float32)
+        return arrays
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,9 +141,6 @@ class Scores:
         shapes = [(self.rows, 9 * self.classes, 7, 7), (self.rows, 4 * self.classes, 3, 3)]
         return {f"scores{i}": rng.random(shape, np.float32) for i, shape in enumerate(shapes)}
 
-    def times(self, copies: int) -> "Scores":
-        return dataclasses.replace(self, rows=self.rows * copies)
-
 
 @dataclasses.dataclass(frozen=True)
 class Case:
@@ -127,7 +148,7 @@ class Case:
     operator: str
     workload: Any
     train: bool
-    # Times faster than the fastest peer on a CPU, in NHWC and NCHW.
+    # Times faster than the fastest peer (on a GPU, torchvision), in NHWC and NCHW.
     targets: tuple[float | None, float | None]
 
     def inputs(self) -> Arrays:
@@ -140,6 +161,7 @@ DENSE = Regions(1, 512, 75, 100, stride=8, boxes=2000, sides=(32, 600), output=7
 BOX = Regions(2, 256, 200, 304, stride=4, boxes=1024, sides=(16, 112), output=7)
 MASK = Regions(2, 256, 100, 152, stride=8, boxes=256, sides=(112, 224), output=14)
 PYRAMID = Regions(2, 256, 200, 336, stride=4, boxes=1024, sides=(16, 800), output=7, levels=4)
+CROWD = dataclasses.replace(BOX, objects=8)
 # Samples for each bin and axis. All libraries can run align with `aligned=False`.
 SAMPLING_RATIO = 2
 
@@ -158,4 +180,29 @@ CASES = [
     Case("nms", "nms", Detections(), False, (2.5, None)),
     Case("proposal", "proposal", ProposalMaps(), False, (10, 10)),
     Case("score pool", "score_pool", Scores(), False, (None, None)),
+]
+
+# With four times the images and boxes, so that launches do not dominate.
+GPU_CASES = [
+    Case(f"{name} {'train' if train else 'forward'}", operator, shape.times(4), train, targets)
+    for name, operator, shape, *both_targets in [
+        ("pool seed", "pool", SEED, (5, 3), (3, 2)),
+        ("pool vgg", "pool", VGG, (5, 2), (3, 1.5)),
+        ("pool dense", "pool", DENSE, (5, 3), (4, 2.5)),
+        ("align box", "align", BOX, (5, 2), (8, 4)),
+        ("align crowd", "align", CROWD, (5, 2), (8, 4)),
+        ("align mask", "align", MASK, (7, 3), (10, 4)),
+        ("align pyramid", "pyramid", PYRAMID, (5, 1.5), (8, 1.5)),
+    ]
+    for train, targets in zip((False, True), both_targets, strict=True)
+] + [
+    Case("nms", "nms", Detections(), False, (8, None)),
+    Case("nms 8 images", "nms", Detections(images=8), False, (30, None)),
+    Case("nms 1,000 keep 100", "nms", Detections(boxes=1000, keep=100), False, (6, None)),
+    Case(
+        "nms 80 classes", "nms", Detections(boxes=30_000, keep=300, classes=80), False, (200, None)
+    ),
+    Case("nms 50,000 keep all", "nms", Detections(boxes=50_000, keep=50_000), False, (10, None)),
+    Case("generate_proposals", "rpn", ProposalPyramid(), False, (None, None)),
+    Case("proposal", "proposal", ProposalMaps(), False, (None, None)),
 ]

@@ -21,7 +21,12 @@ def _runner(function: Callable[..., Any], *arguments: Any, layout: str | None = 
         leaves = map(np.asarray, jax.tree.leaves(results))
         return [np.moveaxis(leaf, -1, 1) if layout == "NHWC" else leaf for leaf in leaves]
 
-    return Runner(lambda: jax.block_until_ready(compiled(*arguments)), arrays)
+    def call(count: int = 1) -> Any:
+        for _ in range(count - 1):
+            compiled(*arguments)
+        return jax.block_until_ready(compiled(*arguments))
+
+    return Runner(call, arrays)
 
 
 def _on_device(array: np.ndarray, layout: str, dtype: Any = np.float32) -> jax.Array:
@@ -77,19 +82,23 @@ def align(
 pyramid = align
 
 
-def nms(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner | None:
-    def operator(boxes: jax.Array, scores: jax.Array) -> jax.Array:
-        threshold, size = case.workload.threshold, case.workload.keep
-        return jax_roipool.nms(boxes, scores, threshold, size=size, implementation=implementation)[
-            0
-        ]
+def nms(
+    case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = None
+) -> Runner | None:
+    def operator(arrays: dict[str, jax.Array]) -> jax.Array:
+        shape = case.workload
+        return jax_roipool.nms(
+            **arrays, iou_threshold=shape.threshold, size=shape.keep, implementation=implementation
+        ).indices
 
-    if layout == "NCHW":
+    if layout == "NCHW" or dtype:
         return None
-    return _runner(operator, jnp.array(inputs["boxes"]), jnp.array(inputs["scores"]))
+    return _runner(operator, jax.tree.map(jnp.array, inputs))
 
 
-def proposal(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner:
+def proposal(
+    case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = None
+) -> Runner | None:
     def operator(*arrays: jax.Array) -> jax.Array:
         return jax_roipool.multi_proposal(
             *arrays,
@@ -99,8 +108,39 @@ def proposal(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Ru
             implementation=implementation,
         ).boxes
 
+    if dtype:
+        return None
     maps = (_on_device(inputs[key], layout) for key in ("cls_prob", "bbox_pred"))
     return _runner(operator, *maps, jnp.array(inputs["im_info"]))
+
+
+def rpn(
+    case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = None
+) -> Runner | None:
+    shape = case.workload
+
+    def operator(scores: list[jax.Array], deltas: list[jax.Array], anchors: Any) -> jax.Array:
+        return jax_roipool.generate_proposals(
+            scores,
+            deltas,
+            anchors,
+            (4 * shape.height, 4 * shape.width),
+            pre_nms_size=shape.keep,
+            size=shape.keep,
+            implementation=implementation,
+        ).boxes
+
+    if layout == "NCHW" or dtype:
+        return None
+    scores, deltas = (
+        [jnp.array(inputs[f"{name}{level}"]) for level in range(shape.levels)]
+        for name in ("scores", "deltas")
+    )
+    anchors = [
+        jax_roipool.grid_anchors(x.shape[1:3], 4 << level, sizes=32 << level)
+        for level, x in enumerate(scores)
+    ]
+    return _runner(operator, scores, deltas, anchors)
 
 
 def score_pool(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner | None:

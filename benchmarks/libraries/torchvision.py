@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torchvision
 
@@ -11,7 +12,9 @@ VERSION = torchvision.__version__
 
 
 def _runner(function: Callable[[], list[torch.Tensor]], device: str) -> Runner:
-    def call() -> list[torch.Tensor]:
+    def call(count: int = 1) -> list[torch.Tensor]:
+        for _ in range(count - 1):
+            function()
         results = function()
         if device == "cuda":
             torch.cuda.synchronize()
@@ -65,11 +68,13 @@ def pyramid(case: Case, inputs: Arrays, device: str) -> Runner:
 
 
 def nms(case: Case, inputs: Arrays, device: str) -> Runner:
-    boxes, scores = (torch.tensor(inputs[key], device=device) for key in ("boxes", "scores"))
+    shape = case.workload
+    images = list(zip(*(torch.tensor(x, device=device) for x in inputs.values()), strict=True))
+    operator = torchvision.ops.batched_nms if "groups" in inputs else torchvision.ops.nms
+    runner = _runner(lambda: [operator(*image, shape.threshold) for image in images], device)
 
-    def call() -> list[torch.Tensor]:
-        images = zip(boxes, scores, strict=True)
-        kept = [torchvision.ops.nms(*image, case.workload.threshold) for image in images]
-        return [torch.stack([indices[: case.workload.keep] for indices in kept])]
+    def padded(results: list[torch.Tensor]) -> list[np.ndarray]:
+        rows = [np.append(row, [-1] * shape.keep)[: shape.keep] for row in runner.arrays(results)]
+        return [np.stack(rows)]
 
-    return _runner(call, device)
+    return Runner(runner.call, padded)
