@@ -65,8 +65,9 @@ __device__ __forceinline__ const uint32_t* settle(const uint32_t* alive,
   }
 }
 
+// Asking for one block to a processor leaves it the registers that it needs not to spill.
 template <class Real>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 1)
     suppress(const __grid_constant__ ChainedSuppressProblem problem, int rounds) {
   __shared__ Rivals<Real> tile;
   __shared__ uint32_t rivals[kWords][kRound], alive[kWords], winners[2][kWords];

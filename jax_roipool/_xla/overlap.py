@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jax_roipool._xla.order import as_bits
@@ -18,7 +19,7 @@ def iou_exceeds(
     """`shared / (area_a + area_b - shared) > threshold`, with every operation correctly rounded."""
     union = _unfused(area_a) + _unfused(area_b) - _unfused(shared)
     # A threshold of 0 is met by any quotient that does not underflow.
-    threshold = jnp.maximum(jnp.asarray(threshold, shared.dtype), jnp.finfo(shared.dtype).tiny)
+    threshold = jnp.maximum(jnp.asarray(threshold, shared.dtype), np.finfo(shared.dtype).tiny)
     return (shared > 0) & _quotient_exceeds(shared, union, threshold)
 
 
@@ -29,7 +30,7 @@ def _unfused(product: jax.Array) -> jax.Array:
 
 def _quotient_exceeds(top: jax.Array, bottom: jax.Array, bound: jax.Array) -> jax.Array:
     """The rounded quotient exceeds the bound if the exact one is past halfway to the next float."""
-    info = jnp.finfo(top.dtype)
+    info = np.finfo(top.dtype)
     product = bound * bottom
     is_close = (abs(as_bits(top) - as_bits(product)) <= _CLOSE) & (product >= info.tiny)
 
