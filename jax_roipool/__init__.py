@@ -5,14 +5,17 @@ import pkgutil as _pkgutil
 # Python started in a checkout finds this folder first; the compiled modules are in the install.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from jax_roipool._align import assign_levels, multilevel_roi_align, roi_align
-from jax_roipool._boxes import box_iou, clip_boxes, decode_boxes, encode_boxes, grid_anchors
-from jax_roipool._multi_proposal import multi_proposal
-from jax_roipool._native import build_info
-from jax_roipool._nms import Selection, nms
-from jax_roipool._pool import roi_pool, roi_pool_with_argmax
-from jax_roipool._proposals import Proposals, generate_proposals
-from jax_roipool._score_pool import roi_score_pool
+from jax_roipool import _pickling
+from jax_roipool._core.native import build_info
+from jax_roipool._ops.align.api import assign_levels, multilevel_roi_align, roi_align
+from jax_roipool._ops.boxes.anchors import grid_anchors
+from jax_roipool._ops.boxes.coding import clip_boxes, decode_boxes, encode_boxes
+from jax_roipool._ops.boxes.overlap import box_iou
+from jax_roipool._ops.multi_proposal.api import multi_proposal
+from jax_roipool._ops.nms.api import Selection, nms
+from jax_roipool._ops.pool.api import roi_pool, roi_pool_with_argmax
+from jax_roipool._ops.proposals.api import Proposals, generate_proposals
+from jax_roipool._ops.score_pool.api import roi_score_pool
 
 __all__ = [
     "Proposals",
@@ -33,3 +36,5 @@ __all__ = [
     "roi_pool_with_argmax",
     "roi_score_pool",
 ]
+
+_pickling.pin_modules(globals()[name] for name in __all__)

@@ -31,9 +31,9 @@ def pytest_configure(config):
 def _use_cuda_code_on_the_cpu():
     # XLA keeps one handler for each name, so the CPU's must not be registered first.
     with mock.patch.object(jax.ffi, "register_ffi_target"):
-        from jax_roipool import _native
+        from jax_roipool._core import native
     module = importlib.import_module("jax_roipool._cuda_on_host")
-    _native.register(module, "cuda", "cpu")
+    native.register(module, "cuda", "cpu")
 
 
 def pytest_report_header():

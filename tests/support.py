@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_roipool import _cpu, _native
+from jax_roipool import _cpu
+from jax_roipool._core import native
 
 ROOT = Path(__file__).parents[1]
 DTYPES = [np.float32, np.float64, jnp.bfloat16, np.float16]
@@ -181,7 +182,7 @@ def lower_for(platform, function, *arguments):
 def round_trip(function, *shapes):
     """Exports a function of float32 arrays, and returns what its bytes restore to."""
     arguments = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-    targets = {target for backend in _native.backends.values() for target in backend.targets}
+    targets = {target for backend in native.backends.values() for target in backend.targets}
     allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
     exported = jax.export.export(jax.jit(function), disabled_checks=allowed)(*arguments)
     return jax.export.deserialize(exported.serialize()).call

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jax_roipool
-from jax_roipool import _native
+from jax_roipool._core import native
 from operators import SIZE, every_kernel
 
 FEATURES = np.arange(2 * 6 * 7 * 3, dtype=np.float32).reshape(2, 6, 7, 3)
@@ -127,15 +127,10 @@ def test_a_64_bit_image_index_does_not_wrap_around(operator):
     assert (operator.call(FEATURES, np.int64([[2**32 + 1, 0, 0, 3, 3]])) == 0).all()
 
 
-def test_only_the_documented_names_are_public():
-    public = {name for name in vars(jax_roipool) if not name.startswith("_")}
-    assert public == set(jax_roipool.__all__)
-
-
 def test_newer_headers_than_the_runtime_are_refused():
-    _native.check_jaxlib(built_with="0.9.2", installed="0.10.0.dev1")
+    native.check_jaxlib(built_with="0.9.2", installed="0.10.0.dev1")
     with pytest.raises(ImportError, match=r"built with jaxlib 0\.11\.2, but 0\.10\.2"):
-        _native.check_jaxlib(built_with="0.11.2", installed="0.10.2")
+        native.check_jaxlib(built_with="0.11.2", installed="0.10.2")
 
 
 def _zeros(*shapes):

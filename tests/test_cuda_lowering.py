@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jax_roipool import _lowering, _native, build_info, nms
+from jax_roipool import build_info, nms
+from jax_roipool._core import lowering, native
 from operators import every_kernel, small_problem
 from support import LAYOUTS, in_layout, lower_for, our_calls, with_gradient
 
@@ -17,8 +18,8 @@ needs_cuda_build = pytest.mark.skipif(not build_info()["cuda_built"], reason="ne
 @pytest.fixture(autouse=True)
 def _fresh_lowerings():
     def forget():
-        _lowering._warn_once.cache_clear()
-        _native._probe_cards.cache_clear()
+        lowering._warn_once.cache_clear()
+        native._probe_cards.cache_clear()
         jax.clear_caches()
 
     forget()
@@ -58,9 +59,9 @@ def test_both_layouts_go_to_the_channels_last_calls(operator, layout):
 
 @every_kernel
 def test_a_cpu_only_build_warns_once(operator, monkeypatch):
-    monkeypatch.delitem(_native.backends, "cuda", raising=False)
-    monkeypatch.setattr(_native._cpu, "CUDA_BUILT", False)
-    monkeypatch.setattr(_native, "_cuda_obstacle", _native._load_cuda())
+    monkeypatch.delitem(native.backends, "cuda", raising=False)
+    monkeypatch.setattr(native._cpu, "CUDA_BUILT", False)
+    monkeypatch.setattr(native, "_cuda_obstacle", native._load_cuda())
     check_fallback(operator, r"no CUDA kernels.*JAX_ROIPOOL_CUDA=ON pip install.*--no-deps")
 
 
@@ -82,7 +83,7 @@ def test_a_card_that_cannot_run_the_kernels_warns_once(operator, monkeypatch, er
     probed = []
     pretend_to_have(monkeypatch, 3)
     monkeypatch.setattr(
-        _native.backends["cuda"].module, "probe", lambda i: probed.append(i) or error
+        native.backends["cuda"].module, "probe", lambda i: probed.append(i) or error
     )
     check_fallback(operator, f"Tesla V100.*{error}.*{cure}")
     assert probed == [3]
@@ -91,4 +92,4 @@ def test_a_card_that_cannot_run_the_kernels_warns_once(operator, monkeypatch, er
 @needs_cuda_build
 def test_the_probe_names_cudas_error(monkeypatch):
     pretend_to_have(monkeypatch, 10**6)
-    assert "(cudaError" in _native.obstacle("cuda")
+    assert "(cudaError" in native.obstacle("cuda")

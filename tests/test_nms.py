@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from jax_roipool import nms
-from jax_roipool._xla.order import as_bits
-from jax_roipool._xla.overlap import iou_exceeds
+from jax_roipool._core.order import as_bits
+from jax_roipool._ops.nms.exact_iou import iou_exceeds
 from oracles import nms as oracle
 from support import golden, needs_cpu_kernels, on_every_path, run_python
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jax_roipool import roi_pool, roi_pool_with_argmax
-from jax_roipool._xla.pool import divide_exactly
+from jax_roipool._ops.pool.xla import divide_exactly
 from oracles import pool as oracle
 from support import (
     DTYPES,

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from jax_roipool import _native
+from jax_roipool._core import native
 from support import ON_HOST, our_calls, recorded
 
 pytestmark = pytest.mark.kernels
@@ -46,8 +46,8 @@ def test_a_saved_function_gives_its_answers(name):
             np.testing.assert_array_equal(actual, answer)
 
 
-@pytest.mark.parametrize("platform", _native.backends)
+@pytest.mark.parametrize("platform", native.backends)
 def test_every_call_is_in_a_saved_function(platform):
     saved_for = "cuda" if ON_HOST else platform
     modules = "".join(load(case, saved_for).mlir_module() for case in CASES.values())
-    assert set(our_calls(modules)) == _native.backends[platform].targets
+    assert set(our_calls(modules)) == native.backends[platform].targets

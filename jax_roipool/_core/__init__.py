@@ -1,0 +1,1 @@
+"""What every operator is built from. No operator is named here."""

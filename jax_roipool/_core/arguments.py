@@ -1,0 +1,223 @@
+"""Checks of single arguments. Each message names the argument, what came and what is expected."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+ArrayInput: TypeAlias = ArrayLike | Sequence[Any]
+Layout: TypeAlias = Literal["NHWC", "NCHW"]
+Implementation: TypeAlias = Literal["native", "xla"] | None
+Shape: TypeAlias = tuple[Any, ...]
+T = TypeVar("T")
+
+MAX_INDEX = 2**31 - 1
+_FLOAT_TYPES = (jnp.float32, jnp.float64, jnp.bfloat16, jnp.float16)
+
+
+def _refuse_traced(name: str, value: object) -> None:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        raise TypeError(
+            f"{name} must be static, but got a traced value. Pass a Python value, and under "
+            "jax.jit close over it or list it in static_argnames."
+        )
+
+
+def _scalar(name: str, value: Any, kinds: tuple[type, ...], expected: str) -> Any:
+    _refuse_traced(name, value)
+    is_numpy = isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0
+    item = value.item() if is_numpy else value
+    if not isinstance(item, kinds) or (isinstance(item, bool) and bool not in kinds):
+        raise TypeError(f"{name} must be {expected}, but got {value!r}.")
+    return item
+
+
+def integer(name: str, value: Any, low: int = 1, high: int = MAX_INDEX) -> int:
+    result = int(_scalar(name, value, (int,), "an int"))
+    if not low <= result <= high:
+        expected = (
+            f"between {low:,} and {high:,}" if low > 0 or result < low else f"at most {high:,}"
+        )
+        raise ValueError(f"{name} must be {expected}, but got {result}.")
+    return result
+
+
+def _float(name: str, value: Any) -> float:
+    item = _scalar(name, value, (int, float), "a number")
+    try:
+        return float(item)
+    except OverflowError:
+        return math.inf if item > 0 else -math.inf
+
+
+def number(name: str, value: Any, low: float = -math.inf) -> float:
+    result = _float(name, value)
+    if not result >= low:
+        expected = "a number" if low == -math.inf else f"at least {low:g}"
+        raise ValueError(f"{name} must be {expected}, but got {result}.")
+    return result
+
+
+def positive(name: str, value: Any) -> float:
+    result = _float(name, value)
+    if not 0 < result < math.inf:
+        raise ValueError(f"{name} must be positive and finite, but got {result}.")
+    return result
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(_scalar(name, value, (bool, int), "True or False"))
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def several(name: str, value: Any, check: Callable[[str, Any], T]) -> tuple[T, ...]:
+    """A static, non-empty sequence; one value counts as a sequence of one."""
+    _refuse_traced(name, value)
+    if isinstance(value, jax.Array):
+        value = np.asarray(value)  # under jit, its items would be traced
+    items = tuple(check(name, item) for item in (value if _is_sequence(value) else [value]))
+    if not items:
+        raise ValueError(f"{name} must hold at least one value, but is empty.")
+    return items
+
+
+def pair(name: str, value: Any, check: Callable[[str, Any], T]) -> tuple[T, T]:
+    if _is_sequence(value) and len(value) != 2:
+        raise ValueError(f"{name} must be one value or a (height, width) pair, but got {value!r}.")
+    items = several(name, value, check)
+    return items[0], items[-1]
+
+
+def _choice(name: str, value: Any, options: tuple[str | None, ...]) -> Any:
+    if not (value is None or isinstance(value, str)) or value not in options:
+        listed = " or ".join(map(repr, options))
+        raise ValueError(f"{name} must be {listed}, but got {value!r}.")
+    return value
+
+
+def is_channels_last(layout: Any) -> bool:
+    return bool(_choice("layout", layout, ("NHWC", "NCHW")) == "NHWC")
+
+
+def implementation(value: Any) -> Implementation:
+    chosen: Implementation = _choice("implementation", value, ("native", "xla", None))
+    return chosen
+
+
+def _array(name: str, value: Any) -> Any:
+    """A JAX array, or a NumPy array whose 64-bit values JAX has not narrowed yet."""
+    if isinstance(value, jax.Array):
+        return value
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    try:
+        array = jnp.asarray(value) if traced else np.asarray(value)
+    except (ValueError, TypeError) as error:
+        if not isinstance(value, list | tuple):
+            raise TypeError(f"{name} must be an array, but got {type(value).__name__}.") from error
+        remedy = "Pad its rows to one length."
+        if name == "boxes":
+            remedy = (
+                "Pad every image to one number of boxes, and pass `valid` to mark the real ones."
+            )
+        raise ValueError(f"{name} must be rectangular, but got a ragged list. {remedy}") from error
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"{name} must be an array of numbers, but got {type(value).__name__}.")
+    return array
+
+
+def one_or_several(name: str, value: Any, rank: int) -> list[Any]:
+    """A list of arrays of at least this rank is several arrays; any other list is one."""
+    if not isinstance(value, list | tuple):
+        return [value]
+    if not value:
+        raise ValueError(f"{name} must hold at least one array, but is empty.")
+    return list(value) if any(getattr(item, "ndim", 0) >= rank for item in value) else [value]
+
+
+def _on_device(array: Any) -> jax.Array:
+    with np.errstate(over="ignore"):
+        return jnp.asarray(array)
+
+
+def float_array(name: str, value: Any) -> jax.Array:
+    array = _array(name, value)
+    if array.dtype not in _FLOAT_TYPES:
+        raise TypeError(
+            f"{name} must be float32, float64, bfloat16 or float16, but got {array.dtype}. "
+            "Convert it with .astype(jnp.float32)."
+        )
+    return _on_device(array)
+
+
+def real_array(name: str, value: Any, exact_integers: bool = True) -> jax.Array:
+    """Any real array, as float32; float64 stays float64.
+
+    With `exact_integers`, 64-bit mode takes integers that float32 might round as float64.
+    """
+    array = _array(name, value)
+    if not (jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.integer)):
+        raise TypeError(f"{name} must hold floats or integers, but got {array.dtype}.")
+    if array.dtype != np.float64:
+        is_wide = array.dtype.itemsize >= 4 and jnp.issubdtype(array.dtype, jnp.integer)
+        array = array.astype(jnp.result_type(float) if exact_integers and is_wide else np.float32)
+    return _on_device(array)
+
+
+def box_array(name: str, value: Any, axes: str = "R") -> jax.Array:
+    """Rows of four numbers. `axes` names the axes that must come before the four."""
+    array = real_array(name, value, exact_integers=False)
+    if isinstance(value, list | tuple) and array.shape[-1] == 0:
+        array = array.reshape(*array.shape, 4)
+    if array.ndim <= len(axes) or array.shape[-1] != 4:
+        expected = ", ".join(["...", *axes, "4"])
+        raise ValueError(f"{name} must have shape [{expected}], but got {array.shape}.")
+    return array
+
+
+def integer_array(name: str, value: Any, shape: Shape, expected: str = "integers") -> Any:
+    """Integers or booleans with one entry for each box; possibly still a NumPy array."""
+    array = _array(name, value)
+    check_shape(name, array, shape, "one entry for each box")
+    if 0 in shape:
+        return jnp.zeros(shape, jnp.int32)
+    if not (array.dtype == bool or jnp.issubdtype(array.dtype, jnp.integer)):
+        raise TypeError(f"{name} must hold {expected}, but got {array.dtype}.")
+    return array
+
+
+def valid_mask(valid: Any, shape: Shape) -> jax.Array | None:
+    if valid is None:
+        return None
+    return jnp.asarray(integer_array("valid", valid, shape, "booleans").astype(bool))
+
+
+def check_shape(name: str, array: Any, shape: Shape, meaning: str) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape} ({meaning}), but got {array.shape}.")
+
+
+def check_broadcast(names: str, first: Shape, second: Shape) -> None:
+    try:
+        jnp.broadcast_shapes(first, second)
+    except ValueError:
+        raise ValueError(
+            f"The leading axes of {names} must broadcast together, but are {first} and {second}."
+        ) from None
+
+
+def check_limit(what: str, size: Any, limit: int) -> None:
+    """Symbolic sizes pass here; the kernels check them when they are known."""
+    if isinstance(size, int) and size > limit:
+        raise ValueError(f"{what} must be at most {limit:,}, but is {size:,}.")
+
+
+def geometry_type(dtype: Any) -> np.dtype[Any]:
+    """The type of the geometry and the sums that go with values of `dtype`."""
+    return np.dtype(np.float64 if dtype == np.float64 else np.float32)

@@ -1,0 +1,72 @@
+"""Custom calls as JAX operations, so that a lowering can put other operations around them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from jax_roipool._core import sharding
+from jax_roipool._core.arguments import Shape
+
+# An array's axes after the batch's, and its type.
+Result: TypeAlias = tuple[Shape, Any]
+
+
+class Call(NamedTuple):
+    """The leading axes and the results of the operator that is being lowered."""
+
+    batch: Shape
+    results: Sequence[Result]
+
+    def __call__(
+        self, target: str, *operands: Any, workspaces: Sequence[Result] = (), **attributes: Any
+    ) -> list[jax.Array]:
+        """Exported functions hold the target, its operands and attributes: these never change."""
+        arrays: list[jax.Array] = _call_p.bind(
+            *operands,
+            target=target,
+            avals=tuple(
+                jax.core.ShapedArray((*self.batch, *shape), dtype)
+                for shape, dtype in (*self.results, *workspaces)
+            ),
+            batch_rank=len(self.batch),
+            attributes=tuple(attributes.items()),
+        )
+        return arrays[: len(self.results)]
+
+
+# (call, operands, **params) -> the operator's results
+Kernel: TypeAlias = Callable[..., Sequence[jax.Array]]
+
+
+def direct(target: str, *attributes: str, operands: int | None = None) -> Kernel:
+    """A call that takes the first `operands` (by default all) and these parameters as they are."""
+    return lambda call, *arrays, **params: call(
+        target, *arrays[:operands], **{name: params[name] for name in attributes}
+    )
+
+
+def _attribute(value: Any) -> Any:
+    """Python floats, ints and tuples of floats reach the kernel as 64-bit values."""
+    if isinstance(value, bool):
+        return value
+    return np.int64(value) if isinstance(value, int) else np.asarray(value, np.float64)[()]
+
+
+def _lower(
+    context: Any, *operands: Any, target: str, avals: Any, batch_rank: int, attributes: Any
+) -> Any:
+    partitioning = sharding.partitioner_attributes(context.avals_in, avals, batch_rank)
+    return jax.ffi.ffi_lowering(target, extra_attributes=partitioning)(
+        context, *operands, **{name: _attribute(value) for name, value in attributes}
+    )
+
+
+# `jax.ffi.ffi_call` has no way to attach a sharding rule.
+_call_p = Primitive("jax_roipool_call")
+_call_p.multiple_results = True
+_call_p.def_abstract_eval(lambda *_, avals, **__: avals)
+mlir.register_lowering(_call_p, _lower)

@@ -1,0 +1,95 @@
+"""How operators meet JAX's sharding: leading axes may be split, all others are kept whole."""
+
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax import lax
+from jax.extend.mlir import ir
+from jax.sharding import PartitionSpec
+
+from jax_roipool._core.arguments import Shape
+
+
+def explicit_axes(aval: Any) -> tuple[Any, ...]:
+    """The Explicit mesh axes that each axis of an array is split over."""
+    spec = tuple(aval.sharding.spec)
+    return (*spec, *[None] * (aval.ndim - len(spec)))
+
+
+def with_axes(array: jax.Array, leading: Sequence[Any]) -> jax.Array:
+    """On an Explicit mesh, splits the leading axes as given and no others."""
+    aval = jax.typeof(array)
+    wanted = (*leading, *[None] * (array.ndim - len(leading)))
+    if explicit_axes(aval) == wanted:
+        return array
+    spec = PartitionSpec(*wanted)
+    own_mesh = not aval.sharding.mesh.empty
+    resharded: jax.Array = jax.sharding.reshard(
+        array, aval.sharding.update(spec=spec) if own_mesh else spec
+    )
+    return resharded
+
+
+def agree(operands: Sequence[jax.Array], batch_rank: int) -> list[jax.Array]:
+    """Gives all operands one sharding type.
+
+    Call it outside any custom_vjp: the transposes of these casts are what sums the gradient of
+    replicated features over the devices.
+    """
+    avals = [jax.typeof(operand) for operand in operands]
+    splits = (explicit_axes(aval)[:batch_rank] for aval in avals)
+    leading = next((split for split in splits if any(split)), ())
+    varying = frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
+    agreed = []
+    for operand, aval in zip(operands, avals, strict=True):
+        if missing := varying - aval.manual_axis_type.varying:
+            operand = lax.pcast(operand, tuple(sorted(missing, key=str)), to="varying")
+        agreed.append(with_axes(operand, leading))
+    return agreed
+
+
+def result_aval(operands: Sequence[Any], batch_rank: int, trailing: Shape, dtype: Any) -> Any:
+    # A fresh ShapedArray would lose what shard_map knows about the operand.
+    like = next((aval for aval in operands if not aval.sharding.mesh.empty), operands[0])
+    spec = PartitionSpec(*explicit_axes(like)[:batch_rank], *[None] * len(trailing))
+    return like.update(
+        shape=(*like.shape[:batch_rank], *trailing),
+        dtype=dtype,
+        weak_type=False,
+        sharding=like.sharding.update(spec=spec),
+    )
+
+
+def _factor_name(index: int) -> str:
+    letters = string.ascii_lowercase[8:]
+    return letters[index] if index < len(letters) else f"z_{index - len(letters) + 1}"
+
+
+def partitioner_attributes(
+    operands: Sequence[Any], results: Sequence[Any], batch_rank: int
+) -> dict[str, Any]:
+    """Attributes that let XLA split a custom call along its leading axes, with no collective."""
+    lengths = [length for aval in (*operands, *results) for length in aval.shape]
+    if batch_rank == 0 or not all(isinstance(length, int) and length > 0 for length in lengths):
+        return {}
+    sizes = list(operands[0].shape[:batch_rank])
+
+    def factors(aval: Any) -> str:
+        own = range(len(sizes), len(sizes) + aval.ndim - batch_rank)
+        sizes.extend(aval.shape[batch_rank:])
+        return f"[{', '.join(map(_factor_name, [*range(batch_rank), *own]))}]"
+
+    mapping = f"({', '.join(map(factors, operands))})->({', '.join(map(factors, results))})"
+    named_sizes = ", ".join(f"{_factor_name(i)}={size}" for i, size in enumerate(sizes))
+    whole = ", ".join(map(_factor_name, range(batch_rank, len(sizes))))
+    rule = (
+        f"#sdy.op_sharding_rule<{mapping} {{{named_sizes}}} need_replication={{{whole}}}, custom>"
+    )
+    return {
+        "mhlo.frontend_attributes": ir.DictAttr.get(
+            {"num_batch_dims": ir.StringAttr.get(str(batch_rank))}
+        ),
+        "sdy.sharding_rule": ir.Attribute.parse(rule),
+    }

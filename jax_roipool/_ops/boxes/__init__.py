@@ -1,0 +1,1 @@
+"""Box arithmetic and anchors, in plain JAX."""

@@ -1,0 +1,33 @@
+"""The formulas that the box helpers share. Boxes are `(x1, y1, x2, y2)`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def sides(boxes: jax.Array) -> jax.Array:
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def centres(boxes: jax.Array) -> jax.Array:
+    return boxes[..., :2] + 0.5 * sides(boxes)
+
+
+def area(boxes: jax.Array, inclusive: bool = False) -> jax.Array:
+    width, height = jnp.unstack(sides(boxes) + int(inclusive), axis=-1)
+    return width * height
+
+
+def intersection(a: jax.Array, b: jax.Array, inclusive: bool = False) -> jax.Array:
+    def along(axis: int) -> jax.Array:
+        low = jnp.maximum(a[..., axis], b[..., axis])
+        return jnp.maximum(
+            jnp.minimum(a[..., axis + 2], b[..., axis + 2]) - low + int(inclusive), 0
+        )
+
+    return along(0) * along(1)
+
+
+def unless_zero(values: jax.Array, substitute: Any = 1) -> jax.Array:
+    return jnp.where(values == 0, substitute, values)

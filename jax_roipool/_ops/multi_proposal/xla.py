@@ -1,0 +1,70 @@
+"""MultiProposal as JAX operations around ranking and suppression, which may be native."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_roipool._core.arguments import Implementation
+from jax_roipool._core.cells import from_layout
+from jax_roipool._ops.nms.primitives import rank, suppress, take_rows
+
+_REJECTED_SCORE = -1
+
+
+def multi_proposal(
+    probabilities: jax.Array,
+    deltas: jax.Array,
+    image_info: jax.Array,
+    *,
+    anchors: tuple[float, ...],
+    stride: int,
+    pre_nms_size: int,
+    size: int,
+    threshold: float,
+    min_size: float,
+    corner_deltas: bool,
+    channels_last: bool,
+    implementation: Implementation,
+) -> list[jax.Array]:
+    first_cell = np.array(anchors, deltas.dtype).reshape(-1, 4)
+    scores = from_layout(probabilities, channels_last)[..., len(first_cell) :]
+    deltas = from_layout(deltas, channels_last).reshape(*scores.shape, 4)
+    *batch, height, width, per_cell = scores.shape
+    # Everything below is [*B, H, W, A, (x, y)], or broadcasts to it.
+    cells = jnp.stack(jnp.meshgrid(jnp.arange(width), jnp.arange(height)), -1)[:, :, None]
+    origins = cells.astype(deltas.dtype) * stride
+    info = image_info[..., None, None, None, :]
+    image_size, min_side = info[..., 1::-1], min_size * info[..., 2:]
+
+    low, high = first_cell[:, :2] + origins, first_cell[:, 2:] + origins
+    if corner_deltas:
+        low, high = low + deltas[..., :2], high + deltas[..., 2:]
+    else:
+        side = high - low + 1
+        centre = deltas[..., :2] * side + (low + (side - 1) / 2)
+        reach = (jnp.exp(deltas[..., 2:]) * side - 1) / 2
+        low, high = centre - reach, centre + reach
+    last = image_size - 1
+    low, high = (jnp.maximum(jnp.where(x > last, last, x), 0) for x in (low, high))
+    small = (high - low + 1 < min_side).any(-1, keepdims=True)
+    growth = jnp.where(small, min_side / 2, 0)
+    # A cell is padding from int(image_size / stride) on; XLA's division is not exact enough.
+    rejected = (small | (origins + stride > image_size)).any(-1)
+
+    count = height * width * per_cell
+    boxes = jnp.concatenate([low - growth, high + growth], -1).reshape(*batch, count, 4)
+    scores = jnp.where(rejected, _REJECTED_SCORE, scores).reshape(*batch, count)
+    considered = jax.core.min_dim(pre_nms_size, count) if pre_nms_size > 0 else count
+    kept = suppress(
+        boxes,
+        None,
+        rank(scores, None, considered, implementation),
+        size=size,
+        threshold=threshold,
+        inclusive=True,
+        implementation=implementation,
+    )
+    found = jnp.maximum((kept >= 0).sum(-1, keepdims=True), 1)
+    rows = take_rows(kept, jnp.arange(size) % found, -1)
+    valid = take_rows(~rejected.reshape(*batch, count), kept, False)
+    return [take_rows(boxes, rows, 0), take_rows(scores, rows, _REJECTED_SCORE), valid]

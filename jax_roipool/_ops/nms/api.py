@@ -1,0 +1,124 @@
+"""Non-maximum suppression."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.order import sort_key
+from jax_roipool._ops.nms.primitives import rank, suppress
+
+
+class Selection(NamedTuple):
+    """The result of `nms`.
+
+    Attributes:
+      indices: `[*B, size]` int32, best score first, then -1.
+      valid: `[*B, size]` booleans, false where the index is -1.
+    """
+
+    indices: jax.Array
+    valid: jax.Array
+
+
+def nms(
+    boxes: ArrayInput,
+    scores: ArrayInput,
+    iou_threshold: float,
+    *,
+    size: int | None = None,
+    score_threshold: float | None = None,
+    groups: ArrayInput | None = None,
+    valid: ArrayInput | None = None,
+    implementation: Implementation = None,
+) -> Selection:
+    """Greedy non-maximum suppression with a result of static size.
+
+    Keeps the boxes that torchvision's `nms` keeps. Of equal scores the lower index comes first,
+    and a NaN score ranks first. Boxes without area, inverted or with a NaN overlap nothing.
+    It passes no gradient.
+
+    Args:
+      boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
+      scores: `[*B, R]`, compared as float32 or float64.
+      iou_threshold: a kept box suppresses a later one whose IoU with it is greater than this.
+      size: the length of the result; `R` by default, and it may be larger.
+      score_threshold: boxes that score this or less take no part.
+      groups: `[*B, R]` integers, such as classes. Only boxes of one group suppress each other.
+      valid: `[*B, R]` booleans; boxes marked false take no part.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
+
+    Returns:
+      A `Selection` of `indices` and `valid`, both `[*B, size]`.
+
+    Example:
+      >>> boxes = [[0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]]
+      >>> nms(boxes, [0.8, 0.9, 0.7], 0.5).indices.tolist()
+      [1, 2, -1]
+    """
+    boxes = check.box_array("boxes", boxes)
+    scores = check.real_array("scores", scores)
+    check.check_shape("scores", scores, boxes.shape[:-1], "one entry for each box")
+    check.check_limit("The number of boxes", scores.shape[-1], check.MAX_INDEX)
+    if score_threshold is not None:
+        score_threshold = check.number("score_threshold", score_threshold)
+    selection: Selection = _select(
+        boxes,
+        scores,
+        None if groups is None else _group_numbers(groups, scores.shape),
+        check.valid_mask(valid, scores.shape),
+        size=scores.shape[-1] if size is None else check.integer("size", size),
+        threshold=check.number("iou_threshold", iou_threshold, low=0),
+        score_threshold=score_threshold,
+        implementation=check.implementation(implementation),
+    )
+    return selection
+
+
+def _group_numbers(groups: Any, shape: check.Shape) -> jax.Array:
+    """As int32. Wider groups are renumbered, as cutting them short could merge two."""
+    array = check.integer_array("groups", groups, shape)
+    if array.dtype.itemsize <= 4:
+        return jnp.asarray(array).astype(jnp.int32)
+    if isinstance(array, np.ndarray):
+        return jnp.asarray(np.unique(array, return_inverse=True)[1].reshape(shape), jnp.int32)
+    place = jnp.vectorize(lambda row: jnp.searchsorted(jnp.sort(row), row), signature="(n)->(n)")
+    return jnp.asarray(place(array), jnp.int32)
+
+
+@functools.partial(
+    jax.jit, static_argnames=("size", "threshold", "score_threshold", "implementation"), inline=True
+)
+def _select(
+    boxes: jax.Array,
+    scores: jax.Array,
+    groups: jax.Array | None,
+    valid: jax.Array | None,
+    *,
+    size: Any,
+    threshold: float,
+    score_threshold: float | None,
+    implementation: Implementation,
+) -> Selection:
+    boxes, scores = lax.stop_gradient((boxes, scores))
+    if score_threshold is not None:
+        # As keys, so that NaN and subnormal scores count as they do in the ranking.
+        with np.errstate(over="ignore"):
+            lowest = jnp.asarray(np.array(score_threshold).astype(scores.dtype))
+        high_enough = sort_key(scores) > sort_key(lowest)
+        valid = high_enough if valid is None else valid & high_enough
+    kept = suppress(
+        boxes,
+        groups,
+        rank(scores, valid, scores.shape[-1], implementation),
+        size=size,
+        threshold=threshold,
+        inclusive=False,
+        implementation=implementation,
+    )
+    return Selection(kept, kept >= 0)

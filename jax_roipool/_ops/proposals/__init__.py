@@ -1,0 +1,1 @@
+"""The proposal stage of torchvision and detectron2."""

@@ -1,0 +1,160 @@
+"""The proposal stage of torchvision and detectron2."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
+from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._ops.boxes.coding import clip_boxes, decode_boxes
+from jax_roipool._ops.boxes.geometry import sides
+from jax_roipool._ops.nms.api import nms
+from jax_roipool._ops.nms.primitives import rank, take_rows
+
+
+class Proposals(NamedTuple):
+    """The result of `generate_proposals` and `multi_proposal`, best score first.
+
+    Attributes:
+      boxes: `[*B, size, 4]` as `(x1, y1, x2, y2)`, in float32 or float64.
+      scores: `[*B, size]`, of the type that the scores came in.
+      valid: `[*B, size]` booleans, false on rows that only fill up the result.
+    """
+
+    boxes: jax.Array
+    scores: jax.Array
+    valid: jax.Array
+
+
+class _Level(NamedTuple):
+    scores: jax.Array
+    deltas: jax.Array
+    anchors: jax.Array
+
+
+def generate_proposals(
+    scores: ArrayInput,
+    deltas: ArrayInput,
+    anchors: ArrayInput,
+    image_size: ArrayInput,
+    *,
+    pre_nms_size: int,
+    size: int,
+    iou_threshold: float = 0.7,
+    min_size: float = 1e-3,
+    implementation: Implementation = None,
+) -> Proposals:
+    """Turns a region proposal network's outputs into boxes, as torchvision and detectron2 do.
+
+    Takes the best `pre_nms_size` anchors of each level, decodes and clips them, drops boxes with a
+    side under `min_size` or a NaN, suppresses within each level, and returns the best `size`.
+    It passes no gradient.
+
+    Args:
+      scores: `[*B, H, W, A]` logits or probabilities, or a sequence with one array per level.
+      deltas: `[*B, H, W, A, 4]`, or a sequence of them.
+      anchors: `[H, W, A, 4]`, such as `grid_anchors` makes, or a sequence of them.
+      image_size: `[*B, 2]`, each image's height and width, or one pair for all. It may be traced.
+      pre_nms_size: how many anchors of each level to consider.
+      size: how many proposals to return for each image.
+      iou_threshold: as in `nms`.
+      min_size: the shortest side that a proposal may have, in pixels.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
+
+    Returns:
+      `Proposals`. Rows that are not `valid` hold zero boxes and a score of `-inf`.
+
+    Example:
+      >>> anchors = grid_anchors((1, 2), 16, sizes=[16], ratios=[1], offset=0.5)
+      >>> scores, deltas = jnp.array([[[0.25], [0.5]]]), jnp.zeros((1, 2, 1, 4))
+      >>> found = generate_proposals(scores, deltas, anchors, (16, 30), pre_nms_size=9, size=3)
+      >>> found.boxes.tolist()
+      [[16.0, 0.0, 30.0, 16.0], [0.0, 0.0, 16.0, 16.0], [0.0, 0.0, 0.0, 0.0]]
+    """
+    levels = _checked_levels(scores, deltas, anchors)
+    image_size = check.real_array("image_size", image_size)
+    if image_size.shape != (2,):
+        shape = (*levels[0].scores.shape[:-3], 2)
+        check.check_shape("image_size", image_size, shape, "each image's height and width")
+    proposals: Proposals = _generate(
+        levels,
+        image_size,
+        check.integer("pre_nms_size", pre_nms_size),
+        check.integer("size", size),
+        check.number("iou_threshold", iou_threshold, low=0),
+        check.number("min_size", min_size),
+        check.implementation(implementation),
+    )
+    return proposals
+
+
+def _checked_levels(scores: Any, deltas: Any, anchors: Any) -> list[_Level]:
+    scores = [check.float_array("scores", x) for x in check.one_or_several("scores", scores, 3)]
+    deltas = [check.real_array("deltas", x) for x in check.one_or_several("deltas", deltas, 4)]
+    anchors = [check.real_array("anchors", x) for x in check.one_or_several("anchors", anchors, 4)]
+    if not len(scores) == len(deltas) == len(anchors):
+        raise ValueError(
+            "scores, deltas and anchors must have the same number of levels, but have "
+            f"{len(scores)}, {len(deltas)} and {len(anchors)}."
+        )
+    levels = [_Level(*arrays) for arrays in zip(scores, deltas, anchors, strict=True)]
+    for level in levels:
+        shape = level.scores.shape
+        if len(shape) < 3 or shape[:-3] != scores[0].shape[:-3]:
+            raise ValueError(
+                "scores must have shape [..., H, W, A], with the same leading axes on every "
+                f"level, but got {[x.shape for x in scores]}."
+            )
+        check.check_shape("deltas", level.deltas, (*shape, 4), "four for each score")
+        check.check_shape("anchors", level.anchors, (*shape[-3:], 4), "[H, W, A, 4]")
+        check.check_limit("H*W*A of scores", math.prod(shape[-3:]), check.MAX_INDEX)
+    return levels
+
+
+def _best_of_level(
+    level: _Level, pre_nms_size: int, implementation: Implementation
+) -> tuple[jax.Array, jax.Array]:
+    batch, count = level.scores.shape[:-3], math.prod(level.scores.shape[-3:])
+    scores, deltas = sharding.agree([level.scores, level.deltas], len(batch))
+    scores = scores.reshape(*batch, count)
+    size = jax.core.min_dim(pre_nms_size, count)
+    best = rank(scores.astype(check.geometry_type(scores.dtype)), None, size, implementation)
+    anchors = jnp.broadcast_to(level.anchors.reshape(count, 4), (*batch, count, 4))
+    deltas = deltas.reshape(*batch, count, 4)
+    boxes = decode_boxes(take_rows(deltas, best, 0), take_rows(anchors, best, 0))
+    return boxes, take_rows(scores, best, 0)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5, 6), inline=True)
+def _generate(
+    levels: Sequence[_Level],
+    image_size: jax.Array,
+    pre_nms_size: int,
+    size: int,
+    iou_threshold: float,
+    min_size: float,
+    implementation: Implementation,
+) -> Proposals:
+    levels, image_size = lax.stop_gradient((levels, image_size))
+    best = [_best_of_level(level, pre_nms_size, implementation) for level in levels]
+    boxes = clip_boxes(jnp.concatenate([boxes for boxes, _ in best], axis=-2), image_size)
+    scores = jnp.concatenate([scores for _, scores in best], axis=-1)
+    groups = [jnp.full_like(scores, level, jnp.int32) for level, (_, scores) in enumerate(best)]
+    kept = nms(
+        boxes,
+        scores,
+        iou_threshold,
+        size=size,
+        groups=jnp.concatenate(groups, axis=-1),
+        valid=(sides(boxes) >= min_size).all(-1),
+        implementation=implementation,
+    )
+    return Proposals(
+        take_rows(boxes, kept.indices, 0), take_rows(scores, kept.indices, -jnp.inf), kept.valid
+    )

@@ -1,0 +1,65 @@
+"""Caffe2's RoIScorePool."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
+from jax_roipool._core.arguments import ArrayInput, Layout
+from jax_roipool._ops.score_pool.primitives import class_sums_p
+
+
+def roi_score_pool(scores: ArrayInput, num_classes: int, *, layout: Layout = "NHWC") -> jax.Array:
+    """Sums scores into one for each row and class, as Caffe2's `RoIScorePool` does.
+
+    Entry `(n, k)` sums, over all inputs and positions, the channels `c` with
+    `c % num_classes == k`. Sums are taken in float32, or in float64 for float64 scores.
+
+    Args:
+      scores: an array `[N, C]`, `[N, L, C]` or `[N, H, W, C]`, or a sequence of such arrays with
+        the same `N`. Their channel counts may differ, and need not be multiples of `num_classes`.
+      num_classes: the number of classes.
+      layout: `"NCHW"` if the channels are axis 1.
+
+    Returns:
+      `[N, num_classes]` of the scores' type.
+
+    Example:
+      >>> roi_score_pool([jnp.array([[1.0, 2.0, 4.0]]), jnp.ones((1, 5, 5, 2))], 2).tolist()
+      [[30.0, 27.0]]
+    """
+    arrays = [check.float_array("scores", x) for x in check.one_or_several("scores", scores, 2)]
+    if any(x.ndim not in (2, 3, 4) or x.shape[0] != arrays[0].shape[0] for x in arrays):
+        raise ValueError(
+            "scores must have 2 to 4 axes each and the same first axis, but got shapes "
+            f"{[x.shape for x in arrays]}."
+        )
+    pooled: jax.Array = _sum_by_class(
+        arrays, check.integer("num_classes", num_classes), check.is_channels_last(layout)
+    )
+    return pooled
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _sum_by_class(arrays: Sequence[jax.Array], classes: int, channels_last: bool) -> jax.Array:
+    dtype = jnp.result_type(*arrays)
+
+    def of_one(array: jax.Array) -> Any:
+        rows, *axes = array.shape
+        channels = axes.pop(-1 if channels_last else 0)
+        positions = math.prod(axes)
+        shape = (positions, channels) if channels_last else (channels, positions)
+        return class_sums_p.bind(
+            array.astype(dtype).reshape(rows, *shape),
+            classes=classes,
+            channels_last=channels_last,
+            implementation=None,
+        )[0]
+
+    total: jax.Array = functools.reduce(jnp.add, map(of_one, sharding.agree(arrays, 1)))
+    return total.astype(dtype)

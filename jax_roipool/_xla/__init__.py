@@ -1,1 +1,0 @@
-"""The operators written in plain JAX operations, for devices without native kernels."""
