@@ -53,8 +53,8 @@ function(add_python_module name)
 endfunction()
 
 include(cpp/cuda/detect.cmake)
-set(cuda_kernels align.cu align_adjoint.cu nms.cu pool.cu scatter.cu simple.cu)
-list(TRANSFORM cuda_kernels PREPEND "${PROJECT_SOURCE_DIR}/cpp/cuda/")
+file(GLOB cuda_kernels CONFIGURE_DEPENDS cpp/cuda/*.cu)
+list(FILTER cuda_kernels EXCLUDE REGEX "/probe.cu$")
 
 add_subdirectory(cpp/cpu)
 if(cuda_built)

@@ -1,6 +1,8 @@
-add_python_module(_cpu
-  align.cc instruction_sets.cc memory.cc module.cc nms.cc overrides.cc pool.cc proposal.cc read_plan.cc
-  score_pool.cc strip_schedule.cc workers.cc workspaces.cc)
+file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *.simd.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(REMOVE_ITEM sources ${simd_sources})
+
+add_python_module(_cpu ${sources})
 target_compile_definitions(_cpu PRIVATE
   ROIPOOL_VERSION="${SKBUILD_PROJECT_VERSION_FULL}" ROIPOOL_CUDA_BUILT=${cuda_built})
 
@@ -13,8 +15,7 @@ else()
 endif()
 
 function(add_instruction_set name vector_bytes)
-  add_library(simd_${name} OBJECT
-    simd/align.cc simd/fold.cc simd/kernels.cc simd/nms.cc simd/pool.cc simd/scatter.cc)
+  add_library(simd_${name} OBJECT ${simd_sources})
   target_compile_definitions(simd_${name} PRIVATE
     ROIPOOL_ISA=${name} ROIPOOL_VECTOR_BYTES=${vector_bytes})
   target_compile_options(simd_${name} PRIVATE ${ARGN})

@@ -2,15 +2,16 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 
-#include "cpu/instruction_sets.h"
 #include "cpu/operators.h"
-#include "cpu/overrides.h"
-#include "cpu/workers.h"
-#include "ffi/align_calls.h"
+#include "cpu/runtime/instruction_sets.h"
+#include "cpu/runtime/tuning.h"
+#include "cpu/runtime/workers.h"
+#include "ffi/align.h"
 #include "ffi/handlers.h"
-#include "ffi/nms_calls.h"
-#include "ffi/pool_calls.h"
-#include "ffi/score_pool_calls.h"
+#include "ffi/multi_proposal.h"
+#include "ffi/nms.h"
+#include "ffi/pool.h"
+#include "ffi/score_pool.h"
 
 namespace roipool::cpu {
 namespace {

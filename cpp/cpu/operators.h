@@ -2,9 +2,9 @@
 #pragma once
 
 #include "common/align.h"
+#include "common/multi_proposal.h"
 #include "common/nms.h"
 #include "common/pool.h"
-#include "common/proposal.h"
 #include "common/score_pool.h"
 
 namespace roipool::cpu {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "cuda/operators.h"
-#include "ffi/align_calls.h"
+#include "ffi/align.h"
 #include "ffi/handlers.h"
-#include "ffi/nms_calls.h"
-#include "ffi/pool_calls.h"
+#include "ffi/nms.h"
+#include "ffi/pool.h"
 
 namespace roipool::cuda {
 

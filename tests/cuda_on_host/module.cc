@@ -1,6 +1,6 @@
 // The CUDA kernels as CPU handlers, for `pytest --cuda-on-host`.
 #include "blocks.h"
-#include "cpu/team.h"
+#include "cpu/runtime/team.h"
 #include "cuda/calls.h"
 
 namespace roipool::cuda {

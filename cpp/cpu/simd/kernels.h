@@ -6,8 +6,8 @@
 #include "common/align.h"
 #include "common/nms.h"
 #include "common/pool.h"
-#include "cpu/jobs.h"
-#include "cpu/memory.h"
+#include "cpu/planning/jobs.h"
+#include "cpu/runtime/memory.h"
 
 namespace roipool::cpu {
 

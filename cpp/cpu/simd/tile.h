@@ -1,8 +1,8 @@
 // How forward kernels read a job's window and write its bins, whatever the layout and type.
 #pragma once
 
-#include "cpu/jobs.h"
-#include "cpu/memory.h"
+#include "cpu/planning/jobs.h"
+#include "cpu/runtime/memory.h"
 #include "cpu/simd/blocks.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {

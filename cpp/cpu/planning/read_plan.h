@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "cpu/jobs.h"
-#include "cpu/team.h"
+#include "cpu/planning/jobs.h"
+#include "cpu/runtime/team.h"
 
 namespace roipool::cpu {
 

@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "cpu/operators.h"
-#include "cpu/ranking.h"
-#include "cpu/suppression.h"
+#include "cpu/ops/nms/ranking.h"
+#include "cpu/ops/nms/suppression.h"
 
 namespace roipool::cpu {
 namespace {

@@ -1,4 +1,4 @@
-#include "cpu/instruction_sets.h"
+#include "cpu/runtime/instruction_sets.h"
 
 #include <atomic>
 #include <stdexcept>

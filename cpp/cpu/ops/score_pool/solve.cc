@@ -2,9 +2,9 @@
 #include <numeric>
 #include <vector>
 
-#include "cpu/instruction_sets.h"
 #include "cpu/operators.h"
-#include "cpu/workspaces.h"
+#include "cpu/runtime/instruction_sets.h"
+#include "cpu/runtime/workspaces.h"
 
 namespace roipool::cpu {
 namespace {

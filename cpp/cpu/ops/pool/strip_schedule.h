@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/pool.h"
-#include "cpu/jobs.h"
+#include "cpu/planning/jobs.h"
 
 namespace roipool::cpu {
 

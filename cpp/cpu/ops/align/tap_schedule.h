@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "common/align.h"
-#include "cpu/jobs.h"
+#include "cpu/planning/jobs.h"
 
 namespace roipool::cpu {
 

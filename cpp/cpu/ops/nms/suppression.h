@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "cpu/instruction_sets.h"
-#include "cpu/team.h"
+#include "cpu/runtime/instruction_sets.h"
+#include "cpu/runtime/team.h"
 
 namespace roipool::cpu {
 

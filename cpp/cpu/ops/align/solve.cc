@@ -2,11 +2,11 @@
 #include <cstring>
 #include <utility>
 
-#include "cpu/instruction_sets.h"
 #include "cpu/operators.h"
-#include "cpu/read_plan.h"
-#include "cpu/tap_schedule.h"
-#include "cpu/workspaces.h"
+#include "cpu/ops/align/tap_schedule.h"
+#include "cpu/planning/read_plan.h"
+#include "cpu/runtime/instruction_sets.h"
+#include "cpu/runtime/workspaces.h"
 
 namespace roipool::cpu {
 namespace {

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "cpu/memory.h"
-#include "cpu/team.h"
+#include "cpu/runtime/memory.h"
+#include "cpu/runtime/team.h"
 
 namespace roipool::cpu {
 

@@ -3,8 +3,8 @@
 
 #include <cfenv>
 
-#include "cpu/overrides.h"
-#include "cpu/workers.h"
+#include "cpu/runtime/tuning.h"
+#include "cpu/runtime/workers.h"
 
 namespace roipool::cpu {
 

@@ -1,4 +1,4 @@
-#include "cpu/read_plan.h"
+#include "cpu/planning/read_plan.h"
 
 #include <algorithm>
 #include <limits>
@@ -6,8 +6,8 @@
 #include <tuple>
 #include <utility>
 
-#include "cpu/instruction_sets.h"
-#include "cpu/overrides.h"
+#include "cpu/runtime/instruction_sets.h"
+#include "cpu/runtime/tuning.h"
 
 namespace roipool::cpu {
 namespace {

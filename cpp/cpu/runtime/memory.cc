@@ -1,4 +1,4 @@
-#include "cpu/memory.h"
+#include "cpu/runtime/memory.h"
 
 #include <sys/mman.h>
 
@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <new>
 
-#include "cpu/overrides.h"
-#include "cpu/team.h"
+#include "cpu/runtime/team.h"
+#include "cpu/runtime/tuning.h"
 
 namespace roipool::cpu {
 namespace {

@@ -1,10 +1,10 @@
-#include "cpu/strip_schedule.h"
+#include "cpu/ops/pool/strip_schedule.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/radix_sort.h"
-#include "cpu/read_plan.h"
+#include "cpu/planning/radix_sort.h"
+#include "cpu/planning/read_plan.h"
 
 namespace roipool::cpu {
 namespace {

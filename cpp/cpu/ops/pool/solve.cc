@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "cpu/instruction_sets.h"
-#include "cpu/memory.h"
 #include "cpu/operators.h"
-#include "cpu/read_plan.h"
-#include "cpu/strip_schedule.h"
-#include "cpu/workspaces.h"
+#include "cpu/ops/pool/strip_schedule.h"
+#include "cpu/planning/read_plan.h"
+#include "cpu/runtime/instruction_sets.h"
+#include "cpu/runtime/memory.h"
+#include "cpu/runtime/workspaces.h"
 
 namespace roipool::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <limits>
 #include <vector>
 
-#include "cpu/radix_sort.h"
+#include "cpu/planning/radix_sort.h"
 
 namespace roipool::cpu {
 

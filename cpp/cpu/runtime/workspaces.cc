@@ -1,4 +1,4 @@
-#include "cpu/workspaces.h"
+#include "cpu/runtime/workspaces.h"
 
 #include <array>
 #include <atomic>

@@ -1,5 +1,5 @@
+#include "cpu/ops/pool/maxima.h"
 #include "cpu/simd/kernels.h"
-#include "cpu/simd/maxima.h"
 #include "cpu/simd/tile.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {

@@ -1,4 +1,4 @@
-#include "cpu/overrides.h"
+#include "cpu/runtime/tuning.h"
 
 namespace roipool::cpu {
 

@@ -1,4 +1,4 @@
-#include "cpu/workers.h"
+#include "cpu/runtime/workers.h"
 
 #include <pthread.h>
 
@@ -13,7 +13,7 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/overrides.h"
+#include "cpu/runtime/tuning.h"
 
 #ifdef _OPENMP
 #include <omp.h>

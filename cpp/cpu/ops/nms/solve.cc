@@ -1,6 +1,6 @@
 #include "cpu/operators.h"
-#include "cpu/ranking.h"
-#include "cpu/suppression.h"
+#include "cpu/ops/nms/ranking.h"
+#include "cpu/ops/nms/suppression.h"
 
 namespace roipool::cpu {
 namespace {
