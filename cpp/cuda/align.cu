@@ -1,4 +1,5 @@
 // RoI Align, channels last. A block takes one box, a patch of its bins and a slab of channels.
+#include "common/align.h"
 #include "cuda/launch.cuh"
 #include "cuda/packet.cuh"
 
@@ -191,6 +192,7 @@ void launch_align(const AlignProblem& problem, Stream stream) {
 
 }  // namespace
 
+template <>
 void solve(const AlignProblem& problem, Stream stream) {
   with_element(problem.regions.element, [&](auto type) {
     using T = decltype(type);

@@ -1,5 +1,6 @@
 // The transpose of RoI Align, channels last. A warp takes one row of the tile for 32 packets, and
 // keeps its sums in registers.
+#include "common/align.h"
 #include "cuda/tiles.cuh"
 
 namespace roipool::cuda {
@@ -247,6 +248,7 @@ void launch_adjoint(const TiledAdjointProblem& problem, Stream stream) {
 
 }  // namespace
 
+template <>
 void solve(const TiledAdjointProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
   find_starts(problem.work, regions, problem.image, stream);

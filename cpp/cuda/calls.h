@@ -1,7 +1,7 @@
 // The custom calls that have CUDA kernels.
 #pragma once
 
-#include "cuda/operators.h"
+#include "cuda/solve.h"
 #include "ffi/align.h"
 #include "ffi/handlers.h"
 #include "ffi/nms.h"
@@ -10,11 +10,11 @@
 namespace roipool::cuda {
 
 template <class Backend>
-void export_calls(nanobind::module_& module) {
+ffi::Handlers handlers() {
   using namespace ffi;
-  export_handlers<Backend, PoolV1, PoolV2, GatherV1, ScatterV1<Gradient::kSums>, ScatterV2, AlignV1,
-                  AlignV2, AlignAdjointV1<Gradient::kSums>, AlignAdjointV2, SuppressV1, SuppressV2>(
-      module);
+  return handlers_of<Backend, PoolV1, PoolV2, GatherV1, ScatterV1<Gradient::kSums>, ScatterV2,
+                     AlignV1, AlignV2, AlignAdjointV1<Gradient::kSums>, AlignAdjointV2, SuppressV1,
+                     SuppressV2>();
 }
 
 }  // namespace roipool::cuda

@@ -11,6 +11,9 @@ endif()
 
 # This also fails for an nvcc that refuses the host compiler.
 include(CheckLanguage)
+if(NOT CMAKE_CUDA_COMPILER)
+  unset(CMAKE_CUDA_COMPILER CACHE)  # the build folder is kept, and nvcc may have come since
+endif()
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER)
   find_package(CUDAToolkit 12 QUIET)
@@ -23,12 +26,15 @@ if(NOT CUDAToolkit_FOUND)
   return()
 endif()
 
-# Machine code runs on later GPUs of its own major version, and the PTX on all later ones.
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
-  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
-    list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
-  endif()
+if(DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
+elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/architectures.py" ${cuda_choice}
+      "${CMAKE_CUDA_COMPILER}"
+    OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES OUTPUT_STRIP_TRAILING_WHITESPACE
+    COMMAND_ERROR_IS_FATAL ANY)
 endif()
+message(STATUS "Building jax_roipool's CUDA kernels for: ${CMAKE_CUDA_ARCHITECTURES}")
 enable_language(CUDA)
 set(cuda_built 1)

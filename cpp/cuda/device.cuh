@@ -7,7 +7,7 @@
 #include <cuda/atomic>
 #include <stdexcept>
 
-#include "cuda/operators.h"
+#include "cuda/solve.h"
 
 #define ROIPOOL_COLD __device__ __noinline__
 

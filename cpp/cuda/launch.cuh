@@ -44,7 +44,8 @@ inline bool is_aligned(const void* array) {
   return reinterpret_cast<std::uintptr_t>(array) % 16 == 0;
 }
 
-inline bool arrays_are_aligned(const AlignProblem& problem) {
+template <class Pyramid>
+bool arrays_are_aligned(const Pyramid& problem) {
   bool aligned = is_aligned(problem.pooled);
   for (int32_t i = 0; i < problem.level_count; ++i) aligned &= is_aligned(problem.levels[i].data);
   return aligned;

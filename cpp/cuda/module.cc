@@ -3,6 +3,7 @@
 
 #include "cuda/calls.h"
 #include "cuda/probe.h"
+#include "ffi/python.h"
 
 namespace roipool::cuda {
 namespace {
@@ -20,6 +21,6 @@ struct Backend {
 }  // namespace roipool::cuda
 
 NB_MODULE(_cuda, module) {
-  roipool::cuda::export_calls<roipool::cuda::Backend>(module);
+  roipool::ffi::export_handlers(module, roipool::cuda::handlers<roipool::cuda::Backend>);
   module.def("probe", roipool::cuda::probe);
 }

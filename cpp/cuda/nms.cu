@@ -2,6 +2,7 @@
 //
 // All blocks test their round against itself at once, and then against the kept boxes as earlier
 // blocks publish them. A block waits only for blocks with earlier tickets, which have all started.
+#include "common/nms.h"
 #include "cuda/launch.cuh"
 #include "cuda/packet.cuh"
 
@@ -163,6 +164,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 }  // namespace
 
+template <>
 void solve(const ChainedSuppressProblem& problem, Stream stream) {
   if (problem.batch == 0 || problem.size == 0) return;
   const int64_t rounds = greater<int64_t>(1, ceil_div(problem.candidates, kRound));

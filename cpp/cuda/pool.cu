@@ -1,5 +1,6 @@
 // RoI max pooling, channels last. A warp takes some bins of one row of a box, and up to 32 packets.
 // With fewer packets, its spare lanes share out each bin's cells.
+#include "common/pool.h"
 #include "cuda/launch.cuh"
 #include "cuda/packet.cuh"
 
@@ -173,6 +174,7 @@ void launch_pool(const PoolProblem& problem, Stream stream) {
 
 }  // namespace
 
+template <>
 void solve(const PoolProblem& problem, Stream stream) {
   with_element(problem.regions.element, [&](auto type) {
     using T = decltype(type);

@@ -2,6 +2,7 @@
 //
 // Each thread owns one channel of a band of its tile's rows, in shared memory. The boxes only say
 // which bins can name a cell of the tile; the argmax says which do.
+#include "common/pool.h"
 #include "cuda/tiles.cuh"
 
 namespace roipool::cuda {
@@ -150,6 +151,7 @@ void launch_scatter(const TiledScatterProblem& problem, Stream stream) {
 
 }  // namespace
 
+template <>
 void solve(const TiledScatterProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
   find_starts(problem.work, regions, problem.image, stream);

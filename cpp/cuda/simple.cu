@@ -1,6 +1,9 @@
 // A thread for each element of the pooled array, in either layout and at any size. These kernels
 // serve the gather, forward passes that outgrow a grid, and what only version 1 calls ask for:
 // NCHW, NMS without a workspace, and gradients that are added up atomically in float32 or float64.
+#include "common/align.h"
+#include "common/nms.h"
+#include "common/pool.h"
 #include "cuda/launch.cuh"
 
 namespace roipool::cuda {
@@ -137,24 +140,29 @@ __global__ void __launch_bounds__(kElementThreads)
 
 }  // namespace
 
+template <>
 void solve_simply(const PoolProblem& problem, Stream stream) {
   launch_over_pooled<Pool>(problem, stream);
 }
 
+template <>
 void solve_simply(const AlignProblem& problem, Stream stream) {
   launch_over_pooled<Align>(problem, stream);
 }
 
+template <>
 void solve(const GatherProblem& problem, Stream stream) {
   launch_over_pooled<Gather>(problem, stream);
 }
 
+template <>
 void solve(const ScatterProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
   clear(problem.gradient, regions.size(problem.map) * real_bytes(regions.element), stream);
   launch_over_pooled<Scatter>(problem, stream);
 }
 
+template <>
 void solve(const AlignAdjointProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
   for (int32_t i = 0; i < problem.level_count; ++i) {
@@ -164,6 +172,7 @@ void solve(const AlignAdjointProblem& problem, Stream stream) {
   launch_over_pooled<AlignAdjoint, AlignProblem>(problem, stream);
 }
 
+template <>
 void solve(const SuppressProblem& problem, Stream stream) {
   with_real(problem.element, [&](auto type) {
     launch(suppress_in_turn<decltype(type)>, {problem.batch}, kElementThreads, stream, problem);

@@ -5,6 +5,7 @@
 // second kernel adds up their sums, again in order.
 #pragma once
 
+#include "common/regions.h"
 #include "cuda/launch.cuh"
 #include "cuda/packet.cuh"
 

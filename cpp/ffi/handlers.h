@@ -1,13 +1,14 @@
-// Turns calls into XLA FFI handlers and exposes them to Python.
+// Turns calls into XLA FFI handlers.
 //
 // A Call has a `kName`, a `signature(binding)` and a `parse(...)` that returns a problem. A
 // Backend has `bind()`, and `run<Call>(...)`, which hands the problem to a kernel.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
 #include <exception>
+#include <map>
 #include <new>
+#include <stdexcept>
+#include <string>
 
 #include "xla/ffi/api/ffi.h"
 
@@ -15,17 +16,21 @@ namespace roipool::ffi {
 
 template <class Backend, class Call>
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
-  using xla::ffi::Error;
+  using xla::ffi::ErrorCode;
   // An exception that reaches XLA ends the process.
-  static const auto guarded = [](auto... arguments) -> Error {
+  static const auto guarded = [](auto... arguments) -> xla::ffi::Error {
+    const auto failure = [](ErrorCode code, const char* cause) {
+      return xla::ffi::Error(code, std::string(Call::kName) + ": " + cause);
+    };
     try {
       Backend::template run<Call>(arguments...);
-      return Error::Success();
+      return xla::ffi::Error::Success();
+    } catch (const std::invalid_argument& error) {
+      return failure(ErrorCode::kInvalidArgument, error.what());
     } catch (const std::bad_alloc&) {
-      return {xla::ffi::ErrorCode::kResourceExhausted,
-              std::string(Call::kName) + ": out of memory"};
+      return failure(ErrorCode::kResourceExhausted, "out of memory");
     } catch (const std::exception& error) {
-      return Error::Internal(std::string(Call::kName) + ": " + error.what());
+      return failure(ErrorCode::kInternal, error.what());
     }
   };
   // Never destroyed: XLA's threads may outlive static destructors.
@@ -35,18 +40,11 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
   return handler->Call(frame);
 }
 
-inline nanobind::capsule capsule_of(XLA_FFI_Handler* handler) {
-  return {reinterpret_cast<void*>(handler)};
-}
+using Handlers = std::map<std::string, XLA_FFI_Handler*>;
 
 template <class Backend, class... Calls>
-void export_handlers(nanobind::module_& module) {
-  module.def("registrations", [] {
-    nanobind::dict handlers;
-    ((handlers[Calls::kName] = capsule_of(&handle<Backend, Calls>)), ...);
-    return handlers;
-  });
-  module.attr("JAXLIB_VERSION") = ROIPOOL_JAXLIB_VERSION;
+Handlers handlers_of() {
+  return {{Calls::kName, &handle<Backend, Calls>}...};
 }
 
 }  // namespace roipool::ffi

@@ -2,6 +2,7 @@
 #include "blocks.h"
 #include "cpu/runtime/team.h"
 #include "cuda/calls.h"
+#include "ffi/python.h"
 
 namespace roipool::cuda {
 namespace {
@@ -20,6 +21,6 @@ struct Backend {
 }  // namespace roipool::cuda
 
 NB_MODULE(_cuda_on_host, module) {
-  roipool::cuda::export_calls<roipool::cuda::Backend>(module);
+  roipool::ffi::export_handlers(module, roipool::cuda::handlers<roipool::cuda::Backend>);
   module.def("set_schedule", on_host::set_schedule);
 }

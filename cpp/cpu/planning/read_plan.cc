@@ -12,13 +12,6 @@
 namespace roipool::cpu {
 namespace {
 
-constexpr int64_t kTileBudget = 4 << 20;
-// A single box may exceed the budget by this factor before it is read without a tile.
-constexpr int64_t kOversize = 12;
-constexpr int64_t kInPlaceChannels = 512;
-constexpr int64_t kMinPackedChannels = 16;
-constexpr double kReadsThatRepayPacking = 8;
-constexpr int kJobsPerThread = 2;
 constexpr int64_t kAnySize = std::numeric_limits<int64_t>::max();
 constexpr double kAnyReads = std::numeric_limits<double>::infinity();
 
@@ -50,11 +43,6 @@ std::vector<int64_t> order_by_place(const std::vector<Footprint>& footprints) {
   return order;
 }
 
-int64_t tile_budget() {
-  const int64_t forced = overrides().tile_bytes;
-  return forced != 0 ? forced : kTileBudget;
-}
-
 ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
                    const std::vector<Footprint>& footprints, int64_t max_job_boxes,
                    const Team& team)
@@ -63,15 +51,15 @@ ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
       footprints_(footprints),
       max_job_boxes_(max_job_boxes),
       team_(team),
-      lanes_(kernels().vector_bytes / real_bytes(regions.element)),
+      lanes_(vector_bytes() / real_bytes(regions.element)),
       order_(order_by_place(footprints)) {
   for (const Footprint& footprint : footprints) {
     total_reads_ += reads_and_writes(regions, footprint);
   }
   for (int64_t begin = 0; begin < regions.boxes();) {
     const Group image = group(begin, regions.boxes(), kAnySize, kAnyReads);
-    if (overrides().access == static_cast<int>(Access::kScalar)) {
-      add_jobs(image, Access::kScalar, kMinPackedChannels);
+    if (tuning().forced_access == static_cast<int>(Access::kScalar)) {
+      add_jobs(image, Access::kScalar, tuning().min_packed_channels);
     } else if (worth_packing(image)) {
       add_packed(image);
     } else {
@@ -102,15 +90,16 @@ ReadPlan::Group ReadPlan::group(int64_t begin, int64_t end, int64_t max_cells,
 double ReadPlan::share_of_reads(int64_t block) const {
   if (team_.size() == 1) return kAnyReads;
   const auto blocks = static_cast<double>(ceil_div(regions_.channels, block));
-  return 1.25 * total_reads_ * blocks / (kJobsPerThread * team_.size());
+  return 1.25 * total_reads_ * blocks / (tuning().jobs_per_thread * team_.size());
 }
 
 bool ReadPlan::worth_packing(const Group& image) const {
   if (!regions_.channels_last) return true;
-  if (const int forced = overrides().access) return forced == static_cast<int>(Access::kPacked);
+  if (const int forced = tuning().forced_access) return forced == static_cast<int>(Access::kPacked);
   // With few channels the map is as compact as a tile already.
   return regions_.channels > max_packed_channels(regions_) &&
-         image.box_cells > kReadsThatRepayPacking * static_cast<double>(image.window.cells());
+         image.box_cells >
+             tuning().reads_that_repay_packing * static_cast<double>(image.window.cells());
 }
 
 // Whole vectors read past a cell's last channel, which is harmless except at the array's end.
@@ -128,10 +117,10 @@ void ReadPlan::add_in_place(const Group& image) {
       std::stable_partition(order_.begin() + image.begin, order_.begin() + image.end,
                             [&](int64_t box) { return !overruns_array(footprints_[box]); }) -
       order_.begin();
-  const double share = share_of_reads(kInPlaceChannels);
+  const double share = share_of_reads(tuning().in_place_channels);
   for (int64_t begin = image.begin; begin < safe_end;) {
     const Group boxes = group(begin, safe_end, kAnySize, share);
-    add_jobs(boxes, Access::kInPlace, kInPlaceChannels);
+    add_jobs(boxes, Access::kInPlace, tuning().in_place_channels);
     begin = boxes.end;
   }
   if (safe_end < image.end) add_packed(group(safe_end, image.end, kAnySize, kAnyReads));
@@ -139,17 +128,19 @@ void ReadPlan::add_in_place(const Group& image) {
 
 void ReadPlan::add_packed(const Group& boxes) {
   const int64_t real = real_bytes(regions_.element);
-  const int64_t budget = tile_budget();
+  const int64_t budget = tuning().tile_bytes;
+  const int64_t most = tuning().oversize_tiles * budget;
   int64_t block = max_packed_channels(regions_);
-  while (block > kMinPackedChannels && boxes.window.cells() * block * real > budget) block /= 2;
+  while (block > tuning().min_packed_channels && boxes.window.cells() * block * real > budget)
+    block /= 2;
   block = std::min(block, round_up(regions_.channels, lanes_));
 
   const auto add = [&](const Group& part) {
     const int64_t channel_bytes = part.window.cells() * real;
-    if (channel_bytes * block <= kOversize * budget) {
+    if (channel_bytes * block <= most) {
       add_jobs(part, Access::kPacked, block);
     } else {
-      const bool fits = channel_bytes * lanes_ <= kOversize * budget;
+      const bool fits = channel_bytes * lanes_ <= most;
       add_jobs(part, fits ? Access::kPacked : Access::kScalar, lanes_);
     }
   };

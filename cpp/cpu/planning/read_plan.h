@@ -20,16 +20,13 @@ struct Footprint {
 // A rough time on one core for reading these footprints and writing the result.
 double estimated_nanoseconds(const Regions& regions, const std::vector<Footprint>& footprints);
 
-// Channels last, a wider block writes longer runs of the result.
 inline int64_t max_packed_channels(const Regions& regions) {
-  return regions.channels_last ? 128 : 64;
+  return regions.channels_last ? tuning().max_packed_channels_last
+                               : tuning().max_packed_channels_first;
 }
 
 // Box numbers, ordered by level, image and top row.
 std::vector<int64_t> order_by_place(const std::vector<Footprint>& footprints);
-
-// The bytes that a packed tile should stay under, to stay in cache.
-int64_t tile_budget();
 
 class ReadPlan {
  public:

@@ -1,53 +1,46 @@
 #include "cpu/runtime/instruction_sets.h"
 
+#include <algorithm>
 #include <atomic>
 #include <stdexcept>
 
 namespace roipool::cpu {
-
-namespace baseline {
-extern const Kernels kKernels;
-}
-namespace avx2 {
-extern const Kernels kKernels;
-}
-namespace avx512 {
-extern const Kernels kKernels;
-}
-
 namespace {
 
-std::atomic<const Kernels*>& chosen() {
-  static std::atomic<const Kernels*> instance{supported_kernels().back()};
-  return instance;
+std::atomic<int>& chosen() {
+  static std::atomic<int> index{static_cast<int>(instruction_sets().size()) - 1};
+  return index;
 }
 
 }  // namespace
 
-std::vector<const Kernels*> supported_kernels() {
-  std::vector<const Kernels*> sets{&baseline::kKernels};
-#ifdef __x86_64__
+std::vector<std::string> instruction_sets() {
+#ifdef ROIPOOL_HAS_AVX_SETS
   // Every CPU with AVX2 and FMA has F16C, which older compilers cannot ask about.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
-  sets.push_back(&avx2::kKernels);
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {"sse2"};
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
-    sets.push_back(&avx512::kKernels);
+    return {"sse2", "avx2", "avx512"};
   }
+  return {"sse2", "avx2"};
+#elif defined(__aarch64__)
+  return {"neon"};
+#else
+  return {"baseline"};
 #endif
-  return sets;
 }
 
-const Kernels& kernels() { return *chosen(); }
+int chosen_instruction_set() { return chosen(); }
 
 void use_instruction_set(const std::string& name) {
-  for (const Kernels* set : supported_kernels()) {
-    if (name == set->name) {
-      chosen() = set;
-      return;
-    }
+  const std::vector<std::string> names = instruction_sets();
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) {
+    throw std::invalid_argument("this CPU or build has no instruction set " + name);
   }
-  throw std::invalid_argument("this CPU or build has no instruction set " + name);
+  chosen() = static_cast<int>(found - names.begin());
 }
+
+int vector_bytes() { return 16 << chosen(); }
 
 }  // namespace roipool::cpu

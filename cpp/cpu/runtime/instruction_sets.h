@@ -1,18 +1,46 @@
-// The SIMD kernels, compiled once for each instruction set and chosen at run time.
+// Files named *.simd.cc are compiled once for each instruction set, in the namespace ROIPOOL_ISA.
+// They use no standard containers or algorithms, whose out-of-line copies all sets would share.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "cpu/simd/kernels.h"
+#include "common/portable.h"
 
 namespace roipool::cpu {
 
 // The sets that this build has and this CPU runs, best last.
-std::vector<const Kernels*> supported_kernels();
+std::vector<std::string> instruction_sets();
 
-// The set in use: the best, unless a test chose another.
-const Kernels& kernels();
+// An index into those: the best, unless a test chose another.
+int chosen_instruction_set();
 void use_instruction_set(const std::string& name);
 
+int vector_bytes();
+
 }  // namespace roipool::cpu
+
+// Declares the function `name` for each set, and `name_kernel()`, which gives the chosen one.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define ROIPOOL_KERNEL(name, ...)                  \
+  using name##_type = __VA_ARGS__;                 \
+  namespace baseline {                             \
+  name##_type name;                                \
+  }                                                \
+  namespace avx2 {                                 \
+  name##_type name;                                \
+  }                                                \
+  namespace avx512 {                               \
+  name##_type name;                                \
+  }                                                \
+  inline name##_type* name##_kernel() {            \
+    name##_type* const sets[]{ROIPOOL_SETS(name)}; \
+    return sets[chosen_instruction_set()];         \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+#ifdef ROIPOOL_HAS_AVX_SETS
+#define ROIPOOL_SETS(name) baseline::name, avx2::name, avx512::name
+#else
+#define ROIPOOL_SETS(name) baseline::name
+#endif

@@ -15,7 +15,6 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kHugePage = 2 << 20;
-constexpr int64_t kLargeResult = 8 << 20;
 
 int64_t bytes_to_huge_page(const void* data) {
   return static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(data) % kHugePage);
@@ -50,7 +49,7 @@ void* Scratch::reserve_bytes(int64_t bytes) {
 }
 
 bool prepare_result(const Team& team, void* data, int64_t bytes) {
-  if (bytes < (overrides().tile_bytes == 0 ? kLargeResult : 1)) return false;
+  if (bytes < tuning().large_result_bytes) return false;
   auto* const start = static_cast<std::byte*>(data);
   ask_for_huge_pages(start, bytes);
   // One thread to a huge page: two that fault on the same page both clear it.

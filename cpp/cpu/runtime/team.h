@@ -13,8 +13,8 @@ class Team {
  public:
   // `nanoseconds` is a rough estimate of the call's time on one core. Small calls stay serial.
   explicit Team(double nanoseconds) : size_(max_threads()) {
-    if (overrides().threads != 0) return;
-    size_ = static_cast<int>(clip<double>(nanoseconds / kNanosecondsPerThread, 1, size_));
+    if (tuning().forced_threads != 0) return;
+    size_ = static_cast<int>(clip<double>(nanoseconds / tuning().nanoseconds_per_thread, 1, size_));
   }
 
   int size() const { return size_; }
@@ -22,7 +22,6 @@ class Team {
   void run(int64_t count, const Task& task) const { run_loop(count, size_ - 1, task); }
 
  private:
-  static constexpr double kNanosecondsPerThread = 100e3;
   int size_;
 };
 

@@ -1,10 +1,20 @@
 #include "cpu/runtime/tuning.h"
 
 namespace roipool::cpu {
+namespace {
+Tuning current;
+}
 
-Overrides& overrides() {
-  static Overrides instance;
-  return instance;
+const Tuning& tuning() { return current; }
+
+void override_tuning(int threads, int access, int64_t tile_bytes) {
+  current = {};
+  current.forced_threads = threads;
+  current.forced_access = access;
+  if (tile_bytes == 0) return;
+  current.tile_bytes = tile_bytes;
+  current.large_result_bytes = 1;
+  current.kept_bytes = 0;  // scratch of the exact size, so that sanitizers see an overrun
 }
 
 }  // namespace roipool::cpu

@@ -1,18 +1,62 @@
-// Settings that tests change, so that small inputs reach every path. Zero means "decide".
+// The thresholds by which the CPU kernels choose their paths. Only those of score pooling change
+// any result, in its last bits.
 #pragma once
-
-#include <atomic>
 
 #include "common/portable.h"
 
 namespace roipool::cpu {
 
-struct Overrides {
-  std::atomic<int> threads{0};
-  std::atomic<int> access{0};  // an Access
-  std::atomic<int64_t> tile_bytes{0};
+struct Tuning {
+  // Waking a worker takes some microseconds, so each must be left with this much work.
+  double nanoseconds_per_thread = 100e3;
+  // With more jobs than threads, one that starts late does not hold up the call.
+  int jobs_per_thread = 2;
+
+  // A result this large would not stay in cache, and small pages would take longer to map than it
+  // takes to compute.
+  int64_t large_result_bytes = 8 << 20;
+  // A thread keeps this much scratch between calls: mapping it anew can take as long as a kernel.
+  int64_t kept_bytes = 24 << 20;
+
+  // A packed tile stays in one core's share of the last cache.
+  int64_t tile_bytes = 4 << 20;
+  // One box may take this many tiles' space before it is read without scratch, which is far slower.
+  int64_t oversize_tiles = 12;
+  // Packing a channels-last window pays once its boxes cover each cell this often.
+  double reads_that_repay_packing = 8;
+  // Channels in a job. In place, more would push a row of bins out of the first cache. Packed,
+  // fewer would leave cache lines half used; channels last, more write longer runs of the result.
+  int64_t in_place_channels = 512;
+  int64_t min_packed_channels = 16;
+  int64_t max_packed_channels_last = 128;
+  int64_t max_packed_channels_first = 64;
+
+  // Pooling: these two keep a thread's scratch under 64 MB for any boxes.
+  int64_t strip_schedule_bytes = 30 << 20;
+  int64_t shared_maxima_bytes = 4 << 20;
+  // Taking a cell into a column's maximum also loads and stores it, so it counts as this many
+  // reads.
+  double column_read_cost = 1.5;
+  // Channels in a job of pooling's backward pass: a few cache lines of a bin, or a few planes.
+  int64_t scatter_channels_last = 64;
+  int64_t scatter_channels_first = 8;
+
+  // Align: the taps that are listed at a time, a few megabytes.
+  int64_t listed_taps = 1 << 18;
+
+  // Score pooling: the least that is worth a task, and the most partial sums for a row.
+  int64_t score_piece_elements = 1 << 17;
+  int64_t max_score_pieces = 16;
+
+  // Set by tests alone. Zero leaves the choice to the planner.
+  int forced_threads = 0;
+  int forced_access = 0;  // an Access
 };
 
-Overrides& overrides();
+const Tuning& tuning();
+
+// For tests, while no call runs: makes small inputs take the paths of large ones. Zero is the
+// default.
+void override_tuning(int threads, int access, int64_t tile_bytes);
 
 }  // namespace roipool::cpu

@@ -22,6 +22,8 @@
 namespace roipool::cpu {
 namespace {
 
+std::atomic<int64_t> worker_tasks{0};
+
 struct Loop {
   const Task& task;
   int64_t count;
@@ -34,11 +36,13 @@ struct Loop {
   std::exception_ptr failure{};
 
   void work(int thread) noexcept {
+    int64_t done = 0;
     try {
-      for (int64_t index = next++; index < count; index = next++) task(index, thread);
+      for (int64_t index = next++; index < count; index = next++, ++done) task(index, thread);
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
+    if (thread != 0) worker_tasks += done;
   }
 };
 
@@ -126,7 +130,7 @@ class Workers {
 
 int max_threads() {
 #ifdef _OPENMP
-  if (const int forced = overrides().threads) return forced;
+  if (const int forced = tuning().forced_threads) return forced;
   // Not omp_get_max_threads(), which torch.set_num_threads(1) would turn into 1.
   static const int count = [] {
     const char* setting = std::getenv("OMP_NUM_THREADS");
@@ -139,6 +143,8 @@ int max_threads() {
   return 1;
 #endif
 }
+
+int64_t tasks_done_by_workers() { return worker_tasks; }
 
 void run_loop(int64_t count, int helpers, const Task& task) {
   Loop loop{task, count, static_cast<int>(std::min<int64_t>(helpers, count - 1))};

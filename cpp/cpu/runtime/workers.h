@@ -22,4 +22,7 @@ int max_threads();
 // this thread's floating-point mode. Threads are numbered from 0 to `helpers`.
 void run_loop(int64_t count, int helpers, const Task& task);
 
+// Since the process began, and without those that callers did themselves.
+int64_t tasks_done_by_workers();
+
 }  // namespace roipool::cpu

@@ -6,8 +6,6 @@
 namespace roipool::cpu {
 namespace {
 
-constexpr int64_t kKeptBytes = 24 << 20;
-
 // One place for each thread number. A call that finds its place empty makes a new workspace.
 std::array<std::atomic<Workspace*>, kThreadLimit> kept{};
 
@@ -21,11 +19,9 @@ Workspaces::Workspaces(const Team& team) : spaces_(team.size()) {
 }
 
 Workspaces::~Workspaces() {
-  // Tests with small tiles get exact sizes every time, so that sanitizers see an overrun.
-  if (overrides().tile_bytes != 0) return;
   for (size_t thread = 0; thread < spaces_.size(); ++thread) {
     std::unique_ptr<Workspace>& space = spaces_[thread];
-    if (space->bytes() <= kKeptBytes) space.reset(kept[thread].exchange(space.release()));
+    if (space->bytes() <= tuning().kept_bytes) space.reset(kept[thread].exchange(space.release()));
   }
 }
 

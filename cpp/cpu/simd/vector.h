@@ -14,17 +14,10 @@ namespace roipool::cpu::ROIPOOL_ISA {
 
 #if defined(__AVX512F__) && ROIPOOL_VECTOR_BYTES == 64
 #define ROIPOOL_X86(name) _mm512_##name
-constexpr const char* kName = "avx512";
 #elif defined(__AVX2__) && ROIPOOL_VECTOR_BYTES == 32
 #define ROIPOOL_X86(name) _mm256_##name
-constexpr const char* kName = "avx2";
 #elif defined(__x86_64__) && ROIPOOL_VECTOR_BYTES == 16
 #define ROIPOOL_X86(name) _mm_##name
-constexpr const char* kName = "sse2";
-#elif defined(__aarch64__)
-constexpr const char* kName = "neon";
-#else
-constexpr const char* kName = "generic";
 #endif
 
 constexpr int kVectorBytes = ROIPOOL_VECTOR_BYTES;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "blocks.h"
-#include "cuda/operators.h"
+#include "cuda/solve.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #define __device__

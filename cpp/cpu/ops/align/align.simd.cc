@@ -1,4 +1,4 @@
-#include "cpu/simd/kernels.h"
+#include "cpu/ops/align/kernels.h"
 #include "cpu/simd/tile.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {

@@ -2,11 +2,11 @@
 #include <cstring>
 #include <utility>
 
-#include "cpu/operators.h"
+#include "cpu/ops/align/kernels.h"
 #include "cpu/ops/align/tap_schedule.h"
 #include "cpu/planning/read_plan.h"
-#include "cpu/runtime/instruction_sets.h"
 #include "cpu/runtime/workspaces.h"
+#include "cpu/solve.h"
 
 namespace roipool::cpu {
 namespace {
@@ -42,7 +42,7 @@ void align(const AlignProblem& problem) {
   for (int32_t i = 0; i < problem.level_count; ++i) maps[i] = problem.levels[i].map;
   const Workspaces spaces(team);
   std::vector<TapSchedule<Real>> schedules(team.size());
-  const auto kernel = kernels().align;
+  const auto kernel = align_kernel();
   ReadPlan(regions, std::move(maps), footprints, regions.boxes(), team)
       .run(large, [&](const Job& job, int thread) {
         schedules[thread].for_lists(problem, job, job.boxes[0], [&](const TapList& list) {
@@ -57,9 +57,9 @@ class Tiling {
   Tiling(const Regions& regions, const MapShape& map, int64_t block, const Team& team) : map_(map) {
     const int64_t images = regions.batch * map.images;
     const int64_t cells =
-        std::max<int64_t>(tile_budget() / 2 / (block * real_bytes(regions.element)), 1);
-    const int64_t for_threads =
-        ceil_div(2 * team.size(), images * ceil_div(regions.channels, block));
+        std::max<int64_t>(tuning().tile_bytes / 2 / (block * real_bytes(regions.element)), 1);
+    const int64_t for_threads = ceil_div(tuning().jobs_per_thread * team.size(),
+                                         images * ceil_div(regions.channels, block));
     across_ = ceil_div(map.width, cells);
     width_ = ceil_div(map.width, across_);
     height_ = ceil_div(map.height, std::max(ceil_div(map.height, cells / width_), for_threads));
@@ -155,13 +155,12 @@ class Adjoint {
     Real* const sums = space.tile.reserve<Real>(size);
     std::fill_n(sums, size, Real{0});
     own.taps.for_lists(problem_, job, key, [&](const TapList& list) {
-      kernels_.spread(problem_, job, list, sums, space);
+      spread_kernel()(problem_, job, list, sums, space);
     });
-    kernels_.write_sums(problem_, job, sums);
+    write_sums_kernel()(problem_, job, sums);
   }
 
-  const Kernels& kernels_ = kernels();
-  const int64_t lanes_ = kernels_.vector_bytes / static_cast<int64_t>(sizeof(Real));
+  const int64_t lanes_ = vector_bytes() / static_cast<int64_t>(sizeof(Real));
   const AlignProblem& problem_;
   const std::vector<Footprint> footprints_;
   const std::vector<int64_t> order_;
@@ -172,11 +171,13 @@ class Adjoint {
 
 }  // namespace
 
+template <>
 void solve(const AlignProblem& problem) {
   if (problem.regions.size() == 0) return;
   with_real(problem.regions.element, [&](auto type) { align<decltype(type)>(problem); });
 }
 
+template <>
 void solve(const AlignAdjointProblem& problem) {
   with_real(problem.regions.element, [&](auto type) {
     Adjoint<decltype(type)> adjoint(problem);

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "common/align.h"
-#include "cpu/planning/jobs.h"
+#include "cpu/ops/align/kernels.h"
+#include "cpu/runtime/tuning.h"
 
 namespace roipool::cpu {
 
@@ -25,13 +25,12 @@ class TapSchedule {
   }
 
  private:
-  static constexpr size_t kMaxEntries = 1 << 18;
-
   void fill(const AlignProblem& problem, const Job& job, int64_t first) {
     kinds_.clear();
     taps_.clear();
     starts_.assign(1, 0);
-    for (int64_t i = first; i < job.box_count && taps_.size() + starts_.size() < kMaxEntries; ++i) {
+    const auto most = static_cast<size_t>(tuning().listed_taps);
+    for (int64_t i = first; i < job.box_count && taps_.size() + starts_.size() < most; ++i) {
       const AlignBox<Real> box = align_box<Real>(problem, job.boxes[i]);
       kinds_.push_back(box.kind);
       add_axis(box.y, problem.regions.bins_y, job.window.y);

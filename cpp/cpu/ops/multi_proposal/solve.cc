@@ -1,8 +1,9 @@
 #include <cmath>
 
-#include "cpu/operators.h"
+#include "common/multi_proposal.h"
 #include "cpu/ops/nms/ranking.h"
 #include "cpu/ops/nms/suppression.h"
+#include "cpu/solve.h"
 
 namespace roipool::cpu {
 namespace {
@@ -162,6 +163,7 @@ void propose(const ProposalProblem& problem, int64_t entry, const Team& team) {
 
 }  // namespace
 
+template <>
 void solve(const ProposalProblem& problem) {
   const int64_t candidates = problem.height * problem.width * problem.anchors_per_cell;
   const Team team(5.0 * static_cast<double>(problem.batch * candidates) +

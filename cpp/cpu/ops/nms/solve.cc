@@ -1,4 +1,4 @@
-#include "cpu/operators.h"
+#include "cpu/solve.h"
 #include "cpu/ops/nms/ranking.h"
 #include "cpu/ops/nms/suppression.h"
 
@@ -34,6 +34,7 @@ void suppress_entry(const SuppressProblem& problem, int64_t entry, const Team& t
 
 }  // namespace
 
+template <>
 void solve(const RankProblem& problem) {
   const Team team(10.0 * static_cast<double>(problem.batch * problem.count));
   team.run(problem.batch, [&](int64_t entry, int /*thread*/) {
@@ -41,6 +42,7 @@ void solve(const RankProblem& problem) {
   });
 }
 
+template <>
 void solve(const SuppressProblem& problem) {
   const Team team(suppression_nanoseconds(problem.batch, problem.candidates, problem.size));
   team.run(problem.batch, [&](int64_t entry, int /*thread*/) {

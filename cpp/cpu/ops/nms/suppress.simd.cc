@@ -1,7 +1,8 @@
-#include "cpu/simd/kernels.h"
+#include "cpu/ops/nms/kernels.h"
 #include "cpu/simd/vector.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
+namespace {
 
 template <class Real>
 bool suppresses(const KeptBlock<Real>* begin, const KeptBlock<Real>* end,
@@ -28,7 +29,16 @@ bool suppresses(const KeptBlock<Real>* begin, const KeptBlock<Real>* end,
   return false;
 }
 
-template Suppresses<float> suppresses<float>;
-template Suppresses<double> suppresses<double>;
+}  // namespace
+
+bool suppresses_float(const KeptBlock<float>* begin, const KeptBlock<float>* end,
+                      const Candidate<float>& candidate, OverlapRule<float> rule) {
+  return suppresses(begin, end, candidate, rule);
+}
+
+bool suppresses_double(const KeptBlock<double>* begin, const KeptBlock<double>* end,
+                       const Candidate<double>& candidate, OverlapRule<double> rule) {
+  return suppresses(begin, end, candidate, rule);
+}
 
 }  // namespace roipool::cpu::ROIPOOL_ISA

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "cpu/runtime/instruction_sets.h"
+#include "cpu/ops/nms/kernels.h"
 #include "cpu/runtime/team.h"
 
 namespace roipool::cpu {
@@ -27,9 +27,9 @@ class KeptBoxes {
     const KeptBlock<Real>* const begin = blocks_.data() + first / kKeptBlockSize;
     const KeptBlock<Real>* const end = blocks_.data() + blocks_.size();
     if constexpr (std::is_same_v<Real, float>) {
-      return kernels_.suppresses_float(begin, end, candidate, rule_);
+      return suppresses_float_kernel()(begin, end, candidate, rule_);
     } else {
-      return kernels_.suppresses_double(begin, end, candidate, rule_);
+      return suppresses_double_kernel()(begin, end, candidate, rule_);
     }
   }
 
@@ -50,7 +50,6 @@ class KeptBoxes {
   }
 
  private:
-  const Kernels& kernels_ = kernels();
   OverlapRule<Real> rule_;
   std::vector<KeptBlock<Real>> blocks_;
   std::vector<int32_t> indices_;

@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "cpu/operators.h"
+#include "cpu/ops/pool/kernels.h"
 #include "cpu/ops/pool/strip_schedule.h"
 #include "cpu/planning/read_plan.h"
-#include "cpu/runtime/instruction_sets.h"
 #include "cpu/runtime/memory.h"
 #include "cpu/runtime/workspaces.h"
+#include "cpu/solve.h"
 
 namespace roipool::cpu {
 namespace {
@@ -50,9 +50,9 @@ int64_t scatter_runs(const ScatterProblem& problem, int64_t block, const Team& t
   const int64_t gradient_bytes = regions.size(problem.map) * element_bytes(regions.element);
   // Sums stay in cache, as long as the extra reading costs no more than writing the gradient.
   const int64_t affordable = cells / std::max<int64_t>(regions.rois * regions.bins(), 1);
-  const int64_t for_cache = std::min(ceil_div(sum_bytes, tile_budget() / 4), affordable);
+  const int64_t for_cache = std::min(ceil_div(sum_bytes, tuning().tile_bytes / 4), affordable);
   const int64_t for_memory =
-      ceil_div(sum_bytes, std::max(8 * tile_budget(), gradient_bytes / team.size()));
+      ceil_div(sum_bytes, std::max(8 * tuning().tile_bytes, gradient_bytes / team.size()));
   const int64_t for_threads =
       ceil_div(team.size(), regions.batch * ceil_div(regions.channels, block));
   return std::max({for_cache, for_memory, for_threads});
@@ -60,6 +60,7 @@ int64_t scatter_runs(const ScatterProblem& problem, int64_t block, const Team& t
 
 }  // namespace
 
+template <>
 void solve(const PoolProblem& problem) {
   const Regions& regions = problem.regions;
   if (regions.size() == 0) return;
@@ -72,13 +73,14 @@ void solve(const PoolProblem& problem) {
   if (problem.argmax != nullptr) prepare_result(team, problem.argmax, regions.size() * 4);
   const Workspaces spaces(team);
   std::vector<StripSchedule> schedules(team.size());
-  const auto pool = kernels().pool;
+  const auto pool = pool_kernel();
   ReadPlan(regions, {problem.map}, footprints, StripSchedule::max_boxes(problem), team)
       .run(large, [&](const Job& job, int thread) {
         pool(problem, job, schedules[thread].strips(problem, job), spaces[thread]);
       });
 }
 
+template <>
 void solve(const GatherProblem& problem) {
   const Regions& regions = problem.regions;
   const Team team(2.0 * static_cast<double>(regions.size()));
@@ -90,6 +92,7 @@ void solve(const GatherProblem& problem) {
 }
 
 // Jobs own disjoint parts of the gradient and add in box order, so any split gives the same bits.
+template <>
 void solve(const ScatterProblem& problem) {
   const Regions& regions = problem.regions;
   const int64_t size = regions.size(problem.map);
@@ -97,13 +100,15 @@ void solve(const ScatterProblem& problem) {
   const Team team(static_cast<double>(regions.size()) + 0.3 * static_cast<double>(size));
   const bool large = prepare_result(team, problem.gradient, size * element_bytes(regions.element));
 
-  const int64_t block = std::min<int64_t>(regions.channels, regions.channels_last ? 64 : 8);
+  const int64_t block =
+      std::min<int64_t>(regions.channels, regions.channels_last ? tuning().scatter_channels_last
+                                                                : tuning().scatter_channels_first);
   const int64_t blocks = ceil_div(regions.channels, block);
   const int64_t cells = problem.map.images * problem.map.cells();
   const int64_t run_length = ceil_div(cells, scatter_runs(problem, block, team));
   const int64_t runs = ceil_div(cells, run_length);
   const Workspaces spaces(team);
-  const auto scatter = kernels().scatter;
+  const auto scatter = scatter_kernel();
   team.run(regions.batch * runs * blocks, [&](int64_t index, int thread) {
     const int64_t channel = index % blocks * block;
     const int64_t cell = index / blocks % runs * run_length;

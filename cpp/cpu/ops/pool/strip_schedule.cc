@@ -1,7 +1,6 @@
 #include "cpu/ops/pool/strip_schedule.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "cpu/planning/radix_sort.h"
 #include "cpu/planning/read_plan.h"
@@ -9,18 +8,14 @@
 namespace roipool::cpu {
 namespace {
 
-constexpr int64_t kScheduleBytes = 30 << 20;
-constexpr int64_t kSharedBytes = 4 << 20;
-// Extending a column's maximum, against reading a cell for a single bin.
-constexpr double kExtendCost = 1.5;
-
 Range columns_of(const Strip& strip, const Regions& regions) {
   return {strip.columns[0].begin, strip.columns[regions.bins_x - 1].end};
 }
 
 // How many cells' values and positions fit in the space for shared maxima.
 int64_t max_shared_cells(const Regions& regions, const Job& job) {
-  return kSharedBytes / (2 * real_bytes(regions.element) * round_up(job.channels, 16));
+  return tuning().shared_maxima_bytes /
+         (2 * real_bytes(regions.element) * round_up(job.channels, 16));
 }
 
 }  // namespace
@@ -32,7 +27,7 @@ int64_t StripSchedule::max_boxes(const PoolProblem& problem) {
     const int64_t arrays = problem.argmax == nullptr ? 1 : 2;
     bytes += arrays * regions.bins() * max_packed_channels(regions) * real_bytes(regions.element);
   }
-  return std::max<int64_t>(kScheduleBytes / bytes, 1);
+  return std::max<int64_t>(tuning().strip_schedule_bytes / bytes, 1);
 }
 
 StripList StripSchedule::strips(const PoolProblem& problem, const Job& job) {
@@ -44,7 +39,7 @@ StripList StripSchedule::strips(const PoolProblem& problem, const Job& job) {
     assign_slots(problem.regions, job.box_count);
     scheduled_boxes_ = job.boxes;
   }
-  return {strips_.data(), static_cast<int64_t>(strips_.size()), slots_, band_height_, bands_};
+  return {strips_.data(), static_cast<int64_t>(strips_.size()), slots_, costs_.band_height, bands_};
 }
 
 // Until slots are assigned, a strip's slot is its box's place in the job.
@@ -72,67 +67,65 @@ void StripSchedule::sort_by_rows() {
   });
 }
 
+// Bands suit the height that the average cell's strip has.
 void StripSchedule::choose_bands(const Regions& regions, const Job& job) {
-  double reads = 0;
-  double weighted_height = 0;
+  double cells = 0;
+  double heights_by_cell = 0;
   int32_t tallest = 0;
   for (const Strip& strip : strips_) {
-    const double cells = static_cast<double>(columns_of(strip, regions).size()) * strip.y.size();
-    reads += cells;
-    weighted_height += cells * strip.y.size();
+    const double own = static_cast<double>(columns_of(strip, regions).size()) * strip.y.size();
+    cells += own;
+    heights_by_cell += own * strip.y.size();
     tallest = std::max(tallest, strip.y.size());
   }
-  const double height = weighted_height / std::max(reads, 1.0);
-  // A column costs about band_height + height / band_height reads.
-  band_height_ = std::max(static_cast<int32_t>(std::sqrt(height)), 3);
-  bands_ = tallest / band_height_ + 1;
-  const double saved =
-      reads * (1 - column_cost(static_cast<int32_t>(height)) / std::max(height, 1.0));
-  if (height < 3 * band_height_ || saved < kExtendCost * static_cast<double>(job.window.cells()) ||
-      int64_t{bands_} * job.window.x.size() > max_shared_cells(regions, job)) {
-    bands_ = 0;
+  const double height = heights_by_cell / std::max(cells, 1.0);
+  costs_ = ReadCosts::with_bands_for(height);
+  bands_ = tallest / costs_.band_height + 1;
+  const bool fit = int64_t{bands_} * job.window.x.size() <= max_shared_cells(regions, job);
+  if (fit && costs_.bands_repay(height, cells, job.window.cells())) return;
+  costs_ = {};
+  bands_ = 0;
+}
+
+// Of strips that start on one row, lowest first: the end of the run that saves most by sharing.
+StripSchedule::Place StripSchedule::end_of_sharing(const Regions& regions, const Job& job,
+                                                   Place begin, Place end) const {
+  const int64_t most_columns = max_shared_cells(regions, job);
+  Place best_end = begin;
+  double best_gain = 0;
+  double saved = 0;
+  Range shared{kMaxMapSide, 0};
+  for (auto strip = begin; strip != end; ++strip) {
+    const Range own = columns_of(*strip, regions);
+    shared = hull(shared, own);
+    if (shared.size() > most_columns) break;
+    // Neighbouring bins overlap by about a column.
+    saved += costs_.saved_by_sharing(strip->y.size(), own.size() + regions.bins_x);
+    const double gain = saved - costs_.of_shared_columns(strip->y.size(), shared.size());
+    if (gain > best_gain) {
+      best_gain = gain;
+      best_end = strip + 1;
+    }
   }
+  return best_end;
 }
 
-// The reads that the maximum of one column takes.
-double StripSchedule::column_cost(int32_t height) const {
-  if (bands_ == 0 || height < band_height_) return height;
-  return band_height_ - 1 + (height - band_height_ + 1.0) / band_height_;
-}
-
-// Of the strips that start on one row, the lowest share, as many as saves the most reading. The
-// others take column maxima of their own if bands make that cheaper than reading their cells.
 void StripSchedule::share_columns(const Regions& regions, const Job& job) {
-  const auto own_columns_cost = [&](const Strip& strip) { return column_cost(strip.y.size()) + 2; };
   for (auto begin = strips_.begin(); begin != strips_.end();) {
     const auto end = std::find_if(
         begin, strips_.end(), [&](const Strip& strip) { return strip.y.begin != begin->y.begin; });
     // A single row is its own maximum.
     begin = std::find_if(begin, end, [](const Strip& strip) { return strip.y.size() > 1; });
-    auto best_end = begin;
-    double best_saving = 0;
-    double saved = 0;
-    Range all{kMaxMapSide, 0};
-    for (auto strip = begin; strip != end; ++strip) {
-      const Range x = columns_of(*strip, regions);
-      all = hull(all, x);
-      if (all.size() > max_shared_cells(regions, job)) break;
-      const double alone = std::min<double>(strip->y.size(), own_columns_cost(*strip));
-      saved += (x.size() + regions.bins_x) * (alone - 1);
-      const double saving = saved - kExtendCost * all.size() * column_cost(strip->y.size());
-      if (saving > best_saving) {
-        best_saving = saving;
-        best_end = strip + 1;
-      }
-    }
+    const auto first_alone = end_of_sharing(regions, job, begin, end);
+    // Each strip extends the columns that it or a taller one will read.
     Range needed{kMaxMapSide, 0};
-    for (auto strip = best_end; strip != begin;) {
+    for (auto strip = first_alone; strip != begin;) {
       --strip;
       strip->shared = needed = hull(needed, columns_of(*strip, regions));
       strip->restart = strip == begin;
     }
-    for (auto strip = best_end; strip != end; ++strip) {
-      strip->restart = own_columns_cost(*strip) < strip->y.size();
+    for (auto strip = first_alone; strip != end; ++strip) {
+      strip->restart = costs_.prefers_own_columns(strip->y.size());
       if (strip->restart) strip->shared = columns_of(*strip, regions);
     }
     begin = end;

@@ -5,8 +5,8 @@
 
 #include <vector>
 
-#include "common/pool.h"
-#include "cpu/planning/jobs.h"
+#include "cpu/ops/pool/kernels.h"
+#include "cpu/ops/pool/read_costs.h"
 
 namespace roipool::cpu {
 
@@ -19,18 +19,21 @@ class StripSchedule {
   StripList strips(const PoolProblem& problem, const Job& job);
 
  private:
+  using Place = std::vector<Strip>::iterator;
+
   template <class Real>
   void cut_boxes(const PoolProblem& problem, const Job& job);
   void sort_by_rows();
   void choose_bands(const Regions& regions, const Job& job);
-  double column_cost(int32_t height) const;
+  Place end_of_sharing(const Regions& regions, const Job& job, Place begin, Place end) const;
   void share_columns(const Regions& regions, const Job& job);
   void assign_slots(const Regions& regions, int64_t boxes);
 
   const int64_t* scheduled_boxes_ = nullptr;
   std::vector<Strip> strips_, spare_;
   std::vector<Range> columns_;
-  int32_t slots_ = 0, band_height_ = 0, bands_ = 0;
+  ReadCosts costs_;
+  int32_t slots_ = 0, bands_ = 0;
 };
 
 }  // namespace roipool::cpu

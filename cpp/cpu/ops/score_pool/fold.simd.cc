@@ -1,5 +1,5 @@
+#include "cpu/ops/score_pool/kernels.h"
 #include "cpu/simd/blocks.h"
-#include "cpu/simd/kernels.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
 

@@ -2,17 +2,15 @@
 #include <numeric>
 #include <vector>
 
-#include "cpu/operators.h"
-#include "cpu/runtime/instruction_sets.h"
+#include "cpu/ops/score_pool/kernels.h"
 #include "cpu/runtime/workspaces.h"
+#include "cpu/solve.h"
 
 namespace roipool::cpu {
 namespace {
 
 constexpr int64_t kShortestPeriod = 64;
 constexpr int64_t kLongPlane = 256;
-constexpr int64_t kPieceElements = 1 << 17;
-constexpr int64_t kMaxPieces = 16;
 
 // Classes repeat along memory with some period, so the scores are first folded onto one period,
 // with SIMD, and only that is sorted into classes.
@@ -28,10 +26,10 @@ class ScorePool {
   // Long rows are cut into pieces by their size alone, so any number of threads adds alike.
   void run() const {
     const int64_t classes = problem_.classes;
-    const int64_t pieces =
-        std::clamp<int64_t>(lines_ * line_ / std::max(kPieceElements, classes), 1, kMaxPieces);
-    const int64_t rows_per_task =
-        std::max<int64_t>(kPieceElements / std::max(lines_ * line_, classes), 1);
+    const int64_t least = tuning().score_piece_elements;
+    const int64_t pieces = std::clamp<int64_t>(lines_ * line_ / std::max(least, classes), 1,
+                                               tuning().max_score_pieces);
+    const int64_t rows_per_task = std::max<int64_t>(least / std::max(lines_ * line_, classes), 1);
     auto* const result = static_cast<Real*>(problem_.sums);
     std::vector<Real> partial(pieces == 1 ? 0 : problem_.rows * pieces * classes);
     const Team team(0.2 * static_cast<double>(problem_.rows * lines_ * line_));
@@ -62,8 +60,8 @@ class ScorePool {
     const int64_t classes = problem_.classes;
     const auto folded = [&](int64_t line, int64_t lines, int64_t period) {
       Real* const totals = scratch.reserve<Real>(period);
-      kernels().fold(problem_.element, problem_.scores, (row * lines_ + line) * line_,
-                     lines * line_, period, totals);
+      fold_kernel()(problem_.element, problem_.scores, (row * lines_ + line) * line_, lines * line_,
+                    period, totals);
       return totals;
     };
     if (by_position_) {
@@ -97,6 +95,7 @@ class ScorePool {
 
 }  // namespace
 
+template <>
 void solve(const ScorePoolProblem& problem) {
   if (problem.classes == 0) return;
   with_real(problem.element, [&](auto type) { ScorePool<decltype(type)>(problem).run(); });
