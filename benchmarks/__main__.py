@@ -42,6 +42,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--suite", choices=["cpu", "gpu"], help="default: the device's")
     parser.add_argument("--mxnet-python", default=sys.executable, help="a Python that has MXNet")
+    parser.add_argument(
+        "--other-build", type=Path, help="also time what `pip install --target` put in this folder"
+    )
     parser.add_argument("--quick", action="store_true", help="one turn for each library, not five")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     return parser.parse_args()
@@ -88,13 +91,7 @@ def format_row(row: dict[str, Any]) -> list[str]:
             return value
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
-    def ratio(entry: dict[str, Any] | None) -> str:
-        if entry is None or entry["target"] is None:
-            return f"{entry['ratio']:.1f}" if entry else "-"
-        missed = ", missed" if entry["ratio"] < entry["target"] else ""
-        return f"{entry['ratio']:.1f} ({entry['target']:g}{missed})"
-
-    ratios = [ratio(row["ratios"].get(layout)) for layout in OURS]
+    ratios = [f"{row['ratios'][x]['ratio']:.1f}" if x in row["ratios"] else "-" for x in OURS]
     return [row["case"], *map(duration, row["milliseconds"].values()), *ratios]
 
 
@@ -116,6 +113,8 @@ def main() -> None:
     turns, timer = 1 if arguments.quick else TURNS, "time queued" if for_gpu else "time"
     chosen = peers if arguments.peers is None else arguments.peers
     columns = OURS | BFLOAT16 if for_gpu else dict(OURS)
+    if arguments.other_build:
+        columns |= {f"other {name}": library for name, library in OURS.items()}
     columns |= {name: library for name, library in peers.items() if name in chosen}
 
     rows = []
@@ -123,15 +122,21 @@ def main() -> None:
         workers = {}
         for name, library in columns.items():
             python = arguments.mxnet_python if name == "mxnet" else sys.executable
-            workers[name] = stack.enter_context(contextlib.closing(Worker(python, library, device)))
+            site = arguments.other_build if name.startswith("other") else None
+            worker = Worker(python, library, device, site)
+            workers[name] = stack.enter_context(contextlib.closing(worker))
         for case in cases:
             rows.append(summarise(case, time_case(case, workers, turns, timer)))
             print("  ".join(format_row(rows[-1])), file=sys.stderr)
 
     versions = {name: worker.version for name, worker in workers.items()}
     print(f"{machine(device)}; " + ", ".join(map(" ".join, versions.items())))
-    print("Times are milliseconds. Ratios are the fastest peer's time over ours (target).\n")
+    print("Times are milliseconds. Ratios are the fastest peer's time over ours.\n")
     print_table([["case", *columns, *(f"{name} ratio" for name in OURS)], *map(format_row, rows)])
+    for row in rows:
+        for layout, entry in row["ratios"].items():
+            if entry["ratio"] < (entry["target"] or 0):
+                print(f"Under its target of {entry['target']:g}: {row['case']}, {layout}")
     if arguments.json:
         report = {"machine": machine(device), "versions": versions, "rows": rows}
         arguments.json.write_text(json.dumps(report, indent=1) + "\n")

@@ -78,16 +78,18 @@ def serve(library: str, *options: str) -> None:
 
 
 class Worker:
-    def __init__(self, python: str, library: list[str], device: str) -> None:
+    def __init__(self, python: str, library: list[str], device: str, site: Path | None) -> None:
+        """Packages in `site` are found before those of the checkout and the environment."""
+        folders = [site and site.resolve(), Path(__file__).parents[1], os.environ.get("PYTHONPATH")]
         environment = {
             "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
             **os.environ,
             "JAX_PLATFORMS": device,
+            "PYTHONPATH": os.pathsep.join(map(str, filter(None, folders))),
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }
         self._process = subprocess.Popen(
-            [python, "-m", "benchmarks.worker", *library],
-            cwd=Path(__file__).parents[1],
+            [python, "-P", "-m", "benchmarks.worker", *library],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -21,11 +21,20 @@ def pytest_addoption(parser):
         help="run the CUDA kernels' code on the CPU, in place of the CPU kernels; "
         "needs a build with -Ccmake.define.JAX_ROIPOOL_CUDA_ON_HOST=ON",
     )
+    parser.addoption(
+        "--driver", help="a command that runs tests/driver, to which the CPU's calls then go"
+    )
 
 
 def pytest_configure(config):
     if config.getoption("--cuda-on-host"):
         _use_cuda_code_on_the_cpu()
+    if command := config.getoption("--driver"):
+        from driver.client import Driver
+
+        driver = Driver(command)
+        driver.take_over()
+        config.add_cleanup(driver.close)
 
 
 def _use_cuda_code_on_the_cpu():

@@ -200,3 +200,17 @@ def run_python(*arguments, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def megabytes_taken(setup, statement, field="VmHWM", **environment):
+    """How far a statement raises the peak of resident memory, in a process of its own."""
+    script = f"""
+import re, pathlib, numpy as np, jax, jax_roipool as ops
+read = lambda key: int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+{setup}
+pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+before = read("VmRSS")
+{statement}
+print((read("{field}") - before) / 1024)
+"""
+    return float(run_python("-c", script, **environment))

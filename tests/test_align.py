@@ -96,9 +96,9 @@ def test_equals_multi_scale_roi_align(implementation, layout):
             assert_rounded(gradient, channels_last(case[f"gradient_{level}"]), POSITION_ERROR)
 
 
+@pytest.mark.extras
 @pytest.mark.parametrize("aligned", [False, True])
 def test_the_onnx_standards_cases(implementation, aligned):
-    pytest.importorskip("onnx")
     module = importlib.import_module("onnx.backend.test.case.node.roialign")
     with mock.patch.object(module, "expect") as expect:
         getattr(module.RoiAlign, f"export_roialign_aligned_{str(aligned).lower()}")()
@@ -122,6 +122,7 @@ def test_the_onnx_standards_cases(implementation, aligned):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("channels", "ratio"), [(3, 2), (88, 0)])
+@pytest.mark.sweep
 def test_random_problems(implementation, layout, dtype, channels, ratio):
     rng = np.random.default_rng([channels, DTYPES.index(dtype), LAYOUTS.index(layout)])
     images, height, width = rng.integers([1, 5, 5], [4, 40, 40])
@@ -136,6 +137,7 @@ def test_random_problems(implementation, layout, dtype, channels, ratio):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("size", "channels"), [((70, 65), 9), ((1, 1), 531)])
+@pytest.mark.sweep
 def test_many_bins_or_channels(implementation, rng, layout, size, channels):
     features = rng.normal(size=(1, 19, 30, channels)).astype(np.float32)
     boxes = np.float32([[0, 1, 1, 29, 18], [0, -3.1, 2, 11, 12]])
@@ -255,6 +257,7 @@ def test_a_gradient_for_only_some_levels(pyramid, rng):
     assert_rounded(jax.grad(loss, 1)(*pyramid), jax.grad(loss, (0, 1, 2))(*pyramid)[1])
 
 
+@pytest.mark.lowering
 def test_a_pyramid_step_is_two_calls_and_keeps_only_the_boxes():
     maps = [jax.ShapeDtypeStruct((2, 200 >> i, 336 >> i, 256), jnp.float32) for i in range(4)]
     boxes = jax.ShapeDtypeStruct((2, 512, 4), jnp.float32)

@@ -1,7 +1,8 @@
-"""The scripts in .ci report a failure as one."""
+"""The scripts of the build and of .ci, among made-up programs."""
 
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -9,13 +10,17 @@ from support import ROOT
 
 
 def run_with(tmp_path, script, *arguments, **programs):
+    return run_among(tmp_path, ["bash", ROOT / ".ci" / script, *arguments], programs)
+
+
+def run_among(tmp_path, command, programs):
     """With these shell scripts in place of the programs of their names."""
     for name, body in programs.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GPU_LOGS": str(tmp_path)}
     return subprocess.run(
-        ["bash", ROOT / ".ci" / script, *arguments],
+        command,
         env=os.environ | environment | {"GPU_DEVICE": "cpu"},
         capture_output=True,
         text=True,
@@ -29,3 +34,25 @@ def test_gpu_sees_a_shard_that_ended_while_another_was_awaited(tmp_path, step, s
     done = run_with(tmp_path, "gpu", step, python3=python, nproc="echo 3")
     assert done.stdout.splitlines()[-1].startswith(f"{step}: {outcome}")
     assert done.returncode == status
+
+
+def test_run_fails_if_the_readme_has_no_test_command(tmp_path):
+    done = run_with(tmp_path, "run", grep="exit 1")
+    assert done.returncode == 1
+    assert "README.md has no test command" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("choice", "cards", "expected"),
+    [
+        ("AUTO", "exit 9", "75-virtual"),
+        ("AUTO", "echo 9.0; echo 8.6; echo 9.0", "86-real;90-real;90-virtual"),
+        ("AUTO", "echo 12.0", "75-virtual"),  # newer than this nvcc
+        ("ON", "echo 8.6", "75-real;80-real;90-real;90-virtual"),
+    ],
+)
+def test_the_gpus_that_are_built_for(tmp_path, choice, cards, expected):
+    programs = {"nvcc": "printf 'compute_%s\\n' 75 80 86 90", "nvidia-smi": cards}
+    script = ROOT / "cpp" / "cuda" / "architectures.py"
+    done = run_among(tmp_path, [sys.executable, script, choice, "nvcc"], programs)
+    assert done.stdout.strip() == expected

@@ -94,5 +94,6 @@ def test_multi_proposal_v1():
     ],
 )
 def test_mismatched_operands_are_an_error(operands, message):
+    message = f"INVALID_ARGUMENT.*{message}"
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message):
         call("jax_roipool_pool_v1", [POOLED], *operands, **POOL)

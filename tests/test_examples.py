@@ -28,7 +28,6 @@ def test_docstring_examples(name):
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
 )
 def test_python_in_the_manual(page):
-    pytest.importorskip("flatbuffers")
     names = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(compile(block, page.name, "exec"), names)
@@ -41,19 +40,20 @@ def test_links_in_the_manual(page):
 
 
 @needs_cpu_kernels
+@pytest.mark.extras
+@pytest.mark.process
 def test_quickstart(tmp_path):
-    pytest.importorskip("matplotlib")
     output = run_python("examples/quickstart.py", "--out", tmp_path / "figure.png")
     assert "pooled (15, 5, 5, 1)" in output
     assert (tmp_path / "figure.png").read_bytes().startswith(PNG)
 
 
 @needs_cpu_kernels
+@pytest.mark.extras
+@pytest.mark.process
 @pytest.mark.parametrize(("pooler", "devices"), [("pool", "1"), ("align", "2")])
-def test_a_few_steps_of_the_detector(tmp_path, pooler, devices):
-    pytest.importorskip("pycocotools")
-    options = ["--steps", 3, "--pooler", pooler, "--out", tmp_path]
-    environment = {"JAX_NUM_CPU_DEVICES": devices, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-    output = run_python("examples/train_detector.py", *options, **environment)
-    assert re.fullmatch(r"AP@0\.5: 0\.\d{3}", output.splitlines()[-1])
+def test_the_detector_learns(tmp_path, pooler, devices):
+    options = ["--steps", 100, "--pooler", pooler, "--out", tmp_path]
+    output = run_python("examples/train_detector.py", *options, JAX_NUM_CPU_DEVICES=devices)
+    assert float(re.fullmatch(r"AP@0\.5: (\d\.\d{3})", output.splitlines()[-1])[1]) > 0.3
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)

@@ -11,7 +11,7 @@ from jax_roipool import nms
 from jax_roipool._core.order import as_bits
 from jax_roipool._ops.nms.exact_iou import iou_exceeds
 from oracles import nms as oracle
-from support import golden, needs_cpu_kernels, on_every_path, run_python
+from support import golden, megabytes_taken, needs_cpu_kernels, on_every_path
 
 pytestmark = pytest.mark.kernels
 
@@ -44,6 +44,7 @@ def test_groups_equal_batched_nms(kept):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("count", "size"), [(1, 1), (65, 80), (700, 20), (1500, 1200)])
+@pytest.mark.threads
 def test_random_problems(implementation, rng, dtype, count, size):
     low = rng.integers(-40, 40, (3, count, 2)) / 3
     boxes = np.concatenate([low, low + rng.integers(-1, 25, low.shape) / 3], -1).astype(dtype)
@@ -168,15 +169,11 @@ def test_no_boxes_and_a_size_above_their_number(implementation):
 
 
 @needs_cpu_kernels
+@pytest.mark.process
 def test_100_000_boxes_need_no_quadratic_memory():
-    # A bit for each pair would be 1,250 MB.
-    script = (
-        "import resource, numpy as np, jax_roipool\n"
-        "peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss\n"
+    setup = (
         "boxes = np.arange(100_000)[:, None] % 5000 * 2 + [0, 0, 1, 1]\n"
-        "jax_roipool.nms(boxes[:9], np.ones(9), 0.5).valid.sum(); before = peak()\n"
-        "print(jax_roipool.nms(boxes, np.ones(100_000), 0.5).valid.sum(), peak() - before)"
+        "ops.nms(boxes[:9], np.ones(9), 0.5).valid.sum()"
     )
-    count, kilobytes = map(int, run_python("-c", script).split())
-    assert count == 5000
-    assert kilobytes < 300_000
+    call = "assert ops.nms(boxes, np.ones(100_000), 0.5).valid.sum() == 5000"
+    assert megabytes_taken(setup, call) < 300  # a bit for each pair would be 1,250

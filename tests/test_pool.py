@@ -84,6 +84,7 @@ def test_equals_the_peers(implementation, layout, name):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("channels", [3, 24, 81])
+@pytest.mark.sweep
 def test_random_problems(implementation, layout, dtype, channels):
     rng = np.random.default_rng([channels, DTYPES.index(dtype), LAYOUTS.index(layout)])
     images, height, width = rng.integers([1, 5, 5], [4, 40, 40])
@@ -108,6 +109,7 @@ def test_random_problems(implementation, layout, dtype, channels):
     ],
     ids=["distinct", "ties", "signed_zeros", "rare_nans", "infinities", "subnormal"],
 )
+@pytest.mark.sweep
 def test_crowded_boxes(implementation, rng, values, height, size):
     features = values(rng, (2, height, 21, 44)).astype(np.float32)
     boxes = indexed_boxes(rng, 160, 2, height, 21)
@@ -116,6 +118,7 @@ def test_crowded_boxes(implementation, rng, values, height, size):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("size", "channels"), [((70, 65), 9), ((1, 4096), 2), ((2, 2), 530)])
+@pytest.mark.sweep
 def test_many_bins_or_channels(implementation, rng, layout, size, channels):
     features = rng.normal(size=(1, 9, 30, channels)).astype(np.float32)
     boxes = np.float32([[0, 1, 1, 29, 8], [0, -3, 2, 11, 12]])

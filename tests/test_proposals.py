@@ -30,6 +30,7 @@ def test_multi_proposal_gives_mxnets_rows(implementation, layout, name):
 @pytest.mark.parametrize("dtype", [np.float64])
 @pytest.mark.parametrize("iou_loss", [False, True])
 @pytest.mark.parametrize(("pre", "post"), [(0, 1500), (900, 30)])
+@pytest.mark.threads
 def test_random_problems_with_odd_values(implementation, rng, dtype, iou_loss, pre, post):
     cls_prob = rng.normal(size=(3, 16, 18, 8)).round(1).astype(dtype)  # some are -1 and below
     bbox_pred = rng.normal(0, 8 if iou_loss else 0.4, (3, 16, 18, 16)).astype(dtype)

@@ -32,6 +32,7 @@ def test_pickles_keep_their_form(name):
     assert pickle.loads(pickled) is getattr(jax_roipool, name)
 
 
+@pytest.mark.process
 def test_a_pickled_result_loads_before_the_package_is_imported():
     pickled = b"\x80\x02cjax_roipool._nms\nSelection\nq\x00K\x03\x88\x86q\x01\x81q\x02."
     output = run_python("-c", f"import pickle; print(pickle.loads({pickled}))")

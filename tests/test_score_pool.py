@@ -52,6 +52,7 @@ def test_one_array_or_a_nested_list():
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(2, 9000, 31), (2, 40, 7001), (700, 9, 50), (1, 1, 300_000)])
+@pytest.mark.threads
 def test_long_rows_and_many_rows(rng, layout, shape):
     scores = rng.integers(-8, 8, shape).astype(np.float32)  # whose sums are exact
     expected = np.stack([scores[..., k::13].sum((1, 2)) for k in range(13)], 1)

@@ -120,6 +120,7 @@ def test_shard_map_with_replicated_features(operator, implementation, grad_insid
 
 
 @needs_cpu_kernels
+@pytest.mark.process
 def test_two_processes_take_the_same_step_as_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,6 +1,5 @@
-"""Thread counts, concurrent callers, and living beside PyTorch."""
+"""Thread counts, concurrent callers, and living beside other users of OpenMP."""
 
-import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jax_roipool import _cpu
 from operators import SIZE, every_kernel
 from support import (
     CPU_PATHS,
@@ -22,7 +22,7 @@ from support import (
     with_gradient,
 )
 
-pytestmark = needs_cpu_kernels
+pytestmark = [needs_cpu_kernels, pytest.mark.threads]
 
 # Large enough for two threads.
 POOL_ONES = """
@@ -30,6 +30,8 @@ import jax.numpy as jnp, jax_roipool
 def pool():
     boxes = jnp.tile(jnp.array([0, 0, 60, 60]), (200, 1))
     return bool((jax_roipool.roi_pool(jnp.ones((64, 64, 256)), boxes, 7) == 1).all())
+def helped():
+    return any(pool() and jax_roipool._cpu.tasks_done_by_workers() for _ in range(50))
 """
 
 
@@ -45,6 +47,7 @@ def large_problem(rng, dtype=np.float32, magnitude=1.0):
 @pytest.mark.parametrize(
     ("dtype", "magnitude"), [(np.float32, 1), (jnp.bfloat16, 1), (np.float32, 2e-38)]
 )
+@pytest.mark.sweep
 def test_same_bits_on_any_number_of_threads(operator, layout, rng, dtype, magnitude):
     problem = large_problem(rng, dtype, magnitude)
     both = jax.jit(with_gradient(in_layout(layout, operator.call)))
@@ -54,6 +57,23 @@ def test_same_bits_on_any_number_of_threads(operator, layout, rng, dtype, magnit
             results.append(jax.block_until_ready(both(*problem)))
     for result in results[1:]:
         jax.tree.map(assert_same_bits, result, results[0])
+
+
+@every_kernel
+@pytest.mark.parametrize(("threads", "helped"), [(1, False), (3, True)])
+def test_workers_take_part_in_both_passes(operator, rng, threads, helped):
+    features, boxes, cotangent = large_problem(rng)
+    _, pull_back = jax.vjp(lambda x: operator.call(x, boxes), features)
+
+    def is_helped(call):
+        before = _cpu.tasks_done_by_workers()
+        with cpu_setting(threads=threads):
+            jax.block_until_ready(call())
+        return _cpu.tasks_done_by_workers() > before
+
+    # On a busy machine, a call may be over before a worker wakes.
+    for call in (lambda: operator.call(features, boxes), lambda: pull_back(cotangent)):
+        assert any(is_helped(call) for _ in range(100)) == helped
 
 
 @pytest.mark.kernels
@@ -68,19 +88,20 @@ def test_calls_from_several_python_threads(operator, rng):
         jax.tree.map(assert_same_bits, list(results), expected * 5)
 
 
-@pytest.mark.parametrize(("setting", "threads"), [("5", 5), ("3,1", 3)])
+@pytest.mark.process
+@pytest.mark.parametrize(("setting", "threads"), [("1", 1), ("2,1", 2)])
 def test_omp_num_threads_sets_the_thread_count(setting, threads):
-    script = POOL_ONES + "print(pool(), jax_roipool.build_info()['threads'])"
-    assert run_python("-c", script, OMP_NUM_THREADS=setting).split() == ["True", str(threads)]
+    script = POOL_ONES + "print(pool(), jax_roipool.build_info()['threads'], helped())"
+    output = run_python("-c", script, OMP_NUM_THREADS=setting)
+    assert output.split() == ["True", str(threads), str(threads > 1)]
 
 
-@pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="needs torch")
-def test_works_after_importing_torch():
+@pytest.mark.process
+def test_another_librarys_openmp_settings_have_no_effect():
+    # This is what `torch.set_num_threads(1)` does.
     script = (
-        "import torch; torch.set_num_threads(2); x = torch.ones(999, 999); (x + x).sum()\n"
+        "import ctypes; ctypes.CDLL('libgomp.so.1').omp_set_num_threads(1)"
         + POOL_ONES
-        + "first = pool(); total = (x + x).sum().item(); torch.set_num_threads(1)\n"
-        + "print(first, total, pool(), jax_roipool.build_info()['threads'])"
+        + "print(pool(), jax_roipool.build_info()['threads'], helped())"
     )
-    output = run_python("-c", script, OMP_NUM_THREADS="2")
-    assert output.split() == ["True", str(2.0 * 999**2), "True", "2"]
+    assert run_python("-c", script, OMP_NUM_THREADS="2").split() == ["True", "2", "True"]

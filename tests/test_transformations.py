@@ -53,6 +53,7 @@ def test_boxes_get_zero_gradients(operator, problem):
 @pytest.mark.kernels
 @forward_mode_operators
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.threads
 def test_forward_mode(operator, implementation, layout, problem):
     features, boxes, tangent = problem[0][0], problem[1][0], problem[0][1]
     call = in_layout(layout, operator.using(implementation))
@@ -176,8 +177,10 @@ def test_vmap_over_boxes_does_not_copy_the_features(operator):
 
 
 @every_kernel
+@pytest.mark.extras
 def test_a_flax_module_trains(operator, problem):
-    nnx = pytest.importorskip("flax.nnx")
+    from flax import nnx
+
     images, boxes, _ = problem
 
     class Head(nnx.Module):

@@ -1,4 +1,5 @@
 import inputs
+import mask_rcnn
 import numpy as np
 import torch
 from torchvision import ops
@@ -139,4 +140,5 @@ RECORDERS = {
     "nms": nms,
     "boxes": boxes,
     "rpn": rpn,
+    "mask_rcnn": mask_rcnn.record,
 }

@@ -1,4 +1,4 @@
-"""Records the peers' results: `python tests/golden/record.py mxnet|torchvision`.
+"""Records the peers' results: `python tests/golden/record.py PEER [OPERATOR ...]`.
 
 Recorded with MXNet 1.9.1 (which needs NumPy 1.23) and torchvision 0.29.1. Arrays are stored in
 the peers' own layout, with their inputs.
@@ -12,11 +12,12 @@ import numpy as np
 
 
 def main():
-    peer = sys.argv[1]
-    for operator, record in importlib.import_module(f"from_{peer}").RECORDERS.items():
+    peer, *operators = sys.argv[1:]
+    recorders = importlib.import_module(f"from_{peer}").RECORDERS
+    for operator in operators or recorders:
         arrays = {
             f"{case}/{field}": value
-            for case, fields in record().items()
+            for case, fields in recorders[operator]().items()
             for field, value in fields.items()
         }
         np.savez_compressed(Path(__file__).with_name(f"{operator}_{peer}.npz"), **arrays)
