@@ -13,6 +13,7 @@ from typing import Any
 import jax.numpy as jnp
 
 import jax_roipool
+from benchmarks import growth
 from benchmarks.libraries import ours
 from benchmarks.timing import median_milliseconds
 from benchmarks.workloads import CASES, Case
@@ -90,6 +91,8 @@ def main() -> None:
     print(f"| case | {' | '.join(names)} |\n|{' --- |' * (1 + len(names))}")
     for case, row in rows.items():
         print(f"| {case} | {' | '.join(f'{value:.2f}' for value in row.values())} |")
+    print()
+    growth.main()
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ __path__ = _pkgutil.extend_path(__path__, __name__)
 
 from jax_roipool import _pickling
 from jax_roipool._core.native import build_info
-from jax_roipool._ops.align.api import assign_levels, multilevel_roi_align, roi_align
+from jax_roipool._ops.align.api import multilevel_roi_align, roi_align
+from jax_roipool._ops.align.pyramid import assign_levels
 from jax_roipool._ops.boxes.anchors import grid_anchors
 from jax_roipool._ops.boxes.coding import clip_boxes, decode_boxes, encode_boxes
 from jax_roipool._ops.boxes.overlap import box_iou

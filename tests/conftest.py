@@ -8,6 +8,8 @@ import pytest
 
 # Before any backend starts.
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 pytest.register_assert_rewrite("support")
 

@@ -20,6 +20,8 @@ ROOT = Path(__file__).parents[1]
 DTYPES = [np.float32, np.float64, jnp.bfloat16, np.float16]
 LAYOUTS = ["NHWC", "NCHW"]
 DECIDE, IN_PLACE, PACKED, SCALAR = range(4)
+# A sample's position is rounded to float32, and "xla" and the peers round it their own way.
+POSITION_ERROR = 1e-5
 
 
 # The host check: the CUDA kernels stand in for the CPU's.
@@ -214,3 +216,17 @@ before = read("VmRSS")
 print((read("{field}") - before) / 1024)
 """
     return float(run_python("-c", script, **environment))
+
+
+def python_in(page):
+    """Runs the examples of a page of the manual, and returns the names that they define."""
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(block, page.name, "exec"), names)
+    return names
+
+
+def assert_only_loop_conditions(shapes, implementation):
+    """Of collectives: the plain-XLA loops agree on when to stop, and kernels exchange nothing."""
+    scalars = r"[(), ]*((s32|pred)\[\][(), ]*)+" if implementation == "xla" else "(?!)"
+    assert all(re.fullmatch(scalars, re.sub(r"/\*.*?\*/", "", shape)) for shape in shapes), shapes

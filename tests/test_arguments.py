@@ -69,12 +69,6 @@ def test_a_concrete_array_is_static_under_jit(operator):
     )
 
 
-def test_strict_type_promotion():
-    with jax.numpy_dtype_promotion("strict"):
-        assert jax_roipool.box_iou(BOXES, BOXES).ravel().tolist() == [1, 1]
-        assert jax_roipool.assign_levels(BOXES, [1 / 4, 1 / 8]).ravel().tolist() == [0, 0]
-
-
 @every_kernel
 def test_ragged_traced_boxes(operator):
     with pytest.raises(ValueError, match=r"boxes.*ragged.*valid"):
@@ -140,6 +134,10 @@ def _zeros(*shapes):
 NMS = [*_zeros((3, 4), (3,)), 0.5]
 RPN = _zeros((2, 3, 24), (2, 3, 48), (3,))
 LEVEL = _zeros((2, 3, 1), (2, 3, 1, 4), (2, 3, 1, 4), (2,))
+FLAT_LEVELS = [
+    *(_zeros((2, 3, *rest), (1, 2, *rest)) for rest in [(2,), (8,), (2, 4)]),
+    (9, 9),
+]
 PYRAMID = "multilevel_roi_align"
 SIZES = {"pre_nms_size": 2, "size": 2}
 
@@ -174,6 +172,16 @@ SIZES = {"pre_nms_size": 2, "size": 2}
         ("generate_proposals", [LEVEL[:1] * 2, *LEVEL[1:]], SIZES, ValueError, "number of levels"),
         ("generate_proposals", [LEVEL[0], RPN[0], *LEVEL[2:]], SIZES, ValueError, "deltas must"),
         ("generate_proposals", [*LEVEL[:3], [1, 2, 3]], SIZES, ValueError, "image_size must"),
+        (
+            PYRAMID,
+            [_zeros((1, 3, 8, 8), (1, 3, 4, 4)), BOXES[:1], 2, [2, 1]],
+            {},
+            ValueError,
+            "layout='NCHW'",
+        ),
+        ("nms", [NMS[0], NMS[0], 0.5], {}, ValueError, "scores.*multiclass_nms"),
+        ("generate_proposals", FLAT_LEVELS, SIZES, ValueError, r"deltas must have shape.*reshape"),
+        ("grid_anchors", [2, 1], {"sizes": 8, "order": "x"}, ValueError, "order must be 'ratios'"),
         ("roi_score_pool", [_zeros((2, 3), (1, 3)), 2], {}, ValueError, "scores.*same first axis"),
         ("roi_score_pool", [[], 2], {}, ValueError, "scores must hold at least one array"),
         ("roi_score_pool", [NMS[0], 0], {}, ValueError, "num_classes must be between 1"),

@@ -123,7 +123,7 @@ def test_half_precision_gradients_are_summed_in_float32(operator, implementation
     both = with_gradient(in_layout(layout, operator.using(implementation)))
     cotangent = np.ones((4096, *SIZE, 8), dtype)
     _, gradient = jax.jit(both)(np.ones((1, 1, 8), dtype), boxes, cotangent)
-    assert (gradient == 4096 * np.prod(SIZE)).all()
+    assert (gradient == 4096 * SIZE[0] * SIZE[1]).all()
 
 
 @every_kernel

@@ -52,3 +52,25 @@ def test_padding_stays_finite(function):
 def test_half_precision_boxes_are_widened():
     box = np.float16([[0, 0, 400, 400]])
     assert box_iou(box, box).item() == 1
+
+
+def test_detectron2s_anchors():
+    anchors = grid_anchors(1, 16, sizes=[32, 64], ratios=[0.5, 2], rounded=False, order="sizes")
+    halves = np.array([[22.627, 11.314], [11.314, 22.627], [45.255, 22.627], [22.627, 45.255]])
+    np.testing.assert_allclose(anchors[0, 0], np.hstack([-halves, halves]), atol=1e-3)
+
+
+@pytest.mark.parametrize("side", [1e-10, 1e-18])
+def test_tiny_boxes_have_their_true_gradient(side):
+    def gradient(side):
+        boxes = np.float32([[[0, 0, 1, 1]], [[0, 0, 2, 2]]]) * np.float32(side)
+        return np.array(jax.grad(lambda *x: box_iou(*x).sum(), (0, 1))(*boxes))
+
+    np.testing.assert_allclose(gradient(side) * side, gradient(1), atol=1e-6)
+
+
+@pytest.mark.parametrize("function", [box_iou, encode_boxes])
+@pytest.mark.parametrize("side", [1e-20, 1e-30])
+def test_boxes_whose_area_underflows_have_a_finite_gradient(function, side):
+    boxes = np.float32([[[0, 0, 1, 1]], [[0, 0, 2, 2]]]) * np.float32(side)
+    assert np.isfinite(jax.grad(lambda *x: function(*x).sum(), (0, 1))(*boxes)).all()

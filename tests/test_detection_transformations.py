@@ -10,7 +10,14 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_roipool as ops
-from support import collectives, host_mesh, lower_for, our_calls, round_trip
+from support import (
+    assert_only_loop_conditions,
+    collectives,
+    host_mesh,
+    lower_for,
+    our_calls,
+    round_trip,
+)
 
 ANCHORS = np.asarray(ops.grid_anchors((3, 4), 8, sizes=[12, 20], ratios=[1]))
 
@@ -73,7 +80,7 @@ def test_inside_a_differentiated_function(stage):
 
     def loss(arguments):
         results = function(*arguments)
-        return results[0].sum() * arguments[0].sum(), results
+        return results[0].sum().astype(np.float32) * arguments[0].sum(), results
 
     gradients, results = jax.jit(jax.grad(loss, has_aux=True))(arguments)
     assert_same(results, expected)
@@ -82,7 +89,7 @@ def test_inside_a_differentiated_function(stage):
 
 
 @pytest.mark.parametrize("style", ["auto", "explicit", "explicit_vmap", "shard_map"])
-def test_a_sharded_batch_needs_no_collectives(stage, style):
+def test_a_sharded_batch_needs_no_collectives(stage, style, implementation):
     function, arguments, expected = stage
     with host_mesh(AxisType.Auto if style == "auto" else AxisType.Explicit):
         if style == "shard_map":
@@ -90,14 +97,14 @@ def test_a_sharded_batch_needs_no_collectives(stage, style):
         function = jax.jit(jax.vmap(function) if style == "explicit_vmap" else function)
         sharded = jax.device_put(arguments, P("data"))
         assert_same(function(*sharded), expected)
-        assert collectives(function.lower(*sharded)) == []
+        assert_only_loop_conditions(collectives(function.lower(*sharded)), implementation)
 
 
 def test_export_with_symbolic_sizes(stage):
     function, arguments, expected = stage
     batch, boxes = jax.export.symbolic_shape("batch, boxes")
     shapes = [(batch, *(boxes if n == 20 else n for n in x.shape[1:])) for x in arguments]
-    assert_same(round_trip(lambda *x: tuple(function(*x)), *shapes)(*arguments), tuple(expected))
+    assert_same(round_trip(function, *shapes)(*arguments), expected)
 
 
 @pytest.mark.parametrize("name", STAGES)
@@ -121,6 +128,30 @@ def test_score_pool_under_vmap_and_sharding(rng, axis_type):
     with host_mesh(axis_type):
         sharded = jax.device_put(scores, P("data"))
         assert_same(pool(sharded), expected)
-        gradient = jax.jit(jax.grad(lambda x: (pool(x) * jnp.arange(3.0)).sum()))
+        gradient = jax.jit(jax.grad(lambda x: (pool(x) * jnp.arange(3.0)[None]).sum()))
         assert_same(gradient(sharded), np.broadcast_to(np.arange(7) % 3, scores.shape))
         assert collectives(pool.lower(sharded)) == collectives(gradient.lower(sharded)) == []
+
+
+def test_proposals_with_traced_thresholds(rng, implementation):
+    cls_prob, bbox_pred = (rng.random((3, 4, n), np.float32) for n in (4, 8))
+
+    def both(threshold):
+        options = {"implementation": implementation}
+        first = ops.multi_proposal(
+            cls_prob,
+            bbox_pred,
+            [48, 64, 1],
+            scales=[1, 2],
+            ratios=1,
+            threshold=threshold,
+            **options,
+        )
+        level = cls_prob[..., :2], bbox_pred.reshape(3, 4, 2, 4), ANCHORS, (30, 40)
+        options |= {"iou_threshold": threshold, "score_threshold": threshold / 2}
+        return first, ops.generate_proposals(*level, pre_nms_size=20, size=20, **options)
+
+    thresholds = np.float32([0.1, 0.6])
+    expected = jax.tree.map(lambda *rows: np.stack(rows), *map(both, thresholds))
+    assert all(len(set(stage.valid.sum(-1))) == 2 for stage in expected)
+    assert_same(jax.jit(jax.vmap(both))(thresholds), expected)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import jax_roipool
-from support import ROOT, needs_cpu_kernels, run_python
+from support import ROOT, needs_cpu_kernels, python_in, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FUNCTIONS = [name for name in jax_roipool.__all__ if name.islower()]
@@ -28,9 +28,7 @@ def test_docstring_examples(name):
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
 )
 def test_python_in_the_manual(page):
-    names = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(compile(block, page.name, "exec"), names)
+    assert python_in(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

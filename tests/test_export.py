@@ -2,12 +2,20 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import export
 
-from jax_roipool import roi_pool
+from jax_roipool import grid_anchors, nms, roi_pool
 from operators import SIZE, every_kernel, small_problem
-from support import assert_all_rounded, lower_for, round_trip, with_gradient
+from support import (
+    assert_all_rounded,
+    lower_for,
+    needs_cpu_kernels,
+    our_calls,
+    round_trip,
+    with_gradient,
+)
 
 
 @every_kernel
@@ -43,3 +51,20 @@ def test_plain_xla_pooling_stays_under_a_gigabyte_on_vgg():
     shapes = [(38, 50, 512), (300, 4), (300, 7, 7, 512)]
     lowered = jax.jit(both).lower(*(jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes))
     assert lowered.compile().memory_analysis().temp_size_in_bytes < 1e9
+
+
+def test_a_proposal_stage_for_any_image_size(rng):
+    def propose(scores):
+        anchors = grid_anchors(scores.shape[:2], 8, sizes=12, ratios=1).reshape(-1, 4)
+        return nms(anchors, scores.ravel(), 0.1, size=scores.shape[0])
+
+    restored = round_trip(propose, export.symbolic_shape("h, w"))
+    for shape in [(3, 5), (6, 2)]:
+        scores = rng.random(shape, np.float32)
+        assert restored(scores).indices.tolist() == propose(scores).indices.tolist()
+
+
+@needs_cpu_kernels
+def test_a_constant_threshold_exports_with_the_first_releases_calls():
+    lowered = jax.jit(lambda b: nms(b, b[:, 0], 0.5, score_threshold=0)).lower(np.ones((3, 4)))
+    assert our_calls(lowered) == ["jax_roipool_rank_v1", "jax_roipool_suppress_v1"]

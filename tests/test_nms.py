@@ -1,6 +1,8 @@
 """Non-maximum suppression, against torchvision and the oracle."""
 
 import functools
+import importlib
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,7 @@ from jax_roipool import nms
 from jax_roipool._core.order import as_bits
 from jax_roipool._ops.nms.exact_iou import iou_exceeds
 from oracles import nms as oracle
-from support import golden, megabytes_taken, needs_cpu_kernels, on_every_path
+from support import ROOT, golden, megabytes_taken, needs_cpu_kernels, on_every_path, python_in
 
 pytestmark = pytest.mark.kernels
 
@@ -177,3 +179,45 @@ def test_100_000_boxes_need_no_quadratic_memory():
     )
     call = "assert ops.nms(boxes, np.ones(100_000), 0.5).valid.sum() == 5000"
     assert megabytes_taken(setup, call) < 300  # a bit for each pair would be 1,250
+
+
+@pytest.mark.parametrize("ids", [[0], [-(2**31), -1, 7, 2**31 - 1], range(-200, 200)], ids=len)
+def test_keeping_thousands_in_groups(implementation, rng, ids):
+    low = rng.uniform(0, 150, (2, 2500, 2))
+    boxes = np.concatenate([low, low + rng.uniform(5, 60, low.shape)], -1).astype(np.float32)
+    scores, groups = rng.random((2, 2500), np.float32), rng.choice(np.int32(ids), (2, 2500))
+    valid = np.arange(2500) < [[2500], [300]]
+    options = {"size": 2100, "groups": groups, "valid": valid, "implementation": implementation}
+    expected = [oracle.nms(boxes[i], scores[i], 0.3, 2100, valid[i], groups[i]) for i in (0, 1)]
+    assert nms(boxes, scores, 0.3, **options).indices.tolist() == expected
+
+
+def test_a_chain_in_which_each_box_frees_the_next(kept):
+    boxes = np.arange(700)[:, None] * [1, 0, 1, 0] + [0, 0, 2, 1]
+    assert kept(boxes, -np.arange(700), 0.3) == list(range(0, 700, 2))
+
+
+def test_traced_thresholds(implementation):
+    def count(*thresholds):
+        boxes = [SQUARE, [0, 0, 10, 5], [20, 20, 30, 30]]
+        options = {"score_threshold": thresholds[1], "implementation": implementation}
+        return nms(boxes, [3, 2, 1], thresholds[0], **options).valid.sum()
+
+    thresholds = np.float32([[0.5, 0], [0.49, 0], [-1, 0], [NAN, NAN], [1, 1], [INF, -INF]])
+    assert jax.jit(jax.vmap(count))(*thresholds.T).tolist() == [3, 2, 2, 3, 2, 3]
+
+
+@pytest.mark.extras
+def test_the_manuals_recipe_passes_the_onnx_standards_cases():
+    recipe = python_in(ROOT / "docs" / "porting.md")["onnx_nms"]
+    module = importlib.import_module("onnx.backend.test.case.node.nonmaxsuppression")
+    with mock.patch.object(module, "expect") as expect:
+        for name in vars(module.NonMaxSuppression):
+            if name.startswith("export"):
+                getattr(module.NonMaxSuppression, name)()
+    assert expect.call_count >= 9
+    for [node], case in expect.call_args_list:
+        settings = {attribute.name: attribute.i for attribute in node.attribute}
+        boxes, scores, *limits = case["inputs"]
+        rows = recipe(boxes, scores, *(limit.item() for limit in limits), **settings)
+        assert rows.tolist() == case["outputs"][0].tolist(), case["name"]

@@ -115,3 +115,13 @@ def test_generate_proposals_takes_the_best_of_a_large_level(implementation, rng)
         implementation=implementation,
     )
     np.testing.assert_array_equal(found.boxes, np.reshape(anchors, (-1, 4))[np.delete(best, 5)])
+
+
+@pytest.mark.parametrize(("threshold", "expected"), [(None, [2, 1]), (1, [2]), (0.99, [2, 1])])
+def test_nan_and_low_scores_are_dropped(implementation, threshold, expected):
+    anchors = np.float32([[[[0, 0, 20, 20], [1, 0, 21, 20], [40, 40, 60, 60]]]])
+    options = {"score_threshold": threshold, "implementation": implementation}
+    found = generate_proposals(
+        [[[np.nan, 2, 1]]], 0 * anchors, anchors, (99, 99), pre_nms_size=3, size=3, **options
+    )
+    assert found.scores[found.valid].tolist() == expected

@@ -1,6 +1,5 @@
 """Sharded jit on Auto and Explicit meshes, and shard_map, on four host devices."""
 
-import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,10 +13,12 @@ from operators import every_kernel, every_operator, small_problem
 from support import (
     ROOT,
     assert_all_rounded,
+    assert_only_loop_conditions,
     assert_rounded,
     collectives,
     host_mesh,
     needs_cpu_kernels,
+    round_trip,
     run_python,
     with_gradient,
 )
@@ -38,9 +39,7 @@ def test_a_sharded_batch_needs_no_collectives(operator, implementation, axis_typ
         exchanged = collectives(both.lower(*sharded))
     assert_all_rounded(results, operator.per_image_oracle(*problem))
     assert [result.addressable_shards[0].data.shape[0] for result in results] == [2, 2]
-    # The plain-XLA loops agree on how many steps to take.
-    scalars = r"[(), ]*(s32\[\][(), ]*)+" if implementation == "xla" else "(?!)"
-    assert all(re.fullmatch(scalars, re.sub(r"/\*.*?\*/", "", shape)) for shape in exchanged)
+    assert_only_loop_conditions(exchanged, implementation)
 
 
 @every_kernel
@@ -72,6 +71,32 @@ def test_operands_that_are_sharded_differently(operator, implementation, axis_ty
     with host_mesh(axis_type, data=2, model=2):
         actual = gradient(*jax.device_put((features, boxes), specs))
     assert_rounded(actual, operator.per_image_oracle(*problem)[1])
+
+
+@every_kernel
+def test_reduced_features_get_an_unreduced_gradient(operator, implementation):
+    features, boxes, cotangent = problem = small_problem(images=4)
+    call = operator.using(implementation)
+    gradient = jax.jit(jax.grad(lambda f, b: (call(f, b) * cotangent).sum()))
+    with host_mesh(AxisType.Explicit):
+        actual = gradient(*jax.device_put((features, boxes), (P(reduced={"data"}), P("data"))))
+        assert jax.typeof(actual).sharding.spec.unreduced == {"data"}
+        actual = jax.reshard(actual, P())
+    assert_rounded(actual, operator.per_image_oracle(*problem)[1])
+
+
+@every_kernel
+def test_shard_map_splits_a_function_of_symbolic_sizes(operator):
+    problem = small_problem(images=8)
+    batch, boxes = jax.export.symbolic_shape("b, r")
+    shapes = [(batch, 6, 7, 2), (batch, boxes, 4), (batch, boxes, *problem[2].shape[2:])]
+    restored = round_trip(with_gradient(operator.call), *shapes)
+    with host_mesh(AxisType.Auto):
+        specs = {"in_specs": P("data"), "out_specs": P("data")}
+        both = jax.jit(jax.shard_map(restored, **specs, check_vma=False))
+        sharded = jax.device_put(problem, P("data"))
+        assert collectives(both.lower(*sharded)) == []
+        assert_all_rounded(both(*sharded), operator.per_image_oracle(*problem))
 
 
 def shared_features_oracle(operator, features, boxes, cotangent):

@@ -1,5 +1,7 @@
 """Thread counts, concurrent callers, and living beside other users of OpenMP."""
 
+import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -17,6 +19,7 @@ from support import (
     cpu_setting,
     in_layout,
     indexed_boxes,
+    megabytes_taken,
     needs_cpu_kernels,
     run_python,
     with_gradient,
@@ -63,7 +66,7 @@ def test_same_bits_on_any_number_of_threads(operator, layout, rng, dtype, magnit
 @pytest.mark.parametrize(("threads", "helped"), [(1, False), (3, True)])
 def test_workers_take_part_in_both_passes(operator, rng, threads, helped):
     features, boxes, cotangent = large_problem(rng)
-    _, pull_back = jax.vjp(lambda x: operator.call(x, boxes), features)
+    _, pull_back = jax.block_until_ready(jax.vjp(lambda x: operator.call(x, boxes), features))
 
     def is_helped(call):
         before = _cpu.tasks_done_by_workers()
@@ -105,3 +108,51 @@ def test_another_librarys_openmp_settings_have_no_effect():
         + "print(pool(), jax_roipool.build_info()['threads'], helped())"
     )
     assert run_python("-c", script, OMP_NUM_THREADS="2").split() == ["True", "2", "True"]
+
+
+@pytest.mark.process
+def test_no_more_threads_than_twice_the_cpus():
+    script = "import jax_roipool; print(jax_roipool.build_info()['threads'])"
+    assert int(run_python("-c", script, OMP_NUM_THREADS="999")) == 2 * len(os.sched_getaffinity(0))
+
+
+@pytest.mark.process
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_omp_proc_bind_pins_the_workers_and_no_other_thread():
+    script = (
+        "import os; cpus = os.sched_getaffinity(0)"
+        + POOL_ONES
+        + "assert helped() and os.sched_getaffinity(0) == cpus\n"
+        + "masks = [os.sched_getaffinity(int(i)) for i in os.listdir('/proc/self/task')]\n"
+        + "print(*(min(mask) for mask in masks if mask != cpus))"
+    )
+    pinned = run_python("-c", script, OMP_PROC_BIND="true", OMP_NUM_THREADS="3").split()
+    assert len(pinned) == len(set(pinned)) == 2
+
+
+@pytest.mark.process
+def test_threads_that_cannot_start_are_an_error_that_can_be_caught():
+    script = f"""{POOL_ONES}
+import re, resource
+assert pool()
+used = 1024 * int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1])
+resource.setrlimit(resource.RLIMIT_AS, (used + 100 * 2**20, resource.RLIM_INFINITY))
+jax_roipool._cpu.override(64, 0, 0)
+try:
+    pool()
+except Exception as error:
+    print(error)
+jax_roipool._cpu.override(0, 0, 0)
+assert pool()
+"""
+    assert re.match("RESOURCE_EXHAUSTED.*OMP_NUM_THREADS", run_python("-c", script))
+
+
+@pytest.mark.process
+def test_many_threads_keep_little_scratch():
+    setup = (
+        "features = jax.block_until_ready(jax.numpy.ones((64, 16, 400, 400)))\n"
+        "boxes = np.tile([0, 0, 399, 399], (64, 40, 1)); ops._cpu.override(64, 0, 0)"
+    )
+    call = "for _ in range(3): ops.roi_align(features, boxes, 1, layout='NCHW').block_until_ready()"
+    assert megabytes_taken(setup, call, "VmRSS") < 350  # a tile for each thread is 640

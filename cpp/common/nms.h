@@ -20,40 +20,57 @@ struct Box {
   Values x1, y1, x2, y2, area;
 };
 
-template <class Real>
-struct Candidate {
-  Box<Real> box;
-  int32_t group;
-  int32_t index;  // negative for no candidate
-};
-
-// A box without area, inverted or with a NaN never exceeds a threshold of 0 or more.
-template <class Real>
+// A rule turns a row of `kNumbers` into a `Shape`, whose fields are all of one type. It tests a
+// pair in two steps: `most_shared` is a cheap bound on their intersection, made from the first four
+// fields, and `iou` takes that bound and does the rest.
+//
+// Here, a box without area, inverted or with a NaN never exceeds a threshold of 0 or more.
+template <class Number>
 struct OverlapRule {
+  using Real = Number;
+  template <class Values>
+  using Shape = Box<Values>;
+  static constexpr int kNumbers = 4;
+
   Real threshold;
   Real border;  // 1 if a box includes the pixel at (x2, y2), else 0
 
-  ROIPOOL_INLINE Box<Real> box(Real x1, Real y1, Real x2, Real y2) const {
-    return {x1, y1, x2, y2, (x2 - x1 + border) * (y2 - y1 + border)};
+  ROIPOOL_INLINE Box<Real> box(const Real* row) const {
+    return {row[0], row[1], row[2], row[3],
+            (row[2] - row[0] + border) * (row[3] - row[1] + border)};
   }
 
   template <class Values>
-  ROIPOOL_INLINE Values intersection(const Box<Values>& a, const Box<Values>& b) const {
+  ROIPOOL_INLINE Values most_shared(const Box<Values>& a, const Box<Values>& b) const {
     const Values width = lesser(a.x2, b.x2) - greater(a.x1, b.x1) + border;
     const Values height = lesser(a.y2, b.y2) - greater(a.y1, b.y1) + border;
     return greater(Values{}, width) * greater(Values{}, height);
   }
 
   template <class Values>
-  ROIPOOL_INLINE auto exceeded(const Box<Values>& a, const Box<Values>& b, Values shared) const {
-    return shared / (a.area + b.area - shared) > threshold;
+  ROIPOOL_INLINE Values iou(const Box<Values>& a, const Box<Values>& b, Values shared) const {
+    return shared / (a.area + b.area - shared);
   }
 };
 
-template <class Real>
-ROIPOOL_INLINE OverlapRule<Real> overlap_rule(double threshold, bool inclusive) {
-  return {static_cast<Real>(threshold), static_cast<Real>(inclusive)};
-}
+template <class Rule>
+using ShapeOf = typename Rule::template Shape<typename Rule::Real>;
+
+template <class Rule>
+constexpr int kFieldsOf = sizeof(ShapeOf<Rule>) / sizeof(typename Rule::Real);
+
+// A shape as an array.
+template <class Rule, class Values = typename Rule::Real>
+struct Fields {
+  Values at[kFieldsOf<Rule>];
+};
+
+template <class Rule>
+struct Candidate {
+  ShapeOf<Rule> box;
+  int32_t group;
+  int32_t index;  // negative for no candidate
+};
 
 // Visits each entry's boxes in the given order, and keeps up to `size`, as indices; then -1.
 struct SuppressProblem {
@@ -67,20 +84,21 @@ struct SuppressProblem {
   bool inclusive;
   const void* thresholds;  // [batch], of the boxes' type, in place of `threshold`; or null
 
-  template <class Real>
-  ROIPOOL_INLINE OverlapRule<Real> rule(int64_t entry) const {
-    if (thresholds == nullptr) return overlap_rule<Real>(threshold, inclusive);
-    return {greater(static_cast<const Real*>(thresholds)[entry], Real{0}),
-            static_cast<Real>(inclusive)};
+  template <class Rule>
+  ROIPOOL_INLINE Rule rule(int64_t entry) const {
+    using Real = typename Rule::Real;
+    const Real value = thresholds == nullptr
+                           ? static_cast<Real>(threshold)
+                           : greater(static_cast<const Real*>(thresholds)[entry], Real{0});
+    return {value, static_cast<Real>(inclusive)};
   }
 
-  template <class Real>
-  ROIPOOL_INLINE Candidate<Real> candidate(OverlapRule<Real> rule, int64_t entry,
-                                           int32_t index) const {
+  template <class Rule>
+  ROIPOOL_INLINE Candidate<Rule> candidate(Rule rule, int64_t entry, int32_t index) const {
     if (index < 0 || index >= count) return {{}, 0, -1};
     const int64_t row = entry * count + index;
-    const Real* const corners = static_cast<const Real*>(boxes) + 4 * row;
-    return {rule.box(corners[0], corners[1], corners[2], corners[3]), groups[row], index};
+    const auto* const numbers = static_cast<const typename Rule::Real*>(boxes);
+    return {rule.box(numbers + Rule::kNumbers * row), groups[row], index};
   }
 };
 

@@ -23,8 +23,8 @@ struct Backend {
 inline ffi::Handlers handlers() {
   using namespace ffi;
   return handlers_of<Backend, PoolV1, GatherV1, ScatterV1<Gradient::kRounded>, AlignV1,
-                     AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1, MultiProposalV1,
-                     ScorePoolV1>();
+                     AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1, SuppressV2,
+                     MultiProposalV1, ScorePoolV1>();
 }
 
 }  // namespace roipool::cpu

@@ -19,27 +19,30 @@ struct alignas(8) Progress {
   int32_t rounds, kept;
 };
 
-template <class Real>
+// The first four fields, which the cheap test needs, are read in one access.
+template <class Rule>
 struct Rivals {
-  Packet<Real, 4> corners[kRound];
-  Real area[kRound];
+  using Real = typename Rule::Real;
+  static constexpr int kRest = kFieldsOf<Rule> - 4;
+
+  Packet<Real, 4> first[kRound];
+  Real rest[kRest][kRound];
   int32_t group[kRound];
 
-  __device__ __forceinline__ void put(int i, const Candidate<Real>& candidate) {
-    const Box<Real>& box = candidate.box;
-    corners[i] = {{box.x1, box.y1, box.x2, box.y2}};
-    area[i] = box.area;
+  __device__ __forceinline__ void put(int i, const Candidate<Rule>& candidate) {
+    const auto fields = bit_cast<Fields<Rule>>(candidate.box);
+    first[i] = {{fields.at[0], fields.at[1], fields.at[2], fields.at[3]}};
+    for (int k = 0; k < kRest; ++k) rest[k][i] = fields.at[4 + k];
     group[i] = candidate.group;
   }
 
-  __device__ __forceinline__ bool beats(int i, const Candidate<Real>& candidate,
-                                        OverlapRule<Real> rule) const {
-    const Packet<Real, 4> c = corners[i];
-    Box<Real> winner{c.lanes[0], c.lanes[1], c.lanes[2], c.lanes[3], 0};
-    const Real shared = rule.intersection(winner, candidate.box);
+  __device__ __forceinline__ bool beats(int i, const Candidate<Rule>& candidate, Rule rule) const {
+    const Packet<Real, 4> c = first[i];
+    Fields<Rule> winner{{c.lanes[0], c.lanes[1], c.lanes[2], c.lanes[3]}};
+    const Real shared = rule.most_shared(bit_cast<ShapeOf<Rule>>(winner), candidate.box);
     if (!(shared > 0) || group[i] != candidate.group) return false;
-    winner.area = area[i];
-    return rule.exceeded(winner, candidate.box, shared);
+    for (int k = 0; k < kRest; ++k) winner.at[4 + k] = rest[k][i];
+    return rule.iou(bit_cast<ShapeOf<Rule>>(winner), candidate.box, shared) > rule.threshold;
   }
 };
 
@@ -67,10 +70,10 @@ __device__ __forceinline__ const uint32_t* settle(const uint32_t* alive,
 }
 
 // Asking for one block to a processor leaves it the registers that it needs not to spill.
-template <class Real>
+template <class Rule>
 __global__ void __launch_bounds__(kThreads, 1)
     suppress(const __grid_constant__ ChainedSuppressProblem problem, int rounds) {
-  __shared__ Rivals<Real> tile;
+  __shared__ Rivals<Rule> tile;
   __shared__ uint32_t rivals[kWords][kRound], alive[kWords], winners[2][kWords];
   __shared__ unsigned long long message;
 
@@ -89,9 +92,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   __syncthreads();
   if (bit_cast<Progress>(message).kept == problem.size) return;
 
-  const OverlapRule<Real> rule = problem.rule<Real>(entry);
+  const Rule rule = problem.rule<Rule>(entry);
   const int64_t place = int64_t{round} * kRound + own;
-  const Candidate<Real> candidate = problem.candidate(
+  const Candidate<Rule> candidate = problem.candidate(
       rule, entry,
       place < problem.candidates ? problem.order[entry * problem.candidates + place] : -1);
 
@@ -170,8 +173,8 @@ void solve(const ChainedSuppressProblem& problem, Stream stream) {
   const int64_t rounds = greater<int64_t>(1, ceil_div(problem.candidates, kRound));
   clear(problem.workspace, 8 * (1 + problem.batch), stream);
   with_real(problem.element, [&](auto type) {
-    launch(suppress<decltype(type)>, {rounds * problem.batch}, kThreads, stream, problem,
-           static_cast<int>(rounds));
+    launch(suppress<OverlapRule<decltype(type)>>, {rounds * problem.batch}, kThreads, stream,
+           problem, static_cast<int>(rounds));
   });
 }
 

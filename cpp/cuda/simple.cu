@@ -118,7 +118,7 @@ template <class Real>
 __global__ void __launch_bounds__(kElementThreads)
     suppress_in_turn(const __grid_constant__ SuppressProblem problem) {
   const int64_t entry = blockIdx.x;
-  const OverlapRule<Real> rule = problem.rule<Real>(entry);
+  const auto rule = problem.rule<OverlapRule<Real>>(entry);
   int32_t* const result = problem.kept + entry * problem.size;
   int64_t kept = 0;
   for (int64_t place = 0; place < problem.candidates && kept < problem.size; ++place) {
@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(kElementThreads)
     for (int64_t i = threadIdx.x; i < kept && !beaten; i += kElementThreads) {
       const auto rival = problem.candidate(rule, entry, result[i]);
       beaten = rival.group == own.group &&
-               rule.exceeded(rival.box, own.box, rule.intersection(rival.box, own.box));
+               rule.iou(rival.box, own.box, rule.most_shared(rival.box, own.box)) > rule.threshold;
     }
     if (__syncthreads_or(beaten)) continue;
     if (kept % kElementThreads == threadIdx.x) result[kept] = own.index;

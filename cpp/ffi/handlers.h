@@ -9,6 +9,7 @@
 #include <new>
 #include <stdexcept>
 #include <string>
+#include <typeinfo>
 
 #include "xla/ffi/api/ffi.h"
 
@@ -27,8 +28,9 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
       return xla::ffi::Error::Success();
     } catch (const std::invalid_argument& error) {
       return failure(ErrorCode::kInvalidArgument, error.what());
-    } catch (const std::bad_alloc&) {
-      return failure(ErrorCode::kResourceExhausted, "out of memory");
+    } catch (const std::bad_alloc& error) {
+      const bool is_plain = typeid(error) == typeid(std::bad_alloc);
+      return failure(ErrorCode::kResourceExhausted, is_plain ? "out of memory" : error.what());
     } catch (const std::exception& error) {
       return failure(ErrorCode::kInternal, error.what());
     }

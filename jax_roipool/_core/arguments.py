@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,12 @@ MAX_INDEX = 2**31 - 1
 _FLOAT_TYPES = (jnp.float32, jnp.float64, jnp.bfloat16, jnp.float16)
 
 
+def is_traced(value: object) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
 def _refuse_traced(name: str, value: object) -> None:
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+    if is_traced(value):
         raise TypeError(
             f"{name} must be static, but got a traced value. Pass a Python value, and under "
             "jax.jit close over it or list it in static_argnames."
@@ -46,6 +50,11 @@ def integer(name: str, value: Any, low: int = 1, high: int = MAX_INDEX) -> int:
     return result
 
 
+def length(name: str, value: Any) -> Any:
+    """A positive int, or a symbolic dimension."""
+    return value if jax.export.is_symbolic_dim(value) else integer(name, value)
+
+
 def _float(name: str, value: Any) -> float:
     item = _scalar(name, value, (int, float), "a number")
     try:
@@ -60,6 +69,16 @@ def number(name: str, value: Any, low: float = -math.inf) -> float:
         expected = "a number" if low == -math.inf else f"at least {low:g}"
         raise ValueError(f"{name} must be {expected}, but got {result}.")
     return result
+
+
+def threshold(name: str, value: Any, dtype: Any, low: float = -math.inf) -> Any:
+    """A scalar of this type: a traced one, or else NumPy's."""
+    if not is_traced(value):
+        with np.errstate(over="ignore"):
+            return np.array(number(name, value, low)).astype(dtype)
+    array = real_array(name, value)
+    check_shape(name, array, (), "one number; use jax.vmap for several")
+    return jax.lax.stop_gradient(array.astype(dtype))
 
 
 def positive(name: str, value: Any) -> float:
@@ -95,7 +114,7 @@ def pair(name: str, value: Any, check: Callable[[str, Any], T]) -> tuple[T, T]:
     return items[0], items[-1]
 
 
-def _choice(name: str, value: Any, options: tuple[str | None, ...]) -> Any:
+def choice(name: str, value: Any, options: tuple[str | None, ...]) -> Any:
     if not (value is None or isinstance(value, str)) or value not in options:
         listed = " or ".join(map(repr, options))
         raise ValueError(f"{name} must be {listed}, but got {value!r}.")
@@ -103,11 +122,11 @@ def _choice(name: str, value: Any, options: tuple[str | None, ...]) -> Any:
 
 
 def is_channels_last(layout: Any) -> bool:
-    return bool(_choice("layout", layout, ("NHWC", "NCHW")) == "NHWC")
+    return bool(choice("layout", layout, ("NHWC", "NCHW")) == "NHWC")
 
 
 def implementation(value: Any) -> Implementation:
-    chosen: Implementation = _choice("implementation", value, ("native", "xla", None))
+    chosen: Implementation = choice("implementation", value, ("native", "xla", None))
     return chosen
 
 
@@ -115,9 +134,8 @@ def _array(name: str, value: Any) -> Any:
     """A JAX array, or a NumPy array whose 64-bit values JAX has not narrowed yet."""
     if isinstance(value, jax.Array):
         return value
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
     try:
-        array = jnp.asarray(value) if traced else np.asarray(value)
+        array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
     except (ValueError, TypeError) as error:
         if not isinstance(value, list | tuple):
             raise TypeError(f"{name} must be an array, but got {type(value).__name__}.") from error
@@ -141,9 +159,10 @@ def one_or_several(name: str, value: Any, rank: int) -> list[Any]:
     return list(value) if any(getattr(item, "ndim", 0) >= rank for item in value) else [value]
 
 
-def _on_device(array: Any) -> jax.Array:
+def _canonical(array: Any) -> Any:
+    """NumPy's arrays are left for the inner `jit` to move, as `jnp.asarray` would compile too."""
     with np.errstate(over="ignore"):
-        return jnp.asarray(array)
+        return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
 
 
 def float_array(name: str, value: Any) -> jax.Array:
@@ -153,7 +172,7 @@ def float_array(name: str, value: Any) -> jax.Array:
             f"{name} must be float32, float64, bfloat16 or float16, but got {array.dtype}. "
             "Convert it with .astype(jnp.float32)."
         )
-    return _on_device(array)
+    return cast(jax.Array, _canonical(array))
 
 
 def real_array(name: str, value: Any, exact_integers: bool = True) -> jax.Array:
@@ -167,7 +186,7 @@ def real_array(name: str, value: Any, exact_integers: bool = True) -> jax.Array:
     if array.dtype != np.float64:
         is_wide = array.dtype.itemsize >= 4 and jnp.issubdtype(array.dtype, jnp.integer)
         array = array.astype(jnp.result_type(float) if exact_integers and is_wide else np.float32)
-    return _on_device(array)
+    return cast(jax.Array, _canonical(array))
 
 
 def box_array(name: str, value: Any, axes: str = "R") -> jax.Array:
@@ -186,7 +205,7 @@ def integer_array(name: str, value: Any, shape: Shape, expected: str = "integers
     array = _array(name, value)
     check_shape(name, array, shape, "one entry for each box")
     if 0 in shape:
-        return jnp.zeros(shape, jnp.int32)
+        return array.astype(np.int32)
     if not (array.dtype == bool or jnp.issubdtype(array.dtype, jnp.integer)):
         raise TypeError(f"{name} must hold {expected}, but got {array.dtype}.")
     return array
@@ -195,12 +214,13 @@ def integer_array(name: str, value: Any, shape: Shape, expected: str = "integers
 def valid_mask(valid: Any, shape: Shape) -> jax.Array | None:
     if valid is None:
         return None
-    return jnp.asarray(integer_array("valid", valid, shape, "booleans").astype(bool))
+    return cast(jax.Array, integer_array("valid", valid, shape, "booleans").astype(bool))
 
 
-def check_shape(name: str, array: Any, shape: Shape, meaning: str) -> None:
+def check_shape(name: str, array: Any, shape: Shape, meaning: str, remedy: str = "") -> None:
     if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape} ({meaning}), but got {array.shape}.")
+        message = f"{name} must have shape {shape} ({meaning}), but got {array.shape}. {remedy}"
+        raise ValueError(message.rstrip())
 
 
 def check_broadcast(names: str, first: Shape, second: Shape) -> None:
@@ -221,3 +241,7 @@ def check_limit(what: str, size: Any, limit: int) -> None:
 def geometry_type(dtype: Any) -> np.dtype[Any]:
     """The type of the geometry and the sums that go with values of `dtype`."""
     return np.dtype(np.float64 if dtype == np.float64 else np.float32)
+
+
+def widest_geometry_type(*arrays: jax.Array) -> np.dtype[Any]:
+    return np.result_type(*(geometry_type(array.dtype) for array in arrays))

@@ -1,14 +1,14 @@
 """Feature maps as tables of cells, `[*B, N*H*W, C]`, and pooled results as `[*B, R, ph, pw, C]`."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 
 from jax_roipool._core.arguments import Shape
 from jax_roipool._core.regions import Grid
+from jax_roipool._core.sharding import over_batch
 
 
 def from_layout(array: jax.Array, channels_last: bool) -> jax.Array:
@@ -50,10 +50,8 @@ def add_at(table: jax.Array, positions: jax.Array, values: jax.Array) -> jax.Arr
         where = positions[:, 0] if whole_cells else (positions, jnp.arange(table.shape[-1]))
         return table.at[where].add(values, mode="drop", wrap_negative_indices=False)
 
-    add: Callable[..., jax.Array] = add_one
-    for _ in table.shape[:-2]:
-        add = jax.vmap(add)
-    return add(table, as_table(positions), as_table(values))
+    add = over_batch(add_one, table.ndim - 2)
+    return cast(jax.Array, add(table, as_table(positions), as_table(values)))
 
 
 def along_y(per_bin: jax.Array) -> jax.Array:

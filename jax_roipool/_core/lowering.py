@@ -13,6 +13,7 @@ from jax_roipool._core import native
 from jax_roipool._core.arguments import Implementation
 from jax_roipool._core.custom_call import Call
 from jax_roipool._core.operator import Operator
+from jax_roipool._core.staging import standard_promotion
 
 
 def register(operator: Operator, primitive: Primitive) -> None:
@@ -58,5 +59,5 @@ def _inline(function: Callable[..., Any], context: Any, operands: Sequence[Any])
     # Sharding types were settled by abstract evaluation. Without them, gathers and loop carries
     # need no annotations, and XLA's partitioner works out the inside.
     avals = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in context.avals_in]
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())), standard_promotion():
         return mlir.lower_fun(function)(context.replace(avals_in=avals), *operands)

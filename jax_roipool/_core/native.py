@@ -1,16 +1,33 @@
 """Loads the compiled kernels and registers them with XLA."""
 
+import contextlib
 import functools
 import importlib
+import os
 import re
+import sys
+from collections.abc import Iterator
 from importlib import metadata
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
 
+
+@contextlib.contextmanager
+def _keeping_affinity() -> Iterator[None]:
+    """With OMP_PROC_BIND, OpenMP pins the thread that loads it, and so all that it starts later."""
+    if sys.platform != "linux":
+        yield
+        return
+    cpus = os.sched_getaffinity(0)
+    yield
+    os.sched_setaffinity(0, cpus)
+
+
 try:
-    import jax_roipool._cpu as _cpu
+    with _keeping_affinity():
+        import jax_roipool._cpu as _cpu
 except ModuleNotFoundError as error:
     raise ImportError(
         "jax_roipool's compiled module is missing: run `pip install .` in the checkout."

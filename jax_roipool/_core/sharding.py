@@ -1,7 +1,7 @@
 """How operators meet JAX's sharding: leading axes may be split, all others are kept whole."""
 
 import string
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,8 +14,18 @@ from jax_roipool._core.arguments import Shape
 
 def explicit_axes(aval: Any) -> tuple[Any, ...]:
     """The Explicit mesh axes that each axis of an array is split over."""
-    spec = tuple(aval.sharding.spec)
+    spec = aval.sharding.spec.partitions
     return (*spec, *[None] * (aval.ndim - len(spec)))
+
+
+def without_reductions(array: Any) -> Any:
+    """Drops `reduced` and sums `unreduced` axes. The transpose gives a gradient the right type."""
+    sharding = jax.typeof(array).sharding
+    if not (sharding.spec.reduced or sharding.spec.unreduced):
+        return array
+    return jax.sharding.reshard(
+        array, sharding.update(spec=PartitionSpec(*sharding.spec.partitions))
+    )
 
 
 def with_axes(array: jax.Array, leading: Sequence[Any]) -> jax.Array:
@@ -71,6 +81,7 @@ def partitioner_attributes(
     operands: Sequence[Any], results: Sequence[Any], batch_rank: int
 ) -> dict[str, Any]:
     """Attributes that let XLA split a custom call along its leading axes, with no collective."""
+    # With symbolic sizes a call has extra operands until they are known, so no one rule fits it.
     lengths = [length for aval in (*operands, *results) for length in aval.shape]
     if batch_rank == 0 or not all(isinstance(length, int) and length > 0 for length in lengths):
         return {}
@@ -93,3 +104,10 @@ def partitioner_attributes(
         ),
         "sdy.sharding_rule": ir.Attribute.parse(rule),
     }
+
+
+def over_batch(function: Callable[..., Any], batch_rank: int) -> Callable[..., Any]:
+    """Gathers and scatters that are mapped like this can be split along the leading axes."""
+    for _ in range(batch_rank):
+        function = jax.vmap(function)
+    return function

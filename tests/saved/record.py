@@ -1,9 +1,10 @@
-"""Saves functions with `jax.export`, with their inputs and answers: `record.py NAME`.
+"""Saves functions with `jax.export`, with their inputs and answers: `record.py NAME [CASE ...]`.
 
 Run it once, with a CUDA build and the oldest supported jax, when a custom call gets a new version.
 It writes NAME.npz, which never changes afterwards. The answers are those of the CPU kernels.
 
-v1.npz is from commit c448df9. v2.npz adds the version 2 calls on CUDA.
+v1.npz is from commit c448df9. v2.npz adds the version 2 calls on CUDA. Each later file has the
+cases that hold new calls.
 """
 
 import functools
@@ -93,9 +94,11 @@ def cases():
         return pull_back(results)
 
     scores, groups = rng.random((2, 300), np.float32), rng.integers(2, size=(2, 300), dtype="i4")
-    yield "nms", nms, [corners(rng, 2, 300), scores, groups]
+    boxes = corners(rng, 2, 300)
+    yield "nms", nms, [boxes, scores, groups]
     # On CUDA: partial sums, and the kernels for many channels that fill no whole packet.
     yield "crowded", crowded, [rng.random((6, 7, 35), np.float32), corners(rng, 70) / 2]
+    yield "traced_threshold", ops.nms, [boxes[:, :40], scores[:, :40], np.float32(0.3)]
 
 
 def saved(function, inputs, platform):
@@ -111,6 +114,8 @@ def main():
     jax.config.update("jax_traceback_in_locations_limit", 0)
     arrays = {}
     for name, function, inputs in cases():
+        if sys.argv[2:] and name not in sys.argv[2:]:
+            continue
         fields = {platform: saved(function, inputs, platform) for platform in ("cpu", "cuda")}
         fields |= {f"input_{i}": array for i, array in enumerate(inputs)}
         fields |= {f"answer_{i}": array for i, array in enumerate(jax.jit(function)(*inputs))}

@@ -37,6 +37,26 @@ int vector_bytes();
     name##_type* const sets[]{ROIPOOL_SETS(name)}; \
     return sets[chosen_instruction_set()];         \
   }
+
+// The same for a template of one type, which the *.simd.cc file instantiates.
+#define ROIPOOL_KERNEL_TEMPLATE(Type, Result, name, parameters) \
+  namespace baseline {                                          \
+  template <class Type>                                         \
+  Result name parameters;                                       \
+  }                                                             \
+  namespace avx2 {                                              \
+  template <class Type>                                         \
+  Result name parameters;                                       \
+  }                                                             \
+  namespace avx512 {                                            \
+  template <class Type>                                         \
+  Result name parameters;                                       \
+  }                                                             \
+  template <class Type>                                         \
+  auto name##_kernel() {                                        \
+    Result(*const sets[]) parameters{ROIPOOL_SETS(name<Type>)}; \
+    return sets[chosen_instruction_set()];                      \
+  }
 // NOLINTEND(bugprone-macro-parentheses)
 
 #ifdef ROIPOOL_HAS_AVX_SETS

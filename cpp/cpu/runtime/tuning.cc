@@ -11,6 +11,7 @@ void override_tuning(int threads, int access, int64_t tile_bytes) {
   current = {};
   current.forced_threads = threads;
   current.forced_access = access;
+  if (threads != 0) current.pairs_that_repay_helpers = 0;
   if (tile_bytes == 0) return;
   current.tile_bytes = tile_bytes;
   current.large_result_bytes = 1;

@@ -17,6 +17,8 @@ struct Tuning {
   int64_t large_result_bytes = 8 << 20;
   // A thread keeps this much scratch between calls: mapping it anew can take as long as a kernel.
   int64_t kept_bytes = 24 << 20;
+  // So that a process on many cores does not hold gigabytes.
+  int64_t kept_bytes_in_all = 256 << 20;
 
   // A packed tile stays in one core's share of the last cache.
   int64_t tile_bytes = 4 << 20;
@@ -43,6 +45,9 @@ struct Tuning {
 
   // Align: the taps that are listed at a time, a few megabytes.
   int64_t listed_taps = 1 << 18;
+
+  // NMS: a round with fewer tests than this is over before a helper has joined.
+  int64_t pairs_that_repay_helpers = 20000;
 
   // Score pooling: the least that is worth a task, and the most partial sums for a row.
   int64_t score_piece_elements = 1 << 17;

@@ -9,7 +9,9 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <exception>
+#include <future>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -57,6 +59,29 @@ bool soon(const Condition& condition) {
   return true;
 }
 
+struct NoThreads : std::bad_alloc {
+  const char* what() const noexcept override {
+    return "could not start its threads: lower OMP_NUM_THREADS, or raise the process's limits";
+  }
+};
+
+// GNU's OpenMP ends the process if it cannot start a thread, so as many are tried first.
+bool can_start_threads(int count) {
+  // The first allocation of a thread reserves a heap, which must not come after the trial.
+  std::vector<pthread_t> threads(count + 1);
+  std::mutex gate;
+  const auto pass = [](void* mutex) -> void* {
+    const std::lock_guard passing(*static_cast<std::mutex*>(mutex));
+    return nullptr;
+  };
+  gate.lock();
+  int started = 0;
+  while (started < count && pthread_create(&threads[started], nullptr, pass, &gate) == 0) ++started;
+  gate.unlock();
+  for (int i = 0; i < started; ++i) pthread_join(threads[i], nullptr);
+  return started == count;
+}
+
 class Workers {
  public:
   // Never destroyed, as its threads never end. A forked child starts afresh.
@@ -87,13 +112,26 @@ class Workers {
   }
 
  private:
+  // Returns once OpenMP has its threads, so that no allocation of ours takes their room.
   void start(int count) {
-    std::thread([this, count] {
+    std::promise<bool> started;
+    std::future<bool> outcome = started.get_future();
+    try {
+      std::thread([this, count, started = std::move(started)]() mutable {
+        if (!can_start_threads(count - 1)) return started.set_value(false);
+        std::atomic<int> arrived{0};
 #ifdef _OPENMP
 #pragma omp parallel num_threads(count)
 #endif
-      while (true) help();
-    }).detach();
+        {
+          if (arrived++ == 0) started.set_value(true);
+          while (true) help();
+        }
+      }).detach();
+    } catch (const std::system_error&) {
+      throw NoThreads();
+    }
+    if (!outcome.get()) throw NoThreads();
     size_ += count;
   }
 
@@ -135,8 +173,8 @@ int max_threads() {
   static const int count = [] {
     const char* setting = std::getenv("OMP_NUM_THREADS");
     const long wanted = setting == nullptr ? 0 : std::strtol(setting, nullptr, 10);
-    return static_cast<int>(
-        std::min<long>(wanted > 0 ? wanted : omp_get_num_procs(), kThreadLimit));
+    const long cpus = omp_get_num_procs();
+    return static_cast<int>(std::min<long>({wanted > 0 ? wanted : cpus, 2 * cpus, kThreadLimit}));
   }();
   return count;
 #else

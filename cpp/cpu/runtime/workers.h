@@ -15,7 +15,7 @@ constexpr int kThreadLimit = 1024;
 
 using Task = std::function<void(int64_t index, int thread)>;
 
-// OMP_NUM_THREADS if it is set, else the CPUs that this process may run on; 1 without OpenMP.
+// The CPUs that this process may run on, or OMP_NUM_THREADS up to twice that; 1 without OpenMP.
 int max_threads();
 
 // Runs the task for each index below `count`, on this thread and on up to `helpers` others, all in

@@ -8,20 +8,31 @@ namespace {
 
 // One place for each thread number. A call that finds its place empty makes a new workspace.
 std::array<std::atomic<Workspace*>, kThreadLimit> kept{};
+std::atomic<int64_t> kept_total{0};
+
+std::unique_ptr<Workspace> exchange_kept(size_t thread, std::unique_ptr<Workspace> space) {
+  space.reset(kept[thread].exchange(space.release()));
+  if (space) kept_total -= space->bytes();
+  return space;
+}
 
 }  // namespace
 
 Workspaces::Workspaces(const Team& team) : spaces_(team.size()) {
   for (size_t thread = 0; thread < spaces_.size(); ++thread) {
-    spaces_[thread].reset(kept[thread].exchange(nullptr));
+    spaces_[thread] = exchange_kept(thread, nullptr);
     if (!spaces_[thread]) spaces_[thread] = std::make_unique<Workspace>();
   }
 }
 
 Workspaces::~Workspaces() {
   for (size_t thread = 0; thread < spaces_.size(); ++thread) {
-    std::unique_ptr<Workspace>& space = spaces_[thread];
-    if (space->bytes() <= tuning().kept_bytes) space.reset(kept[thread].exchange(space.release()));
+    const int64_t bytes = spaces_[thread]->bytes();
+    if ((kept_total += bytes) <= tuning().kept_bytes_in_all && bytes <= tuning().kept_bytes) {
+      exchange_kept(thread, std::move(spaces_[thread]));
+    } else {
+      kept_total -= bytes;
+    }
   }
 }
 

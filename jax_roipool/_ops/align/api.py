@@ -1,9 +1,7 @@
 """RoI Align, on one map and across a feature pyramid."""
 
-import functools
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +10,10 @@ from jax import lax
 from jax_roipool._core import arguments as check
 from jax_roipool._core import regions, sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
+from jax_roipool._core.staging import staged
+from jax_roipool._ops.align import pyramid
 from jax_roipool._ops.align.primitives import align_p
-from jax_roipool._ops.boxes.geometry import area
 
-_MAX_LEVELS = 32
 _MAX_SAMPLING_RATIO = 1024
 
 
@@ -99,7 +97,7 @@ def multilevel_roi_align(
     No level is padded, concatenated or copied. The other arguments are `roi_align`'s.
 
     Args:
-      features: a list or tuple of up to 32 maps, finest first, which differ only in `H` and `W`.
+      features: a list or tuple of up to 32 maps, which differ only in `H` and `W`.
       spatial_scales: each map's cells per image pixel.
       levels: `[*B, R]`, each box's index into `features`; one out of range marks padding. By
         default, `assign_levels(boxes, spatial_scales)`.
@@ -122,90 +120,32 @@ def multilevel_roi_align(
         check.is_channels_last(layout),
         check.implementation(implementation),
     )
-    maps = _checked_maps(features, len(settings.scales))
+    maps = pyramid.checked_maps(features, len(settings.scales))
     boxes = regions.checked_boxes(boxes, maps[0].ndim)
     grids = [regions.check_features("features", x, boxes, settings.channels_last) for x in maps]
-    if len({(grid.items, grid.channels) for grid in grids}) > 1:
-        raise ValueError(
-            "features must have the same images and channels on every level, but got shapes "
-            f"{[x.shape for x in maps]}."
-        )
-    if levels is not None:
-        levels = check.real_array("levels", levels)
-        check.check_shape("levels", levels, boxes.shape[:-1], "one entry for each box")
-    pooled: jax.Array = _align(
-        settings, maps, boxes, levels, check.valid_mask(valid, boxes.shape[:-1])
-    )
-    return pooled
+    levels = pyramid.checked_levels(levels, grids, settings.scales, boxes, settings.channels_last)
+    return _align(maps, boxes, levels, check.valid_mask(valid, boxes.shape[:-1]), settings=settings)
 
 
-def assign_levels(
-    boxes: ArrayInput,
-    spatial_scales: Sequence[float],
-    *,
-    canonical_size: float = 224,
-    canonical_scale: float = 1 / 16,
-) -> jax.Array:
-    """The pyramid level for each box, by the rule of the FPN paper, torchvision and detectron2.
-
-    A box with the area of a `canonical_size` square goes to the level of `canonical_scale`, and
-    each doubling of its sides moves it one level on.
-
-    Args:
-      boxes: `[*B, R, 4]`, or `[*B, R, 5]` with the image index first.
-      spatial_scales: the levels' scales, finest first, each half of the one before.
-      canonical_size: in image pixels.
-      canonical_scale: in cells per image pixel.
-
-    Returns:
-      `[*B, R]` int32 indices into `spatial_scales`; 0 where the area is negative or NaN.
-
-    Example:
-      >>> assign_levels([[0, 0, 50, 50], [0, 0, 224, 224]], [1 / 4, 1 / 8, 1 / 16, 1 / 32]).tolist()
-      [0, 2]
-    """
-    scales = check.several("spatial_scales", spatial_scales, check.positive)
-    size = check.positive("canonical_size", canonical_size)
-    canonical_level = -math.log2(check.positive("canonical_scale", canonical_scale))
-    corners = lax.stop_gradient(regions.checked_boxes(boxes)[..., -4:])
-    level = jnp.floor(jnp.log2(jnp.sqrt(area(corners)) / size) + canonical_level + 1e-6)
-    index = jnp.clip(level + round(math.log2(scales[0])), 0, len(scales) - 1)
-    return jnp.where(jnp.isnan(index), 0, index).astype(jnp.int32)
-
-
-def _checked_maps(features: Any, count: int) -> list[jax.Array]:
-    if not isinstance(features, list | tuple):
-        raise TypeError(
-            f"features must be a list or tuple of maps, finest first, but got "
-            f"{type(features).__name__}. For one map, use roi_align."
-        )
-    if len(features) != count:
-        raise ValueError(
-            f"spatial_scales must have one scale for each of the {len(features)} maps in features, "
-            f"but has {count}."
-        )
-    check.check_limit("The number of maps in features", count, _MAX_LEVELS)
-    maps = [check.float_array("features", level) for level in features]
-    if len({level.dtype for level in maps}) > 1:
-        raise TypeError(
-            "features must have the same type on every level, but got "
-            f"{[level.dtype.name for level in maps]}."
-        )
-    return maps
-
-
-@functools.partial(jax.jit, static_argnums=0, inline=True)
+@staged
 def _align(
-    settings: _Settings,
     maps: Sequence[jax.Array],
     boxes: jax.Array,
     levels: jax.Array | None,
     valid: jax.Array | None,
-) -> Any:
+    *,
+    settings: _Settings,
+) -> jax.Array:
     corners, image = regions.corners_and_images(boxes, valid, maps[0].dtype)
     if levels is not None:
         level = regions.as_index(lax.stop_gradient(levels))
     else:
-        level = assign_levels(boxes, settings.scales) if len(maps) > 1 else jnp.zeros_like(image)
+        level = (
+            pyramid.assign_levels(boxes, settings.scales)
+            if len(maps) > 1
+            else jnp.zeros_like(image)
+        )
     operands = [*(regions.with_image_axis(x, boxes) for x in maps), corners, image, level]
-    return align_p.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())[0]
+    pooled: jax.Array
+    [pooled] = align_p.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())
+    return pooled

@@ -1,12 +1,14 @@
 """Anchors."""
 
 from collections.abc import Sequence
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jax_roipool._core import arguments as check
+from jax_roipool._core.staging import staged
 
 
 def grid_anchors(
@@ -16,32 +18,55 @@ def grid_anchors(
     sizes: float | Sequence[float],
     ratios: float | Sequence[float] = (0.5, 1, 2),
     offset: float = 0.0,
+    rounded: bool = True,
+    order: Literal["ratios", "sizes"] = "ratios",
 ) -> jax.Array:
     """The anchors of one feature map, as torchvision's `AnchorGenerator` makes them.
 
+    For detectron2's, pass `rounded=False, order="sizes"`.
+
     Args:
-      feature_size: the map's `(H, W)`.
+      feature_size: the map's `(H, W)`, which may be symbolic.
       stride: image pixels per cell, one number or `(y, x)`. torchvision takes `image // grid`.
       sizes: the square roots of the anchors' areas.
       ratios: the anchors' heights over their widths.
       offset: where in a cell the anchors are centred, in strides.
+      rounded: whether half of each side is rounded to a whole pixel.
+      order: which of the two varies slowest along `A`.
 
     Returns:
-      `[H, W, A, 4]` float32, with `A = len(ratios) * len(sizes)`, ratio-major.
+      `[H, W, A, 4]` float32, with `A = len(ratios) * len(sizes)`.
 
     Example:
       >>> grid_anchors((1, 2), 16, sizes=[32], ratios=[1])[0, :, 0].tolist()
       [[-16.0, -16.0, 16.0, 16.0], [0.0, -16.0, 32.0, 16.0]]
     """
-    height, width = check.pair("feature_size", feature_size, check.integer)
-    stride_y, stride_x = check.pair("stride", stride, check.positive)
-    offset = check.number("offset", offset)
-    tallness = np.sqrt(np.array(check.several("ratios", ratios, check.positive), np.float32))
-    lengths = np.array(check.several("sizes", sizes, check.positive), np.float32)
-    w, h = np.outer(1 / tallness, lengths).ravel(), np.outer(tallness, lengths).ravel()
-    around_origin = np.round(np.stack([-w, -h, w, h], axis=-1) / 2)
-    y = (jnp.arange(height, dtype=jnp.float32)[:, None] + offset) * stride_y
-    x = (jnp.arange(width, dtype=jnp.float32)[None, :] + offset) * stride_x
-    return (
-        jnp.stack(jnp.broadcast_arrays(x, y, x, y), axis=-1)[:, :, None] + around_origin[None, None]
+    return _anchors(
+        cells=check.pair("feature_size", feature_size, check.length),
+        stride=check.pair("stride", stride, check.positive),
+        sizes=check.several("sizes", sizes, check.positive),
+        ratios=check.several("ratios", ratios, check.positive),
+        offset=check.number("offset", offset),
+        rounded=check.flag("rounded", rounded),
+        order=check.choice("order", order, ("ratios", "sizes")),
     )
+
+
+@staged
+def _anchors(
+    *,
+    cells: tuple[Any, Any],
+    stride: tuple[float, float],
+    sizes: tuple[float, ...],
+    ratios: tuple[float, ...],
+    offset: float,
+    rounded: bool,
+    order: str,
+) -> jax.Array:
+    tallness, lengths = np.sqrt(np.array(ratios, np.float32)), np.array(sizes, np.float32)
+    w, h = np.outer(1 / tallness, lengths), np.outer(tallness, lengths)
+    reach = np.stack([-w, -h, w, h], axis=-1) / 2
+    reach = (reach if order == "ratios" else reach.swapaxes(0, 1)).reshape(-1, 4)
+    y, x = ((jnp.arange(cells[i], dtype=jnp.float32) + offset) * stride[i] for i in (0, 1))
+    centres = jnp.stack(jnp.broadcast_arrays(x, y[:, None], x, y[:, None]), axis=-1)
+    return centres[:, :, None] + (np.round(reach) if rounded else reach)

@@ -10,7 +10,8 @@ import numpy as np
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput
-from jax_roipool._ops.boxes.geometry import centres, sides, unless_zero
+from jax_roipool._core.staging import staged
+from jax_roipool._ops.boxes.geometry import centres, ratio, sides, unless_zero
 
 _MAX_LOG_SCALE = math.log(1000 / 16)
 
@@ -32,6 +33,11 @@ def clip_boxes(boxes: ArrayInput, image_size: ArrayInput) -> jax.Array:
     boxes, size = check.box_array("boxes", boxes, ""), check.real_array("image_size", image_size)
     batch = boxes.shape[:-1][: max(size.ndim - 1, 0)]
     check.check_shape("image_size", size, (*batch, 2), "height and width, or those of each image")
+    return _clip(boxes, size)
+
+
+@staged
+def _clip(boxes: jax.Array, size: jax.Array) -> jax.Array:
     limits = jnp.concatenate([size[..., ::-1]] * 2, axis=-1).astype(boxes.dtype)
     limits = jnp.expand_dims(limits, tuple(range(size.ndim - 1, boxes.ndim - 1)))
     # Unlike jnp.clip, this leaves a corner on the border its whole gradient.
@@ -59,10 +65,15 @@ def encode_boxes(
     """
     boxes, anchors = check.box_array("boxes", boxes, ""), check.box_array("anchors", anchors, "")
     check.check_broadcast("boxes and anchors", boxes.shape[:-1], anchors.shape[:-1])
+    return _encode(boxes, anchors, weights=_checked_weights(weights))
+
+
+@staged
+def _encode(boxes: jax.Array, anchors: jax.Array, *, weights: tuple[float, ...]) -> jax.Array:
     unit = unless_zero(sides(anchors))
-    shift = (centres(boxes) - centres(anchors)) / unit
-    deltas = jnp.concatenate([shift, jnp.log(unless_zero(sides(boxes), unit) / unit)], axis=-1)
-    return deltas * _weights(weights, deltas)
+    shift = ratio(centres(boxes) - centres(anchors), unit)
+    growth = jnp.log(ratio(unless_zero(sides(boxes), unit), unit))
+    return jnp.concatenate([shift, growth], axis=-1) * np.array(weights, shift.dtype)
 
 
 def decode_boxes(
@@ -89,15 +100,23 @@ def decode_boxes(
     """
     deltas, anchors = check.box_array("deltas", deltas, ""), check.box_array("anchors", anchors, "")
     check.check_broadcast("deltas and anchors", deltas.shape[:-1], anchors.shape[:-1])
-    deltas = deltas / _weights(weights, deltas)
-    log_scale = jnp.minimum(deltas[..., 2:], check.number("max_log_scale", max_log_scale))
+    limit = check.number("max_log_scale", max_log_scale)
+    return _decode(deltas, anchors, weights=_checked_weights(weights), limit=limit)
+
+
+@staged
+def _decode(
+    deltas: jax.Array, anchors: jax.Array, *, weights: tuple[float, ...], limit: float
+) -> jax.Array:
+    deltas = deltas / np.array(weights, deltas.dtype)
+    log_scale = jnp.minimum(deltas[..., 2:], limit)
     middle = deltas[..., :2] * sides(anchors) + centres(anchors)
     reach = 0.5 * jnp.exp(log_scale) * sides(anchors)
     return jnp.concatenate([middle - reach, middle + reach], axis=-1)
 
 
-def _weights(weights: Any, like: jax.Array) -> np.ndarray[Any, Any]:
+def _checked_weights(weights: Any) -> tuple[float, ...]:
     values = check.several("weights", weights, check.positive)
     if len(values) != 4:
         raise ValueError(f"weights must be four numbers, for (x, y, w, h), but got {weights!r}.")
-    return np.array(values, like.dtype).reshape(*[1] * (like.ndim - 1), 4)
+    return values

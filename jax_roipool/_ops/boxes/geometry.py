@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 def sides(boxes: jax.Array) -> jax.Array:
@@ -30,4 +31,22 @@ def intersection(a: jax.Array, b: jax.Array, inclusive: bool = False) -> jax.Arr
 
 
 def unless_zero(values: jax.Array, substitute: Any = 1) -> jax.Array:
-    return jnp.where(values == 0, substitute, values)
+    """Subnormal numbers count as zero, as their reciprocals overflow."""
+    return jnp.where(abs(values) < np.finfo(values.dtype).tiny, substitute, values)
+
+
+def unfused(product: jax.Array) -> jax.Array:
+    """Changes no value or slope, but no compiler can merge a multiply and an add across it."""
+    return jnp.where(product == 0, abs(product), product)
+
+
+@jax.custom_jvp
+def ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
+    """`top / bottom`. JAX's own derivative squares the divisor, which underflows for tiny boxes."""
+    return top / bottom
+
+
+@ratio.defjvp
+def _ratio_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    quotient = ratio(*primals)
+    return quotient, (tangents[0] - quotient * tangents[1]) / primals[1]

@@ -4,7 +4,8 @@ import jax
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput
-from jax_roipool._ops.boxes.geometry import area, intersection, unless_zero
+from jax_roipool._core.staging import staged
+from jax_roipool._ops.boxes.geometry import area, intersection, ratio, unfused, unless_zero
 
 
 def box_iou(a: ArrayInput, b: ArrayInput) -> jax.Array:
@@ -23,6 +24,11 @@ def box_iou(a: ArrayInput, b: ArrayInput) -> jax.Array:
     """
     a, b = check.box_array("a", a, "M"), check.box_array("b", b, "N")
     check.check_broadcast("a and b", a.shape[:-2], b.shape[:-2])
+    return _all_pairs(a, b)
+
+
+@staged
+def _all_pairs(a: jax.Array, b: jax.Array) -> jax.Array:
     a, b = a[..., :, None, :], b[..., None, :, :]
-    shared = intersection(a, b)
-    return shared / unless_zero(area(a) + area(b) - shared)
+    shared = unfused(intersection(a, b))
+    return ratio(shared, unless_zero(unfused(area(a)) + unfused(area(b)) - shared))

@@ -1,6 +1,5 @@
 """MXNet's MultiProposal."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
 from jax_roipool._core.regions import Grid
+from jax_roipool._core.staging import staged
 from jax_roipool._ops.multi_proposal.primitives import Settings, multi_proposal_p
 from jax_roipool._ops.proposals.api import Proposals
 
@@ -27,7 +28,7 @@ def multi_proposal(
     ratios: Sequence[float] = (0.5, 1, 2),
     rpn_pre_nms_top_n: int = 6000,
     rpn_post_nms_top_n: int = 300,
-    threshold: float = 0.7,
+    threshold: ArrayLike = 0.7,
     rpn_min_size: float = 16,
     iou_loss: bool = False,
     layout: Layout = "NHWC",
@@ -47,7 +48,8 @@ def multi_proposal(
       ratios: the anchors' heights over their widths.
       rpn_pre_nms_top_n: how many candidates go into suppression; all if it is not positive.
       rpn_post_nms_top_n: how many rows to return. If fewer are kept, they are repeated in turn.
-      threshold: the IoU above which a candidate is suppressed.
+      threshold: the IoU above which a candidate is suppressed. It may be traced, which is
+        slower on the CPU.
       rpn_min_size: a box with a side under this, times the image's scale, scores -1.
       iou_loss: whether the deltas are added to the corners instead.
       layout: `"NCHW"` if `cls_prob` and `bbox_pred` end in channels, `H`, `W`.
@@ -72,11 +74,12 @@ def multi_proposal(
         check.several("scales", scales, check.positive),
         check.several("ratios", ratios, check.positive),
     )
+    is_traced = check.is_traced(threshold)
     settings = Settings(
         anchors=tuple(anchors.ravel().tolist()),
         stride=stride,
         pre_nms_size=check.integer("rpn_pre_nms_top_n", rpn_pre_nms_top_n, low=-check.MAX_INDEX),
-        threshold=check.number("threshold", threshold, low=0),
+        threshold=None if is_traced else check.number("threshold", threshold, low=0),
         min_size=check.number("rpn_min_size", rpn_min_size),
         corner_deltas=check.flag("iou_loss", iou_loss),
         channels_last=check.is_channels_last(layout),
@@ -89,8 +92,8 @@ def multi_proposal(
         check.real_array("im_info", im_info),
     )
     _check_shapes(*arrays, len(anchors), settings.channels_last)
-    proposals: Proposals = _propose(settings, *arrays)
-    return proposals
+    real = check.widest_geometry_type(*arrays[:2])
+    return _propose(arrays, check.threshold("threshold", threshold, real), settings=settings)
 
 
 def _first_cell_anchors(
@@ -120,10 +123,10 @@ def _check_shapes(
     check.check_limit("H*W*A of cls_prob", grid.height * grid.width * count, check.MAX_INDEX)
 
 
-@functools.partial(jax.jit, static_argnums=0, inline=True)
-def _propose(settings: Settings, *arrays: jax.Array) -> Proposals:
-    real = check.geometry_type(jnp.result_type(*arrays[:2]))
-    operands = [lax.stop_gradient(array).astype(real) for array in arrays]
+@staged
+def _propose(arrays: Sequence[jax.Array], threshold: Any, *, settings: Settings) -> Proposals:
+    operands = [lax.stop_gradient(array).astype(threshold.dtype) for array in arrays]
+    operands.append(jnp.broadcast_to(threshold, arrays[0].shape[:-3]))
     boxes, scores, valid = multi_proposal_p.bind(
         *sharding.agree(operands, arrays[0].ndim - 3), **settings._asdict()
     )

@@ -6,7 +6,8 @@ import numpy as np
 
 from jax_roipool._core.arguments import Implementation
 from jax_roipool._core.cells import from_layout
-from jax_roipool._ops.nms.primitives import rank, suppress, take_rows
+from jax_roipool._core.rows import take_rows
+from jax_roipool._ops.nms.primitives import rank, suppress
 
 _REJECTED_SCORE = -1
 
@@ -15,12 +16,13 @@ def multi_proposal(
     probabilities: jax.Array,
     deltas: jax.Array,
     image_info: jax.Array,
+    thresholds: jax.Array,
     *,
     anchors: tuple[float, ...],
     stride: int,
     pre_nms_size: int,
     size: int,
-    threshold: float,
+    threshold: float | None,
     min_size: float,
     corner_deltas: bool,
     channels_last: bool,
@@ -59,12 +61,13 @@ def multi_proposal(
         boxes,
         None,
         rank(scores, None, considered, implementation),
+        thresholds,
         size=size,
-        threshold=threshold,
+        fixed=threshold,
         inclusive=True,
         implementation=implementation,
     )
     found = jnp.maximum((kept >= 0).sum(-1, keepdims=True), 1)
-    rows = take_rows(kept, jnp.arange(size) % found, -1)
-    valid = take_rows(~rejected.reshape(*batch, count), kept, False)
-    return [take_rows(boxes, rows, 0), take_rows(scores, rows, _REJECTED_SCORE), valid]
+    rows = take_rows(kept, jnp.arange(size, dtype=jnp.int32) % found, -1)
+    valid = take_rows(~rejected.reshape(*batch, count), kept)
+    return [take_rows(boxes, rows), take_rows(scores, rows, _REJECTED_SCORE), valid]

@@ -1,19 +1,21 @@
 """Non-maximum suppression."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.order import sort_key
-from jax_roipool._ops.nms.primitives import rank, suppress
+from jax_roipool._core.staging import result_type, staged
+from jax_roipool._ops.nms.primitives import fixed_value, rank, suppress
 
 
+@result_type
 class Selection(NamedTuple):
     """The result of `nms`.
 
@@ -29,10 +31,10 @@ class Selection(NamedTuple):
 def nms(
     boxes: ArrayInput,
     scores: ArrayInput,
-    iou_threshold: float,
+    iou_threshold: ArrayLike,
     *,
     size: int | None = None,
-    score_threshold: float | None = None,
+    score_threshold: ArrayLike | None = None,
     groups: ArrayInput | None = None,
     valid: ArrayInput | None = None,
     implementation: Implementation = None,
@@ -41,7 +43,7 @@ def nms(
 
     Keeps the boxes that torchvision's `nms` keeps. Of equal scores the lower index comes first,
     and a NaN score ranks first. Boxes without area, inverted or with a NaN overlap nothing.
-    It passes no gradient.
+    It passes no gradient. The thresholds may be traced.
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
@@ -63,62 +65,60 @@ def nms(
     """
     boxes = check.box_array("boxes", boxes)
     scores = check.real_array("scores", scores)
-    check.check_shape("scores", scores, boxes.shape[:-1], "one entry for each box")
+    remedy = "For a score for each class, use multiclass_nms." * (scores.ndim == boxes.ndim)
+    check.check_shape("scores", scores, boxes.shape[:-1], "one entry for each box", remedy)
     check.check_limit("The number of boxes", scores.shape[-1], check.MAX_INDEX)
+    threshold = check.threshold("iou_threshold", iou_threshold, boxes.dtype, low=0)
     if score_threshold is not None:
-        score_threshold = check.number("score_threshold", score_threshold)
-    selection: Selection = _select(
+        score_threshold = check.threshold("score_threshold", score_threshold, scores.dtype)
+    return select(
         boxes,
         scores,
         None if groups is None else _group_numbers(groups, scores.shape),
         check.valid_mask(valid, scores.shape),
-        size=scores.shape[-1] if size is None else check.integer("size", size),
-        threshold=check.number("iou_threshold", iou_threshold, low=0),
-        score_threshold=score_threshold,
+        threshold,
+        score_threshold,
+        size=scores.shape[-1] if size is None else check.length("size", size),
+        fixed=fixed_value(threshold, boxes, scores, groups, valid),
         implementation=check.implementation(implementation),
     )
-    return selection
 
 
-def _group_numbers(groups: Any, shape: check.Shape) -> jax.Array:
+def _group_numbers(groups: Any, shape: check.Shape) -> Any:
     """As int32. Wider groups are renumbered, as cutting them short could merge two."""
     array = check.integer_array("groups", groups, shape)
     if array.dtype.itemsize <= 4:
-        return jnp.asarray(array).astype(jnp.int32)
+        return array.astype(np.int32)
     if isinstance(array, np.ndarray):
-        return jnp.asarray(np.unique(array, return_inverse=True)[1].reshape(shape), jnp.int32)
+        return np.unique(array, return_inverse=True)[1].reshape(shape).astype(np.int32)
     place = jnp.vectorize(lambda row: jnp.searchsorted(jnp.sort(row), row), signature="(n)->(n)")
     return jnp.asarray(place(array), jnp.int32)
 
 
-@functools.partial(
-    jax.jit, static_argnames=("size", "threshold", "score_threshold", "implementation"), inline=True
-)
-def _select(
+def passes(scores: jax.Array, threshold: jax.Array) -> jax.Array:
+    """Not `scores <= threshold`; as keys, so that subnormal scores count as in the ranking."""
+    return (sort_key(scores) > sort_key(threshold)) | jnp.isnan(threshold)
+
+
+@staged
+def select(
     boxes: jax.Array,
     scores: jax.Array,
     groups: jax.Array | None,
     valid: jax.Array | None,
+    threshold: Any,
+    score_threshold: Any,
     *,
     size: Any,
-    threshold: float,
-    score_threshold: float | None,
+    fixed: float | None,
     implementation: Implementation,
 ) -> Selection:
     boxes, scores = lax.stop_gradient((boxes, scores))
     if score_threshold is not None:
-        # As keys, so that NaN and subnormal scores count as they do in the ranking.
-        with np.errstate(over="ignore"):
-            lowest = jnp.asarray(np.array(score_threshold).astype(scores.dtype))
-        high_enough = sort_key(scores) > sort_key(lowest)
+        high_enough = passes(scores, score_threshold)
         valid = high_enough if valid is None else valid & high_enough
+    order = rank(scores, valid, scores.shape[-1], implementation)
     kept = suppress(
-        boxes,
-        groups,
-        rank(scores, valid, scores.shape[-1], implementation),
-        size=size,
-        threshold=threshold,
-        inclusive=False,
-        implementation=implementation,
+        boxes, groups, order, threshold, size=size, fixed=fixed, implementation=implementation
     )
     return Selection(kept, kept >= 0)

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jax_roipool._core.order import as_bits
+from jax_roipool._ops.boxes.geometry import unfused
 
 # Floats that are further apart than this many units compare alike, however they were rounded.
 _CLOSE = 4
@@ -17,15 +17,10 @@ def iou_exceeds(
     shared: jax.Array, area_a: jax.Array, area_b: jax.Array, threshold: Any
 ) -> jax.Array:
     """`shared / (area_a + area_b - shared) > threshold`, with every operation correctly rounded."""
-    union = _unfused(area_a) + _unfused(area_b) - _unfused(shared)
+    union = unfused(area_a) + unfused(area_b) - unfused(shared)
     # A threshold of 0 is met by any quotient that does not underflow.
     threshold = jnp.maximum(jnp.asarray(threshold, shared.dtype), np.finfo(shared.dtype).tiny)
     return (shared > 0) & _quotient_exceeds(shared, union, threshold)
-
-
-def _unfused(product: jax.Array) -> jax.Array:
-    """Changes no positive value, but no compiler can merge a multiply and an add across it."""
-    return lax.bitcast_convert_type(jnp.maximum(as_bits(product), 1), product.dtype)
 
 
 def _quotient_exceeds(top: jax.Array, bottom: jax.Array, bound: jax.Array) -> jax.Array:

@@ -4,10 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jax_roipool._core import sharding
-from jax_roipool._core.arguments import Implementation, Shape
+from jax_roipool._core.arguments import Implementation, Shape, is_traced
 from jax_roipool._core.custom_call import Call, direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
@@ -18,18 +17,29 @@ def _indices(*operands: Any, size: Any, **_: Any) -> list[tuple[Shape, Any]]:
     return [((size,), jnp.int32)]
 
 
-def _suppress_on_cuda(
-    call: Call, *operands: jax.Array, threshold: float, inclusive: bool, **_: Any
-) -> list[jax.Array]:
-    with np.errstate(over="ignore"):
-        thresholds = jnp.full(call.batch, operands[0].dtype.type(threshold))
+def _with_groups(boxes: jax.Array, *groups: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return boxes, groups[0] if groups else jnp.zeros(boxes.shape[:-1], jnp.int32)
+
+
+def _suppress_v2(call: Call, *operands: jax.Array, inclusive: bool, **_: Any) -> list[jax.Array]:
+    *per_box, thresholds, order = operands
     return call(
         "jax_roipool_suppress_v2",
-        *operands,
+        *_with_groups(*per_box),
+        order,
         thresholds,
         workspaces=[((4,), jnp.int32)],
         inclusive=inclusive,
     )
+
+
+def _suppress_on_cpu(
+    call: Call, *operands: jax.Array, fixed: float | None, inclusive: bool, **_: Any
+) -> list[jax.Array]:
+    if fixed is None:
+        return _suppress_v2(call, *operands, inclusive=inclusive)
+    operands = *_with_groups(*operands[:-2]), operands[-1]
+    return call("jax_roipool_suppress_v1", *operands, threshold=fixed, inclusive=inclusive)
 
 
 _rank_p = make_primitive(
@@ -46,28 +56,10 @@ _rank_p = make_primitive(
 _suppress_p = make_primitive(
     Operator(
         name="nms_suppress",
-        kernels={
-            "cpu": direct("jax_roipool_suppress_v1", "threshold", "inclusive"),
-            "cuda": _suppress_on_cuda,
-        },
+        kernels={"cpu": _suppress_on_cpu, "cuda": _suppress_v2},
         results=_indices,
         plain=plain.suppress,
         last_operand_rank=1,
-    )
-)
-
-
-# A primitive only for its batching rule: JAX cannot type this gather under vmap on Explicit meshes.
-_take_rows_p = make_primitive(
-    Operator(
-        name="take_rows",
-        kernels={},
-        results=lambda array, indices, **_: [
-            ((indices.shape[-1], *array.shape[indices.ndim :]), array.dtype)
-        ],
-        plain=plain.take_rows,
-        last_operand_rank=1,
-        composite=True,
     )
 )
 
@@ -82,30 +74,34 @@ def rank(
     return order
 
 
+def fixed_value(threshold: Any, *arrays: Any) -> float | None:
+    """The threshold, if it can be a constant of the caller's program.
+
+    That program then has the version 1 call, which may be the only one that its export allows. An
+    eager call has no such program, and a constant would make it compile for each value.
+    """
+    return float(threshold) if is_traced(arrays) and not is_traced(threshold) else None
+
+
 def suppress(
     boxes: jax.Array,
     groups: jax.Array | None,
     order: jax.Array,
+    threshold: Any,
     *,
     size: Any,
-    threshold: float,
-    inclusive: bool,
+    fixed: float | None,
+    inclusive: bool = False,
     implementation: Implementation,
 ) -> jax.Array:
     """The indices of the first `size` boxes in `order` that no earlier kept box beats, then -1."""
-    groups = jnp.zeros_like(boxes[..., 0], jnp.int32) if groups is None else groups
+    thresholds = jnp.broadcast_to(jnp.asarray(threshold, boxes.dtype), order.shape[:-1])
+    operands = [boxes, *([] if groups is None else [groups]), thresholds, order]
     kept: jax.Array = _suppress_p.bind(
-        *sharding.agree([boxes, groups, order], order.ndim - 1),
+        *sharding.agree(operands, order.ndim - 1),
         size=size,
-        threshold=threshold,
+        fixed=fixed,
         inclusive=inclusive,
         implementation=implementation,
     )[0]
     return kept
-
-
-def take_rows(array: jax.Array, indices: jax.Array, fill: Any) -> jax.Array:
-    """Rows of `[*B, R, ...]` at `[*B, K]` indices; `fill` where the index is -1."""
-    operands = sharding.agree([array, indices], indices.ndim - 1)
-    rows: jax.Array = _take_rows_p.bind(*operands, fill=fill, implementation=None)[0]
-    return rows

@@ -10,6 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax_roipool._core import arguments as check
 from jax_roipool._core import regions, sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout, Shape
+from jax_roipool._core.staging import staged
 from jax_roipool._ops.pool.primitives import pool_p, scatter_p
 
 
@@ -59,11 +60,10 @@ def roi_pool(
       >>> roi_pool(features, [[0, 0, 4, 4]], 2)[0, :, :, 0].tolist()
       [[14.0, 16.0], [26.0, 28.0]]
     """
-    arguments = _checked(
+    settings, *arrays = _checked(
         features, boxes, output_size, spatial_scale, valid, inclusive, layout, implementation
     )
-    pooled: jax.Array = _values(*arguments)
-    return pooled
+    return _values(*arrays, settings=settings)
 
 
 def roi_pool_with_argmax(
@@ -89,10 +89,10 @@ def roi_pool_with_argmax(
       >>> argmax[0, :, :, 0].tolist()
       [[0, 2], [12, 14]]
     """
-    arguments = _checked(
+    settings, *arrays = _checked(
         features, boxes, output_size, spatial_scale, valid, inclusive, layout, implementation
     )
-    pooled, argmax = _values_and_argmax(*arguments)
+    pooled, argmax = _values_and_argmax(*arrays, settings=settings)
     return pooled, argmax
 
 
@@ -124,14 +124,14 @@ def _operands(features: jax.Array, boxes: jax.Array, valid: jax.Array | None) ->
     return sharding.agree([regions.with_image_axis(features, boxes), *per_box], boxes.ndim - 2)
 
 
-@functools.partial(jax.jit, static_argnums=0, inline=True)
-def _values(settings: _Settings, *arrays: Any) -> jax.Array:
+@staged
+def _values(*arrays: Any, settings: _Settings) -> jax.Array:
     operands = _operands(*arrays)
     return _pool(settings, operands[0].shape[-4:], *operands)
 
 
-@functools.partial(jax.jit, static_argnums=0, inline=True)
-def _values_and_argmax(settings: _Settings, *arrays: Any) -> Any:
+@staged
+def _values_and_argmax(*arrays: Any, settings: _Settings) -> Any:
     return pool_p.bind(*_operands(*arrays), with_argmax=True, **settings._asdict())
 
 

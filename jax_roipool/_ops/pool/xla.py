@@ -27,7 +27,7 @@ def divide_exactly(extent: jax.Array, bins: int) -> jax.Array:
     shift, extra = lax.clz(whole) - 2, bins.bit_length() - 1
     high, rest = jnp.divmod(whole << shift, bins)
     low, rest = jnp.divmod(rest << extra, bins)
-    quotient = ((high << extra) + low) | (rest != 0)
+    quotient = ((high << extra) + low) | jnp.minimum(rest, 1)
     power_of_two = lax.bitcast_convert_type((127 - shift - extra) << 23, jnp.float32)
     return quotient.astype(jnp.float32) * power_of_two
 

@@ -1,6 +1,5 @@
 """The proposal stage of torchvision and detectron2."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,16 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.rows import take_rows
+from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.boxes.coding import clip_boxes, decode_boxes
 from jax_roipool._ops.boxes.geometry import sides
-from jax_roipool._ops.nms.api import nms
-from jax_roipool._ops.nms.primitives import rank, take_rows
+from jax_roipool._ops.nms.api import select
+from jax_roipool._ops.nms.primitives import fixed_value, rank
 
 
+@result_type
 class Proposals(NamedTuple):
     """The result of `generate_proposals` and `multi_proposal`, best score first.
 
@@ -46,15 +49,16 @@ def generate_proposals(
     *,
     pre_nms_size: int,
     size: int,
-    iou_threshold: float = 0.7,
+    iou_threshold: ArrayLike = 0.7,
     min_size: float = 1e-3,
+    score_threshold: ArrayLike | None = None,
     implementation: Implementation = None,
 ) -> Proposals:
     """Turns a region proposal network's outputs into boxes, as torchvision and detectron2 do.
 
     Takes the best `pre_nms_size` anchors of each level, decodes and clips them, drops boxes with a
-    side under `min_size` or a NaN, suppresses within each level, and returns the best `size`.
-    It passes no gradient.
+    side under `min_size` or a NaN corner or score, suppresses within each level, and returns the
+    best `size`. It passes no gradient. The thresholds may be traced.
 
     Args:
       scores: `[*B, H, W, A]` logits or probabilities, or a sequence with one array per level.
@@ -65,6 +69,7 @@ def generate_proposals(
       size: how many proposals to return for each image.
       iou_threshold: as in `nms`.
       min_size: the shortest side that a proposal may have, in pixels.
+      score_threshold: drops scores of this or less, which is a logit if the scores are.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
 
     Returns:
@@ -82,22 +87,34 @@ def generate_proposals(
     if image_size.shape != (2,):
         shape = (*levels[0].scores.shape[:-3], 2)
         check.check_shape("image_size", image_size, shape, "each image's height and width")
-    proposals: Proposals = _generate(
+    all_scores, all_deltas, all_anchors = zip(*levels, strict=True)
+    real = check.widest_geometry_type(*all_deltas, *all_anchors)
+    threshold = check.threshold("iou_threshold", iou_threshold, real, low=0)
+    if score_threshold is not None:
+        real = check.widest_geometry_type(*all_scores)
+        score_threshold = check.threshold("score_threshold", score_threshold, real)
+    return _generate(
         levels,
         image_size,
-        check.integer("pre_nms_size", pre_nms_size),
-        check.integer("size", size),
-        check.number("iou_threshold", iou_threshold, low=0),
-        check.number("min_size", min_size),
-        check.implementation(implementation),
+        threshold,
+        score_threshold,
+        pre_nms_size=check.length("pre_nms_size", pre_nms_size),
+        size=check.length("size", size),
+        fixed=fixed_value(threshold, levels, image_size),
+        min_size=check.number("min_size", min_size),
+        implementation=check.implementation(implementation),
     )
-    return proposals
 
 
 def _checked_levels(scores: Any, deltas: Any, anchors: Any) -> list[_Level]:
-    scores = [check.float_array("scores", x) for x in check.one_or_several("scores", scores, 3)]
-    deltas = [check.real_array("deltas", x) for x in check.one_or_several("deltas", deltas, 4)]
-    anchors = [check.real_array("anchors", x) for x in check.one_or_several("anchors", anchors, 4)]
+    given = check.one_or_several("scores", scores, 3)
+    # Beside a list of scores, any list of arrays is levels, so that a wrong shape is named as one.
+    rank = 4 if given[0] is scores else 1
+    scores = [check.float_array("scores", x) for x in given]
+    deltas, anchors = (
+        [check.real_array(name, x) for x in check.one_or_several(name, value, rank)]
+        for name, value in (("deltas", deltas), ("anchors", anchors))
+    )
     if not len(scores) == len(deltas) == len(anchors):
         raise ValueError(
             "scores, deltas and anchors must have the same number of levels, but have "
@@ -111,7 +128,9 @@ def _checked_levels(scores: Any, deltas: Any, anchors: Any) -> list[_Level]:
                 "scores must have shape [..., H, W, A], with the same leading axes on every "
                 f"level, but got {[x.shape for x in scores]}."
             )
-        check.check_shape("deltas", level.deltas, (*shape, 4), "four for each score")
+        is_flat = level.deltas.shape == (*shape[:-1], 4 * shape[-1])
+        remedy = "Split its last axis: deltas.reshape(*scores.shape, 4)." * is_flat
+        check.check_shape("deltas", level.deltas, (*shape, 4), "four for each score", remedy)
         check.check_shape("anchors", level.anchors, (*shape[-3:], 4), "[H, W, A, 4]")
         check.check_limit("H*W*A of scores", math.prod(shape[-3:]), check.MAX_INDEX)
     return levels
@@ -127,17 +146,20 @@ def _best_of_level(
     best = rank(scores.astype(check.geometry_type(scores.dtype)), None, size, implementation)
     anchors = jnp.broadcast_to(level.anchors.reshape(count, 4), (*batch, count, 4))
     deltas = deltas.reshape(*batch, count, 4)
-    boxes = decode_boxes(take_rows(deltas, best, 0), take_rows(anchors, best, 0))
-    return boxes, take_rows(scores, best, 0)
+    boxes = decode_boxes(take_rows(deltas, best), take_rows(anchors, best))
+    return boxes, take_rows(scores, best)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5, 6), inline=True)
+@staged
 def _generate(
     levels: Sequence[_Level],
     image_size: jax.Array,
+    threshold: Any,
+    score_threshold: Any,
+    *,
     pre_nms_size: int,
     size: int,
-    iou_threshold: float,
+    fixed: float | None,
     min_size: float,
     implementation: Implementation,
 ) -> Proposals:
@@ -146,15 +168,17 @@ def _generate(
     boxes = clip_boxes(jnp.concatenate([boxes for boxes, _ in best], axis=-2), image_size)
     scores = jnp.concatenate([scores for _, scores in best], axis=-1)
     groups = [jnp.full_like(scores, level, jnp.int32) for level, (_, scores) in enumerate(best)]
-    kept = nms(
+    kept = select(
         boxes,
-        scores,
-        iou_threshold,
+        scores.astype(check.geometry_type(scores.dtype)),
+        jnp.concatenate(groups, axis=-1),
+        (sides(boxes) >= min_size).all(-1) & ~jnp.isnan(scores),
+        threshold,
+        score_threshold,
         size=size,
-        groups=jnp.concatenate(groups, axis=-1),
-        valid=(sides(boxes) >= min_size).all(-1),
+        fixed=fixed,
         implementation=implementation,
     )
     return Proposals(
-        take_rows(boxes, kept.indices, 0), take_rows(scores, kept.indices, -jnp.inf), kept.valid
+        take_rows(boxes, kept.indices), take_rows(scores, kept.indices, -jnp.inf), kept.valid
     )

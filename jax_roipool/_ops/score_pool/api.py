@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Layout
+from jax_roipool._core.staging import staged
 from jax_roipool._ops.score_pool.primitives import class_sums_p
 
 
@@ -39,14 +40,12 @@ def roi_score_pool(scores: ArrayInput, num_classes: int, *, layout: Layout = "NH
             "scores must have 2 to 4 axes each and the same first axis, but got shapes "
             f"{[x.shape for x in arrays]}."
         )
-    pooled: jax.Array = _sum_by_class(
-        arrays, check.integer("num_classes", num_classes), check.is_channels_last(layout)
-    )
-    return pooled
+    classes = check.integer("num_classes", num_classes)
+    return _sum_by_class(arrays, classes=classes, channels_last=check.is_channels_last(layout))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
-def _sum_by_class(arrays: Sequence[jax.Array], classes: int, channels_last: bool) -> jax.Array:
+@staged
+def _sum_by_class(arrays: Sequence[jax.Array], *, classes: int, channels_last: bool) -> jax.Array:
     dtype = jnp.result_type(*arrays)
 
     def of_one(array: jax.Array) -> Any:

@@ -111,7 +111,7 @@ class BestFirst {
     });
   }
 
-  Candidate<Real> next(const OverlapRule<Real>& rule) {
+  Candidate<OverlapRule<Real>> next(const OverlapRule<Real>& rule) {
     while (true) {
       const int32_t index = ranking_.next(expected_);
       if (index < 0) {
@@ -120,8 +120,7 @@ class BestFirst {
         continue;
       }
       const Proposal<Real> proposal = image_.decode(index);
-      const Real* const c = proposal.corners;
-      if (in_tail_ || !proposal.rejected) return {rule.box(c[0], c[1], c[2], c[3]), 0, index};
+      if (in_tail_ || !proposal.rejected) return {rule.box(proposal.corners), 0, index};
     }
   }
 
@@ -144,11 +143,11 @@ class BestFirst {
 template <class Real>
 void propose(const ProposalProblem& problem, int64_t entry, const Team& team) {
   const ImageProposals<Real> image(problem, entry);
-  const auto rule = overlap_rule<Real>(problem.threshold, true);
+  const OverlapRule<Real> rule{static_cast<Real>(problem.threshold), 1};
   int64_t allowed = problem.pre_nms_size > 0 ? problem.pre_nms_size : image.count();
   BestFirst<Real> candidates(image, std::min(allowed, 2 * problem.size));
   const std::vector<int32_t> kept = keep_greedily(team, rule, problem.size, [&] {
-    return allowed-- > 0 ? candidates.next(rule) : Candidate<Real>{{}, 0, -1};
+    return allowed-- > 0 ? candidates.next(rule) : Candidate<OverlapRule<Real>>{{}, 0, -1};
   });
 
   const auto count = static_cast<int64_t>(kept.size());

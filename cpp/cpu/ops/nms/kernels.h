@@ -6,22 +6,30 @@
 
 namespace roipool::cpu {
 
-constexpr int kKeptBlockSize = 16;
+constexpr int kBlockSize = 16;
 
-// Boxes that NMS has kept, a coordinate to an array.
-template <class Real>
-struct alignas(64) KeptBlock {
-  Real x1[kKeptBlockSize], y1[kKeptBlockSize], x2[kKeptBlockSize], y2[kKeptBlockSize];
-  Real area[kKeptBlockSize];
-  IntegerLike<Real> group[kKeptBlockSize];
+// Boxes, with an array for each field of their shape. Lanes that are not in use overlap nothing.
+template <class Rule>
+struct alignas(64) BoxBlock {
+  using Real = typename Rule::Real;
+
+  Real fields[kFieldsOf<Rule>][kBlockSize];
+
+  ROIPOOL_INLINE BoxBlock() {
+    for (auto& field : fields) {
+      for (Real& lane : field) lane = not_a_number<Real>();
+    }
+  }
+
+  ROIPOOL_INLINE void put(int64_t lane, const ShapeOf<Rule>& box) {
+    const auto values = bit_cast<Fields<Rule>>(box);
+    for (int i = 0; i < kFieldsOf<Rule>; ++i) fields[i][lane] = values.at[i];
+  }
 };
 
-// Whether any of the kept boxes suppresses the candidate.
-template <class Real>
-using Suppresses = bool(const KeptBlock<Real>* begin, const KeptBlock<Real>* end,
-                        const Candidate<Real>&, OverlapRule<Real>);
-
-ROIPOOL_KERNEL(suppresses_float, Suppresses<float>)
-ROIPOOL_KERNEL(suppresses_double, Suppresses<double>)
+// Whether any of these boxes suppresses the candidate.
+ROIPOOL_KERNEL_TEMPLATE(Rule, bool, suppresses,
+                        (const BoxBlock<Rule>* begin, const BoxBlock<Rule>* end,
+                         const ShapeOf<Rule>& candidate, Rule))
 
 }  // namespace roipool::cpu

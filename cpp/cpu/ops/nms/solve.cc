@@ -15,13 +15,13 @@ void rank_entry(const RankProblem& problem, int64_t entry) {
                   [&] { return ranking.next(problem.size); });
 }
 
-template <class Real>
+template <class Rule>
 void suppress_entry(const SuppressProblem& problem, int64_t entry, const Team& team) {
   const int32_t* index = problem.order + entry * problem.candidates;
   const int32_t* const end = index + problem.candidates;
-  const OverlapRule<Real> rule = problem.rule<Real>(entry);
+  const Rule rule = problem.rule<Rule>(entry);
   const auto next = [&] {
-    Candidate<Real> candidate{{}, 0, -1};
+    Candidate<Rule> candidate{{}, 0, -1};
     while (candidate.index < 0 && index != end) {
       candidate = problem.candidate(rule, entry, *index++);
     }
@@ -46,9 +46,15 @@ template <>
 void solve(const SuppressProblem& problem) {
   const Team team(suppression_nanoseconds(problem.batch, problem.candidates, problem.size));
   team.run(problem.batch, [&](int64_t entry, int /*thread*/) {
-    with_real(problem.element,
-              [&](auto type) { suppress_entry<decltype(type)>(problem, entry, team); });
+    with_real(problem.element, [&](auto type) {
+      suppress_entry<OverlapRule<decltype(type)>>(problem, entry, team);
+    });
   });
+}
+
+template <>
+void solve(const ChainedSuppressProblem& problem) {
+  solve<SuppressProblem>(problem);
 }
 
 }  // namespace roipool::cpu

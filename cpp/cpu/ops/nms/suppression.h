@@ -1,7 +1,8 @@
-// Greedy suppression: each candidate is tested against the boxes kept so far, and nothing else.
+// Greedy suppression: each candidate is tested against its group's kept boxes, and nothing else.
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <vector>
 
 #include "cpu/ops/nms/kernels.h"
@@ -14,73 +15,69 @@ inline double suppression_nanoseconds(int64_t batch, int64_t candidates, int64_t
   return static_cast<double>(batch) * kept * (50 + 0.3 * kept);
 }
 
-template <class Real>
+// Those of one group.
+template <class Rule>
 class KeptBoxes {
  public:
-  explicit KeptBoxes(OverlapRule<Real> rule) : rule_(rule) {}
-
-  const std::vector<int32_t>& indices() const { return indices_; }
-  int64_t size() const { return static_cast<int64_t>(indices_.size()); }
+  int64_t size() const { return size_; }
 
   // Looks at the kept boxes from the `first`th on, and perhaps at a few before it.
-  bool suppress(const Candidate<Real>& candidate, int64_t first) const {
-    const KeptBlock<Real>* const begin = blocks_.data() + first / kKeptBlockSize;
-    const KeptBlock<Real>* const end = blocks_.data() + blocks_.size();
-    if constexpr (std::is_same_v<Real, float>) {
-      return suppresses_float_kernel()(begin, end, candidate, rule_);
-    } else {
-      return suppresses_double_kernel()(begin, end, candidate, rule_);
-    }
+  bool suppress(const ShapeOf<Rule>& box, int64_t first, Rule rule) const {
+    return first < size_ && suppresses_kernel<Rule>()(blocks_.data() + first / kBlockSize,
+                                                      blocks_.data() + blocks_.size(), box, rule);
   }
 
-  void add(const Candidate<Real>& candidate) {
-    const int64_t lane = size() % kKeptBlockSize;
-    if (lane == 0) {
-      // A NaN area makes the lanes that are not in use overlap nothing.
-      std::fill_n(blocks_.emplace_back().area, kKeptBlockSize, not_a_number<Real>());
-    }
-    KeptBlock<Real>& block = blocks_.back();
-    block.x1[lane] = candidate.box.x1;
-    block.y1[lane] = candidate.box.y1;
-    block.x2[lane] = candidate.box.x2;
-    block.y2[lane] = candidate.box.y2;
-    block.area[lane] = candidate.box.area;
-    block.group[lane] = candidate.group;
-    indices_.push_back(candidate.index);
+  void add(const ShapeOf<Rule>& box) {
+    if (size_ % kBlockSize == 0) blocks_.emplace_back();
+    blocks_.back().put(size_++ % kBlockSize, box);
   }
 
  private:
-  OverlapRule<Real> rule_;
-  std::vector<KeptBlock<Real>> blocks_;
-  std::vector<int32_t> indices_;
+  std::vector<BoxBlock<Rule>> blocks_;
+  int64_t size_ = 0;
 };
 
 // The indices of up to `size` kept candidates. `next()` gives them best first, then a negative
 // index. Threads that have no image of their own help with each round's first test.
-template <class Real, class Next>
-std::vector<int32_t> keep_greedily(const Team& team, OverlapRule<Real> rule, int64_t size,
-                                   const Next& next) {
+template <class Rule, class Next>
+std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, const Next& next) {
   constexpr int64_t kRound = 256;
   constexpr int64_t kSlice = 32;
-  KeptBoxes<Real> kept(rule);
-  Candidate<Real> round[kRound];
-  for (bool more = true; more && kept.size() < size;) {
-    const int64_t wanted = std::clamp(size - kept.size(), kSlice, kRound);
+  struct Entrant {
+    Candidate<Rule> candidate;
+    KeptBoxes<Rule>* rivals;
+    int64_t tested;
+  } round[kRound];
+  std::map<int32_t, KeptBoxes<Rule>> groups;  // a tree, which no choice of ids makes slow
+  std::vector<int32_t> kept;
+  const auto room = [&] { return size - static_cast<int64_t>(kept.size()); };
+  for (bool more = true; more && room() > 0;) {
+    const int64_t wanted = std::clamp(room(), kSlice, kRound);
     int64_t count = 0;
-    while (count < wanted && (round[count] = next()).index >= 0) ++count;
+    int64_t pairs = 0;
+    for (; count < wanted; ++count) {
+      const Candidate<Rule> candidate = next();
+      if (candidate.index < 0) break;
+      KeptBoxes<Rule>& rivals = groups[candidate.group];
+      round[count] = {candidate, &rivals, rivals.size()};
+      pairs += rivals.size();
+    }
     more = count == wanted;
 
-    const int64_t known = kept.size();
-    team.run(known == 0 ? 0 : ceil_div(count, kSlice), [&](int64_t slice, int /*thread*/) {
-      for (int64_t i = slice * kSlice; i < std::min((slice + 1) * kSlice, count); ++i) {
-        if (kept.suppress(round[i], 0)) round[i].index = -1;
+    const int64_t slice = pairs < tuning().pairs_that_repay_helpers ? kRound : kSlice;
+    team.run(ceil_div(count, slice), [&](int64_t index, int /*thread*/) {
+      for (int64_t i = index * slice; i < std::min((index + 1) * slice, count); ++i) {
+        if (round[i].rivals->suppress(round[i].candidate.box, 0, rule)) round[i].rivals = nullptr;
       }
     });
-    for (int64_t i = 0; i < count && kept.size() < size; ++i) {
-      if (round[i].index >= 0 && !kept.suppress(round[i], known)) kept.add(round[i]);
+    for (int64_t i = 0; i < count && room() > 0; ++i) {
+      const auto& [candidate, rivals, tested] = round[i];
+      if (rivals == nullptr || rivals->suppress(candidate.box, tested, rule)) continue;
+      rivals->add(candidate.box);
+      kept.push_back(candidate.index);
     }
   }
-  return kept.indices();
+  return kept;
 }
 
 }  // namespace roipool::cpu

@@ -1,0 +1,73 @@
+"""Taking rows at indices. A primitive, as JAX cannot type this gather on Explicit meshes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_roipool._core import sharding
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.primitive import define_linear, make_primitive
+
+
+def take_rows(array: jax.Array, indices: jax.Array, fill: Any = None) -> jax.Array:
+    """Rows of `[*B, R, ...]` at `[*B, K]` indices; `fill`, or else 0, for those out of range."""
+    array, indices = sharding.agree([array, indices], indices.ndim - 1)
+    rows: jax.Array = _take_p.bind(array, indices, implementation=None)[0]
+    return rows if fill is None else jnp.where(_in_range(array, indices), rows, fill)
+
+
+def _in_range(array: jax.Array, indices: jax.Array) -> jax.Array:
+    found = (indices >= 0) & (indices < array.shape[indices.ndim - 1])
+    return jnp.expand_dims(found, tuple(range(indices.ndim, array.ndim)))
+
+
+def _take(array: jax.Array, indices: jax.Array, **_: Any) -> Any:
+    def take(array: jax.Array, indices: jax.Array) -> jax.Array:
+        if array.shape[0] == 0:
+            return jnp.zeros((*indices.shape, *array.shape[1:]), array.dtype)
+        return array.at[indices].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+    return [sharding.over_batch(take, indices.ndim - 1)(array, indices)]
+
+
+def _add(rows: jax.Array, indices: jax.Array, *, count: Any, **_: Any) -> Any:
+    def add(rows: jax.Array, indices: jax.Array) -> jax.Array:
+        zeros = jnp.zeros((count, *rows.shape[1:]), rows.dtype)
+        if count == 0:
+            return zeros
+        return zeros.at[indices].add(rows, mode="drop", wrap_negative_indices=False)
+
+    return [sharding.over_batch(add, indices.ndim - 1)(rows, indices)]
+
+
+def _results(array: Any, indices: Any, *, count: Any = None, **_: Any) -> Any:
+    rows = indices.shape[-1] if count is None else count
+    return [((rows, *array.shape[indices.ndim :]), array.dtype)]
+
+
+_take_p, _add_p = (
+    make_primitive(
+        Operator(
+            name=name,
+            kernels={},
+            results=_results,
+            plain=plain,
+            last_operand_rank=1,
+            composite=True,
+        )
+    )
+    for name, plain in (("take_rows", _take), ("add_rows", _add))
+)
+
+
+def _transpose_take(cotangents: Any, fixed: Any, avals: Any, **params: Any) -> Any:
+    return _add_p.bind(*cotangents, *fixed, count=avals[0].shape[fixed[0].ndim - 1], **params)
+
+
+def _transpose_add(cotangents: Any, fixed: Any, avals: Any, *, count: Any, **params: Any) -> Any:
+    return _take_p.bind(*cotangents, *fixed, **params)
+
+
+define_linear(_take_p, 1, _transpose_take)
+define_linear(_add_p, 1, _transpose_add)

@@ -1,0 +1,51 @@
+"""Every public function compiles once for a shape, and passes `debug_nans`."""
+
+import jax
+import numpy as np
+import pytest
+
+import jax_roipool as ops
+
+# Real, all-zero and inverted.
+BOXES = np.float32([[1, 2, 9, 8], [0, 0, 0, 0], [5, 1, 2, 7]])
+SCORES = np.float32([0.3, 0.2, 0.1])
+MAP = np.ones((9, 11, 6), np.float32)
+LEVEL = MAP[:1, :1, :3], 0 * BOXES[None, None], BOXES[None, None], (9, 9)
+
+# Each takes a threshold, whether or not it has a use for one.
+CALLS = {
+    "assign_levels": lambda _: ops.assign_levels(BOXES, [1, 0.5]),
+    "box_iou": lambda _: ops.box_iou(BOXES, BOXES),
+    "clip_boxes": lambda _: ops.clip_boxes(BOXES, (5, 5)),
+    "decode_boxes": lambda _: ops.decode_boxes(BOXES, BOXES),
+    "encode_boxes": lambda _: ops.encode_boxes(BOXES, BOXES),
+    "generate_proposals": lambda t: ops.generate_proposals(
+        *LEVEL, pre_nms_size=3, size=4, iou_threshold=t, score_threshold=t
+    ),
+    "grid_anchors": lambda _: ops.grid_anchors((3, 5), 7, sizes=9),
+    "multi_proposal": lambda _: ops.multi_proposal(
+        MAP[..., :2], MAP[..., :4], (99, 99, 1), scales=1, ratios=1
+    ),
+    "multilevel_roi_align": lambda _: ops.multilevel_roi_align([MAP, MAP], BOXES, 2, [1, 0.5]),
+    "nms": lambda t: ops.nms(BOXES, SCORES, t, score_threshold=t, groups=[0, 1, 0]),
+    "roi_align": lambda _: ops.roi_align(MAP, BOXES, 2, valid=[1, 0, 1]),
+    "roi_pool": lambda _: ops.roi_pool(MAP, BOXES, 2),
+    "roi_pool_with_argmax": lambda _: ops.roi_pool_with_argmax(MAP, BOXES, 2),
+    "roi_score_pool": lambda _: ops.roi_score_pool([MAP, MAP], 2),
+}
+
+
+def test_every_function_is_listed():
+    assert set(CALLS) == {name for name in ops.__all__ if name.islower()} - {"build_info"}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_sweep_compiles_once_and_passes_debug_nans(name, caplog):
+    jax.clear_caches()
+    with jax.log_compiles(), jax.debug_nans():
+        for threshold in (0.25, 0.5):
+            CALLS[name](threshold)
+    compiled = [
+        message.split()[1] for message in caplog.messages if message.startswith("Compiling")
+    ]
+    assert len(compiled) == 1, compiled
