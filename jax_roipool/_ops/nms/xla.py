@@ -1,7 +1,7 @@
 """Ranking by a stable sort, and suppression as a loop over tiles of candidates."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from jax_roipool._ops.boxes.geometry import area, intersection
 from jax_roipool._ops.nms.exact_iou import iou_exceeds
 
 _TILE = 128
+# Candidates are taken this many at a time. Each tile of kept boxes thins out those that are left.
+_WINDOW = 16 * _TILE
 # To keep more boxes than this, testing each group on its own repays visiting every candidate.
 _FEW_KEPT = 2048
 
@@ -58,7 +60,7 @@ def suppress(*operands: jax.Array, size: Any, inclusive: bool, **_: Any) -> list
         return exceeds & (earlier >= 0)[..., :, None]
 
     if not groups or (isinstance(size, int) and size <= _FEW_KEPT):
-        return [_keep_greedily(order, jnp.zeros_like(order, bool), size, beats)]
+        return [_keep_greedily(order, size, beats)]
     return [_resized(_keep_by_group(order, groups[0], beats), size)]
 
 
@@ -68,51 +70,84 @@ def _keep_by_group(order: jax.Array, groups: jax.Array, beats: _Beats) -> jax.Ar
     is_absent, group, places = lax.sort(keys, num_keys=3)
     kept = _keep_greedily(
         jnp.where(is_absent, -1, places),
-        group != jnp.roll(group, 1, -1),
         order.shape[-1],
         lambda a, b: beats(jnp.where(a < 0, -1, _at(order, a)), _at(order, b)),
+        lambda place: (~is_absent & (group < _at(group, place))).sum(-1, jnp.int32, keepdims=True),
     )
     return _at(order, jnp.sort(jnp.where(kept < 0, order.shape[-1], kept)))
 
 
 class _Progress(NamedTuple):
-    start: jax.Array
     kept: jax.Array
     found: jax.Array
-    # The kept boxes before this one are of groups that are finished.
-    first_rival: jax.Array
+    # The window's candidates that no kept box has beaten yet, then -1.
+    queue: jax.Array
 
 
-def _keep_greedily(order: jax.Array, opens_group: jax.Array, size: Any, beats: _Beats) -> jax.Array:
-    ends = jnp.where(order >= 0, _places(order) + 1, 0).max(-1, keepdims=True)
-    lanes = jnp.broadcast_to(jnp.arange(_TILE, dtype=jnp.int32), (*order.shape[:-1], _TILE))
-    opens_group = opens_group.astype(jnp.int32)
+def _keep_greedily(
+    order: jax.Array,
+    size: Any,
+    beats: _Beats,
+    group_start: Callable[[jax.Array], Any] = lambda _: 0,
+) -> jax.Array:
+    """`order` has its -1 at the end. No index below `group_start(i)` can beat `i` or a later one."""
+    batch, axis = order.shape[:-1], order.ndim - 1
+    lanes = jnp.broadcast_to(jnp.arange(_TILE, dtype=jnp.int32), (*batch, _TILE))
+    window = _WINDOW if not isinstance(size, int) else min(_WINDOW, -(-size // _TILE) * 2 * _TILE)
+    put = over_batch(lambda row, at, new: row.at[at].set(new, mode="drop"), len(batch))
 
-    put = over_batch(lambda row, at, new: row.at[at].set(new, mode="drop"), order.ndim - 1)
+    def append(row: jax.Array, length: Any, new: jax.Array, chosen: jax.Array) -> jax.Array:
+        slots = length + chosen.cumsum(-1, jnp.int32) - 1
+        return cast(jax.Array, put(row, jnp.where(chosen, slots, row.shape[-1]), new))
+
+    def thinned(queue: jax.Array, rivals: jax.Array) -> jax.Array:
+        def test_tile(step: jax.Array, alive: jax.Array) -> jax.Array:
+            tile = lax.dynamic_slice_in_dim(queue, step * _TILE, _TILE, axis)
+            survives = (tile >= 0) & ~beats(rivals, tile).any(-2)
+            return lax.dynamic_update_slice_in_dim(alive, survives, step * _TILE, axis)
+
+        tiles = _tiles((queue >= 0).sum(-1, jnp.int32))
+        alive = lax.fori_loop(jnp.int32(0), tiles, test_tile, jnp.zeros_like(queue, bool))
+        return append(jnp.full_like(queue, -1), 0, queue, alive)
+
+    def settle_tile(state: _Progress) -> _Progress:
+        tile = state.queue[..., :_TILE]
+        wins = _settle(tile >= 0, beats(tile, tile) & (lanes[..., :, None] < lanes[..., None, :]))
+        return _Progress(
+            append(state.kept, state.found, tile, wins),
+            state.found + wins.sum(-1, jnp.int32, keepdims=True),
+            thinned(_resized(state.queue[..., _TILE:], window), jnp.where(wins, tile, -1)),
+        )
 
     def is_open(state: _Progress) -> jax.Array:
-        return (state.start < ends) & (state.found < size)
+        return ((state.queue[..., :1] >= 0) & (state.found < size)).any()
 
-    def take_tile(state: _Progress) -> _Progress:
-        tile = _at(order, state.start + lanes)
+    def window_at(start: jax.Array) -> jax.Array:
+        return _at(
+            order, jnp.broadcast_to(start + jnp.arange(window, dtype="i4"), (*batch, window))
+        )
 
-        def survivors(step: jax.Array, alive: jax.Array) -> jax.Array:
-            rivals = _at(state.kept, state.first_rival + step * _TILE + lanes)
-            return alive & ~beats(rivals, tile).any(-2)
+    def take_window(carry: tuple[jax.Array, _Progress]) -> tuple[jax.Array, _Progress]:
+        start, (kept, found, queue) = carry
+        first = ((kept >= 0) & (kept < group_start(queue[..., :1]))).sum(
+            -1, jnp.int32, keepdims=True
+        )
+        queue = lax.fori_loop(
+            jnp.int32(0),
+            _tiles(found - first),
+            lambda step, queue: thinned(queue, _at(kept, first + step * _TILE + lanes)),
+            queue,
+        )
+        state = lax.while_loop(is_open, settle_tile, _Progress(kept, found, queue))
+        return start + window, state._replace(queue=window_at(start + window))
 
-        rivals = jnp.where(is_open(state), state.found - state.first_rival, 0).max()
-        alive = lax.fori_loop(jnp.int32(0), (rivals + _TILE - 1) // _TILE, survivors, tile >= 0)
-        wins = _settle(alive, beats(tile, tile) & (lanes[..., :, None] < lanes[..., None, :]))
-        after = state.found + wins.cumsum(-1, jnp.int32)
-        slots = after - wins
-        opened = jnp.where(_at(opens_group, state.start + lanes) > 0, slots, 0)
-        kept = put(state.kept, jnp.where(wins, slots, size), tile)
-        first_rival = jnp.maximum(state.first_rival, opened.max(-1, keepdims=True))
-        return _Progress(state.start + _TILE, kept, after[..., -1:], first_rival)
+    none_kept, zero = jnp.full((*batch, size), -1, jnp.int32), jnp.int32(0)
+    first = _Progress(none_kept, jnp.zeros((*batch, 1), jnp.int32), window_at(zero))
+    return lax.while_loop(lambda carry: is_open(carry[1]), take_window, (zero, first))[1].kept
 
-    none_kept, zeros = jnp.full((*order.shape[:-1], size), -1, jnp.int32), jnp.zeros_like(ends)
-    first = _Progress(jnp.int32(0), none_kept, zeros, zeros)
-    return lax.while_loop(lambda state: is_open(state).any(), take_tile, first).kept
+
+def _tiles(counts: jax.Array) -> jax.Array:
+    return (counts.max() + _TILE - 1) // _TILE
 
 
 def _settle(alive: jax.Array, beats: jax.Array) -> jax.Array:
