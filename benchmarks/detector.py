@@ -38,7 +38,7 @@ def waited(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
 
 def training_step(pooler: Any, implementation: Any) -> Callable[[], Any]:
     step, state = make_step(Detector(pooler, implementation, nnx.Rngs(0)), steps=1000)
-    return waited(step, state, BATCH_ON_DEVICE)
+    return waited(step, state, BATCH_ON_DEVICE, jax.random.key(0))
 
 
 def backbone_after(*predecessors: Callable[[], Any]) -> list[float]:

@@ -92,6 +92,38 @@ class Detections:
 
 
 @dataclasses.dataclass(frozen=True)
+class ClassScores(Detections):
+    """Those boxes with a score for each class, of which few are high."""
+
+    score_threshold: float = 0.05
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        boxes = super().inputs(rng)["boxes"]
+        scores = rng.random((*boxes.shape[:2], self.classes)) ** 200
+        return {"boxes": boxes, "scores": scores.astype(np.float32)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Instances:
+    """Boxes in an image of 800x1344, with masks of 28x28, and as many anchors as an FPN has."""
+
+    count: int = 100
+    anchors: int = 268_569
+    size: tuple[int, int] = (800, 1344)
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        boxes, anchors = (
+            place_boxes(rng, count, (32, 400), np.array(self.size[::-1])).astype(np.float32)
+            for count in (self.count, self.anchors)
+        )
+        masks = rng.random((self.count, 28, 28), np.float32)
+        return {"boxes": boxes, "anchors": anchors, "masks": masks}
+
+    def whole_masks(self) -> np.ndarray:
+        return np.random.RandomState(0).randint(2, size=(self.count, *self.size), dtype=np.uint8)
+
+
+@dataclasses.dataclass(frozen=True)
 class ProposalMaps:
     """A region proposal network's outputs, channels first, for MXNet's 12 default anchors."""
 
@@ -162,6 +194,7 @@ BOX = Regions(2, 256, 200, 304, stride=4, boxes=1024, sides=(16, 112), output=7)
 MASK = Regions(2, 256, 100, 152, stride=8, boxes=256, sides=(112, 224), output=14)
 PYRAMID = Regions(2, 256, 200, 336, stride=4, boxes=1024, sides=(16, 800), output=7, levels=4)
 CROWD = dataclasses.replace(BOX, objects=8)
+CLASSES = ClassScores(boxes=4000, threshold=0.5, keep=300, classes=80)
 # Samples for each bin and axis. All libraries can run align with `aligned=False`.
 SAMPLING_RATIO = 2
 
@@ -180,6 +213,11 @@ CASES = [
     Case("nms", "nms", Detections(), False, (2.5, None)),
     Case("proposal", "proposal", ProposalMaps(), False, (10, 10)),
     Case("score pool", "score_pool", Scores(), False, (None, None)),
+    Case("multiclass_nms", "multiclass_nms", CLASSES, False, (3, None)),
+    Case("soft_nms", "soft_nms", Detections(boxes=4000, keep=1000), False, (2, None)),
+    Case("match_boxes", "match", Instances(), False, (1, None)),
+    Case("paste_masks", "paste", Instances(), False, (1, None)),
+    Case("mask targets", "mask_targets", Instances(), False, (None, None)),
 ]
 
 # With four times the images and boxes, so that launches do not dominate.
@@ -203,6 +241,8 @@ GPU_CASES = [
         "nms 80 classes", "nms", Detections(boxes=30_000, keep=300, classes=80), False, (200, None)
     ),
     Case("nms 50,000 keep all", "nms", Detections(boxes=50_000, keep=50_000), False, (10, None)),
+    Case("multiclass_nms", "multiclass_nms", CLASSES, False, (None, None)),
+    Case("soft_nms", "soft_nms", Detections(boxes=4000, keep=1000), False, (None, None)),
     Case("generate_proposals", "rpn", ProposalPyramid(), False, (None, None)),
     Case("proposal", "proposal", ProposalMaps(), False, (None, None)),
 ]

@@ -1,6 +1,6 @@
-"""A small two-stage detector of one class: backbone, region proposal network and RoI head."""
+"""A small two-stage detector of one class: backbone, region proposals, box and mask heads."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,33 @@ STRIDE = 4
 ANCHOR_SIZES = (12, 20, 30)
 CHANNELS = 48
 BINS = 5
+MASK_BINS = 14
 HEAD_WEIGHTS = (10, 10, 5, 5)
+
+
+class Batch(NamedTuple):
+    images: jax.Array  # [B, H, W, 1]
+    truth: jax.Array  # [B, G, 4]
+    real: jax.Array  # [B, G], false on padding
+    masks: jax.Array  # [B, G, H, W, 1] booleans
+
+
+class Examples(NamedTuple):
+    """The boxes that a stage trains on, positives first."""
+
+    chosen: ops.Selection
+    boxes: jax.Array
+    matches: ops.Matches
+
+
+def mask_head(rngs: nnx.Rngs) -> nnx.Sequential:
+    return nnx.Sequential(
+        nnx.Linear(CHANNELS + 1, 16, rngs=rngs),
+        nnx.relu,
+        nnx.Conv(16, 16, (3, 3), rngs=rngs),
+        nnx.relu,
+        nnx.Linear(16, 1, rngs=rngs),
+    )
 
 
 class Detector(nnx.Module):
@@ -22,6 +48,7 @@ class Detector(nnx.Module):
         pooler: Literal["pool", "align"],
         implementation: Literal["native", "xla"] | None,
         rngs: nnx.Rngs,
+        masks: bool = False,
     ) -> None:
         self.pooler, self.implementation = pooler, implementation
         self.backbone = nnx.Sequential(
@@ -44,6 +71,7 @@ class Detector(nnx.Module):
             nnx.relu,
             nnx.Linear(128, 5, kernel_init=small, rngs=rngs),
         )
+        self.mask_head = mask_head(rngs) if masks else None
 
     def propose(
         self, images: jax.Array, size: int
@@ -75,52 +103,77 @@ class Detector(nnx.Module):
             pooled = ops.roi_align(features, boxes, BINS, 1 / STRIDE, sampling_ratio=2, **options)
         return self.head(pooled.reshape(*valid.shape, -1))
 
-    def loss(self, images: jax.Array, truth: jax.Array, real: jax.Array) -> jax.Array:
-        """`truth` is `[B, G, 4]`, and `real` is false on its padding."""
-        features, anchors, outputs, proposals = self.propose(images, size=64)
-        first = stage_loss(outputs, anchors, True, truth, (0.3, 0.5), (1, 1, 1, 1))
-        # The true boxes join the proposals, so that the head has good examples from the start.
-        boxes = jnp.concatenate([proposals.boxes, truth], axis=1)
-        valid = jnp.concatenate([proposals.valid, real], axis=1)
-        outputs = self.refine(features, boxes, valid)
-        return first + stage_loss(outputs, boxes, valid, truth, (0.5, 0.5), HEAD_WEIGHTS)
+    def segment(self, images: jax.Array, features: jax.Array, boxes: jax.Array) -> jax.Array:
+        """Each box's mask, as logits. The image itself has the detail that the features lack."""
+        crops = [
+            ops.roi_align(x, boxes, MASK_BINS, scale, implementation=self.implementation)
+            for x, scale in ((features, 1 / STRIDE), (images, 1))
+        ]
+        return self.mask_head(jnp.concatenate(crops, axis=-1))[..., 0]
 
-    def detect(self, images: jax.Array, size: int = 100) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Boxes `[B, size, 4]`, their probabilities, and which of them are not padding."""
+    def loss(self, batch: Batch, key: jax.Array) -> jax.Array:
+        keys = jax.random.split(key)
+        features, anchors, outputs, proposals = self.propose(batch.images, size=64)
+        anchors = jnp.broadcast_to(anchors, (*outputs.shape[:2], 4))
+        examples = choose(keys[0], anchors, None, batch, low=0.3, size=256)
+        total = box_loss(examples.chosen.take(outputs), examples, batch.truth, (1, 1, 1, 1))
+
+        # The true boxes join the proposals, so that the head has good examples from the start.
+        boxes = jnp.concatenate([proposals.boxes, batch.truth], axis=1)
+        valid = jnp.concatenate([proposals.valid, batch.real], axis=1)
+        examples = choose(keys[1], boxes, valid, batch, low=0.5, size=64)
+        outputs = self.refine(features, examples.boxes, examples.chosen.valid)
+        total += box_loss(outputs, examples, batch.truth, HEAD_WEIGHTS)
+        if self.mask_head is None:
+            return total
+
+        boxes, matches = jax.tree.map(lambda x: x[:, :8], (examples.boxes, examples.matches))
+        # Each box is cut from its own truth's mask, which it names as its image.
+        indexed = jnp.concatenate([matches.indices[..., None].astype(float), boxes], axis=-1)
+        targets = ops.roi_align(batch.masks, indexed, MASK_BINS, implementation=self.implementation)
+        logits = self.segment(batch.images, features, boxes)
+        wrong = optax.sigmoid_binary_cross_entropy(logits, targets[..., 0]).mean((-2, -1))
+        return total + mean(wrong, matches.positive)
+
+    def detect(self, images: jax.Array, size: int = 100) -> tuple[ops.Detections, jax.Array | None]:
+        """The detections, and with a mask head their masks, `[B, size, H, W]`."""
         features, _, _, proposals = self.propose(images, size=10 * size)
         outputs = self.refine(features, proposals.boxes, proposals.valid)
         boxes = ops.decode_boxes(outputs[..., 1:], proposals.boxes, weights=HEAD_WEIGHTS)
-        boxes, scores = ops.clip_boxes(boxes, images.shape[1:3]), nnx.sigmoid(outputs[..., 0])
-        kept = ops.nms(
-            boxes,
-            scores,
+        found = ops.multiclass_nms(
+            ops.clip_boxes(boxes, images.shape[1:3]),
+            nnx.sigmoid(outputs[..., :1]),
             0.35,
             size=size,
             valid=proposals.valid,
             implementation=self.implementation,
         )
-        boxes = jnp.take_along_axis(boxes, kept.indices[..., None], axis=1)
-        return boxes, jnp.take_along_axis(scores, kept.indices, axis=1), kept.valid
+        if self.mask_head is None:
+            return found, None
+        masks = nnx.sigmoid(self.segment(images, features, found.boxes))
+        return found, ops.paste_masks(masks, found.boxes, images.shape[1:3], threshold=0.5)
 
 
-def stage_loss(
-    outputs: jax.Array,
-    boxes: jax.Array,
-    valid: jax.Array | bool,
-    truth: jax.Array,
-    thresholds: tuple[float, float],
-    weights: tuple[float, ...],
+def choose(
+    key: jax.Array, boxes: jax.Array, valid: jax.Array | None, batch: Batch, low: float, size: int
+) -> Examples:
+    """An IoU under `low` is background, and from 0.5 on an object."""
+    matches = ops.match_boxes(boxes, batch.truth, 0.5, low, valid=valid, truth_valid=batch.real)
+    chosen = ops.sample_boxes(
+        key, matches.positive, matches.negative, size=size, positive_fraction=0.5
+    )
+    return Examples(chosen, chosen.take(boxes), jax.tree.map(chosen.take, matches))
+
+
+def mean(losses: jax.Array, mask: jax.Array) -> jax.Array:
+    return jnp.where(mask, losses, 0).sum() / jnp.maximum(mask.sum(), 1)
+
+
+def box_loss(
+    outputs: jax.Array, examples: Examples, truth: jax.Array, weights: tuple[float, ...]
 ) -> jax.Array:
-    """An IoU under the first threshold is background, and from the second on an object."""
-    overlaps = ops.box_iou(boxes, truth)  # padding has no area, and overlaps nothing
-    best = overlaps.max(-1)
-    negative, positive = valid & (best < thresholds[0]), valid & (best >= thresholds[1])
-    matched = jnp.take_along_axis(truth, overlaps.argmax(-1)[..., None], axis=1)
-    targets = ops.encode_boxes(matched, boxes, weights=weights)
+    _, positive, negative = examples.matches
+    targets = ops.encode_boxes(examples.matches.take(truth), examples.boxes, weights=weights)
     wrong_class = optax.sigmoid_binary_cross_entropy(outputs[..., 0], positive)
     wrong_place = optax.huber_loss(outputs[..., 1:], targets, delta=0.1).sum(-1) / 0.1
-
-    def mean(losses: jax.Array, mask: jax.Array) -> jax.Array:
-        return jnp.where(mask, losses, 0).sum() / jnp.maximum(mask.sum(), 1)
-
     return mean(wrong_class, negative) + mean(wrong_class + wrong_place, positive) / 2

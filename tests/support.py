@@ -113,6 +113,19 @@ def indexed_boxes(rng, count, images, height, width):
     return np.concatenate([image, random_boxes(rng, (count,), height, width)], -1)
 
 
+def crowd(rng, shape, dtype=np.float32):
+    """Boxes that overlap much, on a coarse grid; a few are inverted, NaN or infinite."""
+    low = rng.integers(-40, 40, (*shape, 2)) / 3
+    boxes = np.concatenate([low, low + rng.integers(-1, 25, low.shape) / 3], -1)
+    return with_odd_values(rng, boxes.astype(dtype))
+
+
+def with_odd_values(rng, array):
+    odd = rng.random(array.shape) < 0.01
+    array[odd] = rng.choice([np.nan, -np.nan, np.inf, -np.inf], odd.sum())
+    return array
+
+
 def assert_same_bits(actual, expected):
     """Tells the two zeros apart, but not two NaNs."""
     actual, expected = np.asarray(actual), np.asarray(expected)

@@ -1,4 +1,4 @@
-"""NMS, proposals and score pooling under vmap, grad, sharding and export."""
+"""The operators that select, match and paste, under vmap, grad, sharding and export."""
 
 import functools
 
@@ -39,18 +39,50 @@ def _generate_proposals(scores, deltas, image_size, implementation):
     return ops.generate_proposals(*levels, 20 * image_size + 20, **options)
 
 
+def _multiclass_nms(boxes, scores, implementation):
+    return ops.multiclass_nms(boxes.cumsum(-1), scores, 0.2, size=9, implementation=implementation)
+
+
+def _soft_nms(boxes, scores, implementation):
+    return ops.soft_nms(boxes.cumsum(-1), scores, size=9, implementation=implementation)
+
+
+def _match_boxes(boxes, truth, implementation):
+    return ops.match_boxes(boxes.cumsum(-1), truth.cumsum(-1), 0.5, 0.3, allow_low_quality=True)
+
+
+def _sample_boxes(first, second, implementation):
+    # There is room for all, so the draw decides only their order.
+    drawn = ops.sample_boxes(
+        jax.random.key(0), first > 0.5, second > 0.5, size=20, positive_fraction=1
+    )
+    return (drawn.take(jax.lax.stop_gradient(first)).sum(-1),)
+
+
+def _paste_masks(masks, boxes, implementation):
+    return (ops.paste_masks(masks, 3 * boxes.cumsum(-1), (6, 7), threshold=0.4),)
+
+
 # Each with the shapes of one image's arguments.
 STAGES = {
     "nms": (_nms, [(20, 4), (20,)]),
     "multi_proposal": (_multi_proposal, [(3, 4, 4), (3, 4, 8), (3,)]),
     "generate_proposals": (_generate_proposals, [(3, 4, 2), (3, 4, 2, 4), (2,)]),
+    "multiclass_nms": (_multiclass_nms, [(20, 4), (20, 3)]),
+    "soft_nms": (_soft_nms, [(20, 4), (20,)]),
+}
+CUDA_CALLS = {"multiclass_nms": "suppress_classes_v1", "soft_nms": "soft_nms_v1"}
+PLAIN_STAGES = {
+    "match_boxes": (_match_boxes, [(20, 4), (5, 4)]),
+    "sample_boxes": (_sample_boxes, [(20,), (20,)]),
+    "paste_masks": (_paste_masks, [(20, 3, 3), (20, 4)]),
 }
 
 
-@pytest.fixture(params=STAGES)
+@pytest.fixture(params=STAGES | PLAIN_STAGES)
 def stage(request, rng, implementation):
     """A function, its arguments for four images, and their results one by one."""
-    function, shapes = STAGES[request.param]
+    function, shapes = (STAGES | PLAIN_STAGES)[request.param]
     arguments = [rng.random((4, *shape), np.float32) for shape in shapes]
     return (
         functools.partial(function, implementation=implementation),
@@ -65,7 +97,11 @@ def _one_by_one(function, arguments):
 
 
 def assert_same(actual, expected):
-    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), actual, expected)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(np.float64(a), np.float64(b), atol=1e-4),
+        actual,
+        expected,
+    )
 
 
 def test_vmap_with_a_shared_argument(stage):
@@ -116,7 +152,7 @@ def test_lowering_for_other_platforms(name):
         lower_for("tpu", lambda *x: function(*x, "native"), *arguments)
     if ops.build_info()["cuda_built"]:
         lowered = lower_for("cuda", lambda *x: function(*x, "native"), *arguments)
-        assert our_calls(lowered) == ["jax_roipool_suppress_v2"]
+        assert our_calls(lowered) == ["jax_roipool_" + CUDA_CALLS.get(name, "suppress_v2")]
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)

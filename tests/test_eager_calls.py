@@ -10,10 +10,19 @@ import jax_roipool as ops
 BOXES = np.float32([[1, 2, 9, 8], [0, 0, 0, 0], [5, 1, 2, 7]])
 SCORES = np.float32([0.3, 0.2, 0.1])
 MAP = np.ones((9, 11, 6), np.float32)
+KEY = jax.random.key(0)
 LEVEL = MAP[:1, :1, :3], 0 * BOXES[None, None], BOXES[None, None], (9, 9)
 
 # Each takes a threshold, whether or not it has a use for one.
 CALLS = {
+    "box_area": lambda _: ops.box_area(BOXES),
+    "convert_boxes": lambda _: ops.convert_boxes(BOXES, "xywh", "yxyx"),
+    "match_boxes": lambda t: ops.match_boxes(BOXES, BOXES, t, t, allow_low_quality=True),
+    "multiclass_nms": lambda t: ops.multiclass_nms(BOXES, BOXES, t, size=2, score_threshold=t),
+    "paired_box_iou": lambda _: ops.paired_box_iou(BOXES, BOXES, kind="ciou"),
+    "paste_masks": lambda t: ops.paste_masks(MAP[:3], BOXES, 5, threshold=t),
+    "sample_boxes": lambda _: ops.sample_boxes(KEY, [1, 0], [0, 1], size=3, positive_fraction=0.5),
+    "soft_nms": lambda t: ops.soft_nms(BOXES, SCORES, size=2, iou_threshold=t, valid=[1, 0, 1]),
     "assign_levels": lambda _: ops.assign_levels(BOXES, [1, 0.5]),
     "box_iou": lambda _: ops.box_iou(BOXES, BOXES),
     "clip_boxes": lambda _: ops.clip_boxes(BOXES, (5, 5)),

@@ -49,9 +49,11 @@ def test_quickstart(tmp_path):
 @needs_cpu_kernels
 @pytest.mark.extras
 @pytest.mark.process
-@pytest.mark.parametrize(("pooler", "devices"), [("pool", "1"), ("align", "2")])
-def test_the_detector_learns(tmp_path, pooler, devices):
-    options = ["--steps", 100, "--pooler", pooler, "--out", tmp_path]
+@pytest.mark.parametrize(("flag", "devices"), [("--pooler=pool", "1"), ("--masks", "2")])
+def test_the_detector_learns(tmp_path, flag, devices):
+    options = ["--steps", 100, flag, "--out", tmp_path]
     output = run_python("examples/train_detector.py", *options, JAX_NUM_CPU_DEVICES=devices)
-    assert float(re.fullmatch(r"AP@0\.5: (\d\.\d{3})", output.splitlines()[-1])[1]) > 0.3
+    figures = dict(re.findall(r"^(.*)AP@0\.5: (\d\.\d{3})$", output, re.MULTILINE))
+    assert list(figures) == ["", "mask "][: 1 + (flag == "--masks")]
+    assert min(map(float, figures.values())) > 0.3
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)

@@ -13,7 +13,16 @@ from jax_roipool import nms
 from jax_roipool._core.order import as_bits
 from jax_roipool._ops.nms.exact_iou import iou_exceeds
 from oracles import nms as oracle
-from support import ROOT, golden, megabytes_taken, needs_cpu_kernels, on_every_path, python_in
+from support import (
+    ROOT,
+    crowd,
+    golden,
+    megabytes_taken,
+    needs_cpu_kernels,
+    on_every_path,
+    python_in,
+    with_odd_values,
+)
 
 pytestmark = pytest.mark.kernels
 
@@ -48,12 +57,8 @@ def test_groups_equal_batched_nms(kept):
 @pytest.mark.parametrize(("count", "size"), [(1, 1), (65, 80), (700, 20), (1500, 1200)])
 @pytest.mark.threads
 def test_random_problems(implementation, rng, dtype, count, size):
-    low = rng.integers(-40, 40, (3, count, 2)) / 3
-    boxes = np.concatenate([low, low + rng.integers(-1, 25, low.shape) / 3], -1).astype(dtype)
-    scores = rng.normal(size=(3, count)).round(1).astype(dtype)
-    for array in (boxes, scores):
-        odd = rng.random(array.shape) < 0.01
-        array[odd] = rng.choice([NAN, -NAN, INF, -INF], odd.sum())
+    boxes = crowd(rng, (3, count), dtype)
+    scores = with_odd_values(rng, rng.normal(size=(3, count)).round(1).astype(dtype))
     groups, valid = rng.integers(-1, 2, scores.shape), rng.random(scores.shape) < 0.9
     takes_part = valid & ~(scores <= -1)
     expected = [

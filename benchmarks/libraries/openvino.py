@@ -16,9 +16,9 @@ import openvino.opset13 as ops  # noqa: E402
 VERSION = openvino.__version__.split("-")[0]
 
 
-def _runner(build: Callable[..., Any], *arrays: np.ndarray) -> Runner:
+def _runner(build: Callable[..., Any], *arrays: np.ndarray, output: int = 0) -> Runner:
     parameters = [ops.parameter(array.shape, array.dtype) for array in arrays]
-    model = openvino.Model([build(*parameters).output(0)], parameters)
+    model = openvino.Model([build(*parameters).output(output)], parameters)
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return Runner(
@@ -60,3 +60,29 @@ def nms(case: Case, inputs: Arrays) -> Runner:
         inputs["scores"][:, None],
     )
     return runner._replace(arrays=lambda results: [results[0][:, 2]])
+
+
+def soft_nms(case: Case, inputs: Arrays) -> Runner:
+    # Its sigma is TensorFlow's, half of ours.
+    limits = np.int64(case.workload.keep), *np.float32([1, 1e-3, 0.25])
+    runner = _runner(
+        lambda boxes, scores: ops.non_max_suppression(boxes, scores, *map(ops.constant, limits)),
+        inputs["boxes"],
+        inputs["scores"][:, None],
+        output=1,
+    )
+    padding = [-np.inf] * case.workload.keep
+    return runner._replace(arrays=lambda x: [np.append(x[0][:, 2], padding)[: len(padding)]])
+
+
+def multiclass_nms(case: Case, inputs: Arrays) -> Runner:
+    shape = case.workload
+    options = {"iou_threshold": shape.threshold, "score_threshold": shape.score_threshold}
+    runner = _runner(
+        lambda *nodes: ops.multiclass_nms(
+            *nodes, sort_result_type="score", keep_top_k=shape.keep, **options
+        ),
+        inputs["boxes"],
+        inputs["scores"].swapaxes(1, 2).copy(),
+    )
+    return runner._replace(arrays=lambda results: [results[0][:, 2:]])

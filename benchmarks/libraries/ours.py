@@ -82,18 +82,57 @@ def align(
 pyramid = align
 
 
-def nms(
-    case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = None
-) -> Runner | None:
-    def operator(arrays: dict[str, jax.Array]) -> jax.Array:
-        shape = case.workload
-        return jax_roipool.nms(
-            **arrays, iou_threshold=shape.threshold, size=shape.keep, implementation=implementation
-        ).indices
+def _without_layout(operator: Callable[..., Any]) -> Callable[..., Runner | None]:
+    """From `operator(workload, implementation, **inputs)`."""
 
-    if layout == "NCHW" or dtype:
-        return None
-    return _runner(operator, jax.tree.map(jnp.array, inputs))
+    def build(
+        case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = None
+    ) -> Runner | None:
+        if layout == "NCHW" or dtype:
+            return None
+        arrays = jax.tree.map(jnp.array, inputs)
+        return _runner(lambda arrays: operator(case.workload, implementation, **arrays), arrays)
+
+    return build
+
+
+@_without_layout
+def nms(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
+    options = {"size": shape.keep, "implementation": implementation}
+    return jax_roipool.nms(**arrays, iou_threshold=shape.threshold, **options).indices
+
+
+@_without_layout
+def multiclass_nms(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
+    return jax_roipool.multiclass_nms(
+        **arrays,
+        iou_threshold=shape.threshold,
+        score_threshold=shape.score_threshold,
+        size=shape.keep,
+        implementation=implementation,
+    ).boxes
+
+
+@_without_layout
+def soft_nms(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
+    return jax_roipool.soft_nms(**arrays, size=shape.keep, implementation=implementation).scores
+
+
+@_without_layout
+def match(*_: Any, boxes: jax.Array, anchors: jax.Array, masks: jax.Array) -> jax.Array:
+    return jax_roipool.match_boxes(anchors, boxes, 0.7, 0.3, allow_low_quality=True).indices
+
+
+@_without_layout
+def paste(shape: Any, _: Any, boxes: jax.Array, anchors: jax.Array, masks: jax.Array) -> jax.Array:
+    return jax_roipool.paste_masks(masks, boxes, shape.size, threshold=0.5, aligned=False)
+
+
+def mask_targets(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner:
+    options = {"aligned": False, "layout": layout, "implementation": implementation}
+    masks = jnp.expand_dims(case.workload.whole_masks(), layout.index("C"))
+    boxes = jnp.array(inputs["boxes"][:, None])
+    return _runner(lambda *x: jax_roipool.roi_align(*x, 28, **options).ravel(), masks, boxes)
 
 
 def proposal(

@@ -4,6 +4,8 @@ from typing import Any
 import numpy as np
 import torch
 import torchvision
+from torchvision.models.detection._utils import Matcher
+from torchvision.models.detection.roi_heads import paste_masks_in_image, project_masks_on_boxes
 
 from benchmarks.timing import Runner
 from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
@@ -78,3 +80,36 @@ def nms(case: Case, inputs: Arrays, device: str) -> Runner:
         return [np.stack(rows)]
 
     return Runner(runner.call, padded)
+
+
+def multiclass_nms(case: Case, inputs: Arrays, device: str) -> Runner:
+    shape = case.workload
+    boxes, scores = (torch.tensor(inputs[key][0], device=device) for key in ("boxes", "scores"))
+
+    def call() -> list[torch.Tensor]:
+        rows, classes = torch.nonzero(scores > shape.score_threshold, as_tuple=True)
+        chosen = boxes[rows]
+        kept = torchvision.ops.batched_nms(chosen, scores[rows, classes], classes, shape.threshold)
+        return [chosen[kept[: shape.keep]]]
+
+    return _runner(call, device)
+
+
+def match(case: Case, inputs: Arrays, device: str) -> Runner:
+    truth, anchors = (torch.tensor(inputs[key], device=device) for key in ("boxes", "anchors"))
+    matcher = Matcher(0.7, 0.3, allow_low_quality_matches=True)
+    return _runner(lambda: [matcher(torchvision.ops.box_iou(truth, anchors)).clamp(min=-1)], device)
+
+
+def paste(case: Case, inputs: Arrays, device: str) -> Runner:
+    masks, boxes = (torch.tensor(inputs[key], device=device) for key in ("masks", "boxes"))
+    size = case.workload.size
+    return _runner(lambda: [paste_masks_in_image(masks[:, None], boxes, size) >= 0.5], device)
+
+
+def mask_targets(case: Case, inputs: Arrays, device: str) -> Runner:
+    masks, boxes = (
+        torch.tensor(x, device=device) for x in (case.workload.whole_masks(), inputs["boxes"])
+    )
+    indices = torch.arange(len(boxes), device=device)
+    return _runner(lambda: [project_masks_on_boxes(masks, boxes, indices, 28)], device)

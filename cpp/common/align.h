@@ -27,7 +27,15 @@ struct AlignProblem {
   void* pooled;
   int32_t sampling_ratio;
   bool aligned;
+  bool from_bytes = false;  // the levels are uint8 or bool, and the result float32
 };
+
+// Calls `body` with a value of the result's type, and one of the levels'.
+template <class Body>
+void with_elements(const AlignProblem& problem, const Body& body) {
+  if (problem.from_bytes) return body(float{}, std::uint8_t{});
+  with_element(problem.regions.element, [&](auto type) { body(type, type); });
+}
 
 // The transpose: reads `pooled` and writes the levels.
 struct AlignAdjointProblem : AlignProblem {};

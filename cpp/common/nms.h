@@ -83,6 +83,9 @@ struct SuppressProblem {
   double threshold;
   bool inclusive;
   const void* thresholds;  // [batch], of the boxes' type, in place of `threshold`; or null
+  // If not 0, an index is `row * classes + group`, and all of a row's classes may share one box.
+  int32_t classes = 0;
+  bool shares_boxes = false;
 
   template <class Rule>
   ROIPOOL_INLINE Rule rule(int64_t entry) const {
@@ -98,12 +101,15 @@ struct SuppressProblem {
     if (index < 0 || index >= count) return {{}, 0, -1};
     const int64_t row = entry * count + index;
     const auto* const numbers = static_cast<const typename Rule::Real*>(boxes);
-    return {rule.box(numbers + Rule::kNumbers * row), groups[row], index};
+    const int64_t box = shares_boxes ? entry * (count / classes) + index / classes : row;
+    return {rule.box(numbers + Rule::kNumbers * box), classes == 0 ? groups[row] : index % classes,
+            index};
   }
 };
 
 struct ChainedSuppressProblem : SuppressProblem {
-  void* workspace;  // 16 bytes for each batch entry
+  void* workspace;                // 16 bytes for each batch entry
+  const int32_t* ends = nullptr;  // [batch]: how many candidates to visit; or null for all
 };
 
 }  // namespace roipool

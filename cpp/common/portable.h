@@ -17,6 +17,12 @@
 #define ROIPOOL_NO_UNROLL
 #endif
 
+#ifdef __CUDACC__
+#define ROIPOOL_UNROLL
+#else
+#define ROIPOOL_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 namespace roipool {
 
 using std::int32_t;

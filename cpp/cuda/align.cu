@@ -11,6 +11,9 @@ constexpr int kBlocksPerProcessor = 4;
 constexpr int kPatchBins = 16;
 constexpr int kCachedTaps = 16;
 
+template <class T, class S>
+constexpr uint32_t kWidening = std::is_same_v<T, S> ? 1 : sizeof(T);
+
 // Along one axis. The odd row length spreads the bins over the banks.
 template <class Real>
 struct PatchTaps {
@@ -20,26 +23,27 @@ struct PatchTaps {
 };
 
 // One thread's work: a column of bins, or every `step`th bin of it, for one packet of channels.
-template <class T, int N>
+// The map is of type S, and `cell_bytes` are its own.
+template <class T, class S, int N>
 struct BinColumn {
   using Real = RealOf<T>;
-  using Source = Packet<T, N>;
+  using Source = Packet<S, N>;
   using Sums = Packet<Real, N>;
 
-  const T* origin;
+  const S* origin;
   T* pooled;  // the column's top bin
   uint32_t cell_bytes, bins_x;
   int x, first, step, height;
 
   __device__ __forceinline__ void store(int y, const Sums& sums) const {
-    sums.template as<T>().store(advance(pooled, y * bins_x, cell_bytes));
+    sums.template as<T>().store(advance(pooled, y * bins_x, cell_bytes * kWidening<T, S>));
   }
 
   // With exactly kTaps taps across, held in registers. Two rows are loaded before either is used.
   template <int kTaps>
   __device__ __forceinline__ void sum_narrow(const PatchTaps<Real>& down,
                                              const PatchTaps<Real>& across) const {
-    const T* columns[kTaps];
+    const S* columns[kTaps];
     Real weights[kTaps];
     for (int k = 0; k < kTaps; ++k) {
       columns[k] = advance(origin, across.cells[x][k], cell_bytes);
@@ -78,7 +82,7 @@ struct BinColumn {
       auto sums = Sums::of(fill);
 #pragma unroll 1
       for (int i = 0; i < down.counts[y]; ++i) {
-        const T* const row = advance(origin, down.cells[y][i], cell_bytes);
+        const S* const row = advance(origin, down.cells[y][i], cell_bytes);
 #pragma unroll 4
         for (int k = 0; k < across.counts[x]; ++k) {
           sums.add(down.weights[y][i] * across.weights[x][k],
@@ -91,11 +95,11 @@ struct BinColumn {
 };
 
 // For bins with more taps than shared memory holds.
-template <class T, int N>
-ROIPOOL_COLD void sum_uncached(const AlignProblem& problem, BinColumn<T, N> column, int top,
+template <class T, class S, int N>
+ROIPOOL_COLD void sum_uncached(const AlignProblem& problem, BinColumn<T, S, N> column, int top,
                                int left) {
   using Real = RealOf<T>;
-  using Source = Packet<T, N>;
+  using Source = Packet<S, N>;
   const AlignBox<Real> box = align_box<Real>(problem, blockIdx.x);
   for (int y = column.first; y < column.height; y += column.step) {
     auto sums = Packet<Real, N>::of(0);
@@ -108,12 +112,12 @@ ROIPOOL_COLD void sum_uncached(const AlignProblem& problem, BinColumn<T, N> colu
 }
 
 // The grid is (boxes, slabs, patches): neighbouring blocks read the same slab, which stays in L2.
-template <class T, int N>
+template <class T, class S, int N>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     align(const __grid_constant__ AlignProblem problem, int lane_bits, uint32_t cell_bytes) {
   using Real = RealOf<T>;
   __shared__ PatchTaps<Real> taps[2];  // down, with cells counted by whole rows, and across
-  __shared__ const T* image;
+  __shared__ const S* image;
   __shared__ Real fill;
 
   const Regions& regions = problem.regions;
@@ -141,7 +145,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     taps[is_x].counts[bin] = count;
     if (threadIdx.x == 0) {
       const AlignLevel& level = problem.levels[box.level];
-      image = static_cast<const T*>(level.data) + box.image * level.map.cells() * regions.channels;
+      image = static_cast<const S*>(level.data) + box.image * level.map.cells() * regions.channels;
       fill = fill_value<Real>(box.kind);
     }
   }
@@ -159,9 +163,10 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
          item += slots) {
       const int first = step == 1 ? 0 : item / width;
       const int x = item - first * width;
-      body(BinColumn<T, N>{image + channel,
-                           advance(pooled, top * regions.bins_x + left + x, cell_bytes), cell_bytes,
-                           static_cast<uint32_t>(regions.bins_x), x, first, step, height});
+      body(BinColumn<T, S, N>{
+          image + channel,
+          advance(pooled, top * regions.bins_x + left + x, cell_bytes * kWidening<T, S>),
+          cell_bytes, static_cast<uint32_t>(regions.bins_x), x, first, step, height});
     }
   };
   if (overflows) return for_columns([&](auto column) { sum_uncached(problem, column, top, left); });
@@ -179,25 +184,26 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   });
 }
 
-template <class T, int N>
+template <class T, class S, int N>
 void launch_align(const AlignProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
   const int bits = lane_bits(regions.channels / N);
   const Grid grid{regions.boxes(), ceil_div(regions.channels / N, 1 << bits),
                   ceil_div(regions.bins_y, kPatchBins) * ceil_div(regions.bins_x, kPatchBins)};
   if (!regions.channels_last || !grid.fits()) return solve_simply(problem, stream);
-  launch(align<T, N>, grid, kThreads, stream, problem, bits,
-         static_cast<uint32_t>(regions.channels * sizeof(T)));
+  launch(align<T, S, N>, grid, kThreads, stream, problem, bits,
+         static_cast<uint32_t>(regions.channels * sizeof(S)));
 }
 
 }  // namespace
 
 template <>
 void solve(const AlignProblem& problem, Stream stream) {
-  with_element(problem.regions.element, [&](auto type) {
+  with_elements(problem, [&](auto type, auto source) {
     using T = decltype(type);
+    using S = decltype(source);
     const bool wide = problem.regions.channels % kWide<T> == 0 && arrays_are_aligned(problem);
-    (wide ? launch_align<T, kWide<T>> : launch_align<T, 1>)(problem, stream);
+    (wide ? launch_align<T, S, kWide<T>> : launch_align<T, S, 1>)(problem, stream);
   });
 }
 

@@ -16,8 +16,10 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packet {
   // Moved as words: the compiler otherwise splits a packet of halves into 16-bit registers.
   using Words = std::conditional_t<
       N * sizeof(T) == 16, uint4,
-      std::conditional_t<N * sizeof(T) == 8, uint2,
-                         std::conditional_t<N * sizeof(T) == 4, uint32_t, uint16_t>>>;
+      std::conditional_t<
+          N * sizeof(T) == 8, uint2,
+          std::conditional_t<N * sizeof(T) == 4, uint32_t,
+                             std::conditional_t<N * sizeof(T) == 2, uint16_t, std::uint8_t>>>>;
 
   __device__ __forceinline__ static Words load(const T* address) {
     return __ldg(reinterpret_cast<const Words*>(address));

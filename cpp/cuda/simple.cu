@@ -89,7 +89,9 @@ struct Align : AlignProblem {
     using Real = RealOf<T>;
     Real sum = 0;
     const BoxKind kind = for_cells<Real>(*this, index, [&](void* map, int64_t offset, Real weight) {
-      sum = fma(weight, cast<Real>(static_cast<const T*>(map)[offset]), sum);
+      const Real value = from_bytes ? cast<Real>(static_cast<const std::uint8_t*>(map)[offset])
+                                    : cast<Real>(static_cast<const T*>(map)[offset]);
+      sum = fma(weight, value, sum);
     });
     static_cast<T*>(pooled)[index] = cast<T>(sum + fill_value<Real>(kind));
   }

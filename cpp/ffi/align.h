@@ -35,12 +35,35 @@ inline AlignProblem align_problem(const RegionBuffers& buffers, const Buffer& po
           aligned};
 }
 
+inline void read_levels(AlignProblem& problem, const RegionBuffers& buffers, RemainingArgs operands,
+                        Span<const double> scales) {
+  for (size_t i = 0; i < scales.size(); ++i) {
+    const Buffer map = value_of(operands.get<Buffer>(i));
+    problem.levels[i] = {buffers.map_shape(map), buffers.features(map), scales[i]};
+  }
+}
+
+// From a map for each scale, boxes, image and level, to the pooled array.
+inline AlignProblem forward_problem(RemainingArgs operands, RemainingRets results,
+                                    Span<const double> scales, int64_t sampling_ratio, bool aligned,
+                                    Form form) {
+  require(operands.size() == scales.size() + 3 && results.size() == 1, "scales",
+          "do not match the maps");
+  const Buffer pooled = *value_of(results.get<Buffer>(0));
+  const RegionBuffers buffers(pooled, form);
+  auto problem =
+      align_problem(buffers, pooled, operands, scales.size(), scales, sampling_ratio, aligned);
+  read_levels(problem, buffers, operands, scales);
+  problem.from_bytes = form.from_bytes;
+  return problem;
+}
+
 // From the pooled array, boxes, image and level, to a gradient for each scale.
 inline AlignProblem adjoint_problem(RemainingArgs operands, RemainingRets results,
                                     Span<const double> scales, int64_t sampling_ratio, bool aligned,
-                                    bool channels_last, Gradient kind) {
+                                    Form form, Gradient kind) {
   const Buffer pooled = value_of(operands.get<Buffer>(0));
-  const RegionBuffers buffers(pooled, channels_last);
+  const RegionBuffers buffers(pooled, form);
   auto problem = align_problem(buffers, pooled, operands, 1, scales, sampling_ratio, aligned);
   for (size_t i = 0; i < scales.size(); ++i) {
     const Buffer map = *value_of(results.get<Buffer>(i));
@@ -49,7 +72,24 @@ inline AlignProblem adjoint_problem(RemainingArgs operands, RemainingRets result
   return problem;
 }
 
-// From a map for each scale, boxes, image and level, to the pooled array.
+// The same channels last, with the boxes' order as a last operand, and workspaces as last results.
+inline TiledAdjointProblem tiled_problem(RemainingArgs operands, RemainingRets results,
+                                         Span<const double> scales, int64_t sampling_ratio,
+                                         bool aligned, Form form) {
+  require(operands.size() == 5, "the operands", "must be five");
+  TiledAdjointProblem problem{
+      adjoint_problem(operands, results, scales, sampling_ratio, aligned, form, Gradient::kRounded),
+      {}};
+  const int64_t images = problem.levels[0].map.images;
+  for (int32_t i = 0; i < problem.level_count; ++i) {
+    require(problem.levels[i].map.images == images, "the levels", "differ in their images");
+  }
+  problem.work = RegionBuffers(value_of(operands.get<Buffer>(0)), form)
+                     .tile_work(value_of(operands.get<Buffer>(4)), results, scales.size(), images,
+                                problem.cells_before(problem.level_count));
+  return problem;
+}
+
 struct AlignV1 {
   static constexpr const char* kName = "jax_roipool_align_v1";
 
@@ -61,17 +101,20 @@ struct AlignV1 {
   static AlignProblem parse(RemainingArgs operands, RemainingRets results,
                             Span<const double> scales, int64_t sampling_ratio, bool aligned,
                             bool channels_last) {
-    require(operands.size() == scales.size() + 3 && results.size() == 1, "scales",
-            "do not match the maps");
-    const Buffer pooled = *value_of(results.get<Buffer>(0));
-    const RegionBuffers buffers(pooled, channels_last);
-    auto problem =
-        align_problem(buffers, pooled, operands, scales.size(), scales, sampling_ratio, aligned);
-    for (size_t i = 0; i < scales.size(); ++i) {
-      const Buffer map = value_of(operands.get<Buffer>(i));
-      problem.levels[i] = {buffers.map_shape(map), buffers.features(map), scales[i]};
-    }
-    return problem;
+    return forward_problem(operands, results, scales, sampling_ratio, aligned, {channels_last});
+  }
+};
+
+// The same from uint8 or bool maps, to float32.
+struct AlignBytesV1 : AlignV1 {
+  static constexpr const char* kName = "jax_roipool_align_bytes_v1";
+
+  static AlignProblem parse(RemainingArgs operands, RemainingRets results,
+                            Span<const double> scales, int64_t sampling_ratio, bool aligned,
+                            bool channels_last) {
+    Form form{channels_last};
+    form.from_bytes = true;
+    return forward_problem(operands, results, scales, sampling_ratio, aligned, form);
   }
 };
 
@@ -100,29 +143,17 @@ struct AlignAdjointV1 : AlignV1 {
     require(operands.size() == 4 && results.size() == scales.size(), "scales",
             "do not match the maps");
     return {
-        adjoint_problem(operands, results, scales, sampling_ratio, aligned, channels_last, Kind)};
+        adjoint_problem(operands, results, scales, sampling_ratio, aligned, {channels_last}, Kind)};
   }
 };
 
-// Channels last, with the boxes' order as a last operand, and workspaces after the gradients.
 struct AlignAdjointV2 : AlignV2 {
   static constexpr const char* kName = "jax_roipool_align_adjoint_v2";
 
   static TiledAdjointProblem parse(RemainingArgs operands, RemainingRets results,
                                    Span<const double> scales, int64_t sampling_ratio,
                                    bool aligned) {
-    require(operands.size() == 5, "the operands", "must be five");
-    TiledAdjointProblem problem{adjoint_problem(operands, results, scales, sampling_ratio, aligned,
-                                                true, Gradient::kRounded),
-                                {}};
-    const int64_t images = problem.levels[0].map.images;
-    for (int32_t i = 0; i < problem.level_count; ++i) {
-      require(problem.levels[i].map.images == images, "the levels", "differ in their images");
-    }
-    problem.work = RegionBuffers(value_of(operands.get<Buffer>(0)), true)
-                       .tile_work(value_of(operands.get<Buffer>(4)), results, scales.size(), images,
-                                  problem.cells_before(problem.level_count));
-    return problem;
+    return tiled_problem(operands, results, scales, sampling_ratio, aligned, {true});
   }
 };
 

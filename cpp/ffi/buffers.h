@@ -116,16 +116,22 @@ struct Grid {
 // The type of a gradient: that of the features, or the one that it is summed in.
 enum class Gradient : std::uint8_t { kRounded, kSums };
 
+// How a call's features and boxes go with its pooled array.
+struct Form {
+  bool channels_last;
+  bool from_bytes = false;
+};
+
 // Checks the operands of a pooling or aligning call against its pooled buffer.
 class RegionBuffers {
  public:
-  RegionBuffers(const Buffer& pooled, bool channels_last)
-      : batch_(pooled, 4), type_(pooled.element_type()) {
-    const Grid grid(pooled, channels_last);
+  RegionBuffers(const Buffer& pooled, Form form)
+      : batch_(pooled, 4), type_(pooled.element_type()), form_(form) {
+    const Grid grid(pooled, form.channels_last);
     require(std::min(grid.height, grid.width) >= 1 && std::max(grid.height, grid.width) <= kMaxBins,
             "the output size", "is out of range");
     regions_ = {element_of(pooled),
-                channels_last,
+                form.channels_last,
                 batch_.size(),
                 grid.items,
                 grid.channels,
@@ -143,7 +149,12 @@ class RegionBuffers {
     return {grid.items, static_cast<int32_t>(grid.height), static_cast<int32_t>(grid.width)};
   }
 
-  void* features(const Buffer& buffer) const { return map("features", buffer, type_); }
+  void* features(const Buffer& buffer) const {
+    if (!form_.from_bytes) return map("features", buffer, type_);
+    require(type_ == DataType::F32, "the result", "has the wrong type");
+    return map("features", buffer,
+               buffer.element_type() == DataType::PRED ? DataType::PRED : DataType::U8);
+  }
 
   void* gradient(const Buffer& buffer, Gradient kind) const {
     return map("the gradient", buffer,
@@ -204,6 +215,7 @@ class RegionBuffers {
 
   Batch batch_;
   DataType type_;
+  Form form_;
   Regions regions_{};
 };
 

@@ -43,25 +43,38 @@ struct SuppressV1 {
 
   static SuppressProblem parse(Buffer boxes, Buffer groups, Buffer order, Output kept,
                                double threshold, bool inclusive) {
+    return parse_rows(4, boxes, groups, order, *kept, threshold, inclusive);
+  }
+
+  static SuppressProblem parse_rows(int numbers, Buffer boxes, Buffer groups, Buffer order,
+                                    Buffer kept, double threshold, bool inclusive) {
     const Batch batch(order, 1);
     const Element element = element_of(boxes);
     const int64_t count = from_end(boxes, 2);
     const int64_t candidates = from_end(order, 1);
-    const int64_t size = from_end(*kept, 1);
+    const int64_t size = from_end(kept, 1);
     return {element,
             batch.size(),
             count,
             candidates,
             size,
-            batch.data("boxes", boxes, real_type(element), {count, 4}),
+            batch.data("boxes", boxes, real_type(element), {count, numbers}),
             batch.data<int32_t>("groups", groups, DataType::S32, {count}),
             batch.data<int32_t>("order", order, DataType::S32, {candidates}),
-            batch.data<int32_t>("kept", *kept, DataType::S32, {size}),
+            batch.data<int32_t>("kept", kept, DataType::S32, {size}),
             threshold,
             inclusive,
             nullptr};
   }
 };
+
+inline void* chain_workspace(const SuppressProblem& problem, const Batch& batch,
+                             const Buffer& buffer) {
+  require(std::max(problem.candidates, problem.size) <= kMaxIndex, "boxes", "are too many");
+  void* const data = batch.data("the workspace", buffer, DataType::S32, {4});
+  require(reinterpret_cast<std::uintptr_t>(data) % 8 == 0, "the workspace", "is not aligned");
+  return data;
+}
 
 // Version 1, with a threshold for each batch entry as an operand, and a workspace.
 struct SuppressV2 {
@@ -74,14 +87,14 @@ struct SuppressV2 {
 
   static ChainedSuppressProblem parse(Buffer boxes, Buffer groups, Buffer order, Buffer thresholds,
                                       Output kept, Output workspace, bool inclusive) {
-    const Batch batch(order, 1);
-    ChainedSuppressProblem problem{SuppressV1::parse(boxes, groups, order, kept, 0, inclusive),
-                                   batch.data("the workspace", *workspace, DataType::S32, {4})};
+    return chained(SuppressV1::parse(boxes, groups, order, kept, 0, inclusive), Batch(order, 1),
+                   thresholds, *workspace);
+  }
+
+  static ChainedSuppressProblem chained(SuppressProblem problem, const Batch& batch,
+                                        Buffer thresholds, Buffer workspace) {
     problem.thresholds = batch.data("thresholds", thresholds, real_type(problem.element), {});
-    require(std::max(problem.candidates, problem.size) <= kMaxIndex, "boxes", "are too many");
-    require(reinterpret_cast<std::uintptr_t>(problem.workspace) % 8 == 0, "the workspace",
-            "is not aligned");
-    return problem;
+    return {problem, chain_workspace(problem, batch, workspace)};
   }
 };
 

@@ -21,7 +21,7 @@ struct PoolV1 {
 
   static PoolProblem parse(Buffer features, Buffer boxes, Buffer image, Output pooled,
                            RemainingRets argmax, double scale, bool inclusive, bool channels_last) {
-    const RegionBuffers buffers(*pooled, channels_last);
+    const RegionBuffers buffers(*pooled, {channels_last});
     require(argmax.size() <= 1, "pooling", "has at most two results");
     return {buffers.regions(),
             buffers.map_shape(features),
@@ -65,7 +65,7 @@ struct GatherV1 : ArgmaxSignature {
   static constexpr const char* kName = "jax_roipool_gather_v1";
 
   static GatherProblem parse(Buffer features, Buffer argmax, Output pooled, bool channels_last) {
-    const RegionBuffers buffers(*pooled, channels_last);
+    const RegionBuffers buffers(*pooled, {channels_last});
     return {buffers.regions(), buffers.map_shape(features), buffers.features(features),
             buffers.argmax(argmax), pooled->untyped_data()};
   }
@@ -76,7 +76,7 @@ struct ScatterV1 : ArgmaxSignature {
   static constexpr const char* kName = "jax_roipool_scatter_v1";
 
   static ScatterProblem parse(Buffer pooled, Buffer argmax, Output gradient, bool channels_last) {
-    const RegionBuffers buffers(pooled, channels_last);
+    const RegionBuffers buffers(pooled, {channels_last});
     return {buffers.regions(), buffers.map_shape(*gradient), pooled.untyped_data(),
             buffers.argmax(argmax), buffers.gradient(*gradient, Kind)};
   }
@@ -97,7 +97,7 @@ struct ScatterV2 {
   static TiledScatterProblem parse(Buffer pooled, Buffer argmax, Buffer boxes, Buffer image,
                                    Buffer order, Output gradient, RemainingRets workspaces,
                                    double scale, bool inclusive) {
-    const RegionBuffers buffers(pooled, true);
+    const RegionBuffers buffers(pooled, {true});
     const Regions& regions = buffers.regions();
     const MapShape map = buffers.map_shape(*gradient);
     require(regions.rois <= kMaxIndex / regions.bins(), "R*ph*pw", "must be below 2^31 on CUDA");

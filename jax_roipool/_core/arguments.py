@@ -165,14 +165,31 @@ def _canonical(array: Any) -> Any:
         return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
 
 
-def float_array(name: str, value: Any) -> jax.Array:
+def any_array(name: str, value: Any) -> jax.Array:
+    return cast(jax.Array, _canonical(_array(name, value)))
+
+
+def float_array(name: str, value: Any, or_bytes: bool = False) -> jax.Array:
     array = _array(name, value)
-    if array.dtype not in _FLOAT_TYPES:
+    if array.dtype not in _FLOAT_TYPES and not (or_bytes and is_bytes(array.dtype)):
+        expected = "float32, float64, bfloat16" + (
+            ", float16, uint8 or bool" if or_bytes else " or float16"
+        )
         raise TypeError(
-            f"{name} must be float32, float64, bfloat16 or float16, but got {array.dtype}. "
+            f"{name} must be {expected}, but got {array.dtype}. "
             "Convert it with .astype(jnp.float32)."
         )
     return cast(jax.Array, _canonical(array))
+
+
+def is_bytes(dtype: Any) -> bool:
+    return dtype in (np.uint8, np.bool_)
+
+
+def score_array(name: str, value: Any) -> jax.Array:
+    """Floats keep their type."""
+    array = _array(name, value)
+    return float_array(name, array) if array.dtype in _FLOAT_TYPES else real_array(name, array)
 
 
 def real_array(name: str, value: Any, exact_integers: bool = True) -> jax.Array:
@@ -189,13 +206,13 @@ def real_array(name: str, value: Any, exact_integers: bool = True) -> jax.Array:
     return cast(jax.Array, _canonical(array))
 
 
-def box_array(name: str, value: Any, axes: str = "R") -> jax.Array:
-    """Rows of four numbers. `axes` names the axes that must come before the four."""
+def box_array(name: str, value: Any, axes: str = "R", numbers: int = 4) -> jax.Array:
+    """Rows of four or five numbers. `axes` names the axes that must come before those."""
     array = real_array(name, value, exact_integers=False)
     if isinstance(value, list | tuple) and array.shape[-1] == 0:
-        array = array.reshape(*array.shape, 4)
-    if array.ndim <= len(axes) or array.shape[-1] != 4:
-        expected = ", ".join(["...", *axes, "4"])
+        array = array.reshape(*array.shape, numbers)
+    if array.ndim <= len(axes) or array.shape[-1] != numbers:
+        expected = ", ".join(["...", *axes, str(numbers)])
         raise ValueError(f"{name} must have shape [{expected}], but got {array.shape}.")
     return array
 
@@ -211,10 +228,10 @@ def integer_array(name: str, value: Any, shape: Shape, expected: str = "integers
     return array
 
 
-def valid_mask(valid: Any, shape: Shape) -> jax.Array | None:
+def valid_mask(valid: Any, shape: Shape, name: str = "valid") -> jax.Array | None:
     if valid is None:
         return None
-    return cast(jax.Array, integer_array("valid", valid, shape, "booleans").astype(bool))
+    return cast(jax.Array, integer_array(name, valid, shape, "booleans").astype(bool))
 
 
 def check_shape(name: str, array: Any, shape: Shape, meaning: str, remedy: str = "") -> None:

@@ -27,7 +27,7 @@ def _lower(
     platform: str | None,
     context: Any,
     *operands: Any,
-    implementation: Implementation,
+    implementation: Implementation = "xla",
     **params: Any,
 ) -> Any:
     backend = native.backends.get(platform or "")

@@ -14,8 +14,9 @@ class Operator:
     """All operands and results share zero or more leading batch axes."""
 
     name: str
-    # The custom calls for "cpu" and for "cuda".
-    kernels: Mapping[str, Kernel]
+    # The custom calls for "cpu" and for "cuda". Plain JAX can be a primitive without any, for the
+    # sake of its sharding types: those of gathers and loops would otherwise need annotations.
+    kernels: Mapping[str, Kernel] = dataclasses.field(default_factory=dict)
     # (operand avals, **params) -> the axes after the batch's, and the type, of each result.
     results: Callable[..., Sequence[Result]]
     # (operands, **params) -> the same results from JAX operations.

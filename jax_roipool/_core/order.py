@@ -17,3 +17,8 @@ def sort_key(values: jax.Array) -> jax.Array:
     magnitude = bits & highest
     is_nan = magnitude > np.array(np.inf, values.dtype).view(bits.dtype)
     return jnp.where(is_nan, highest, jnp.where(bits < 0, -magnitude, magnitude))
+
+
+def passes(scores: jax.Array, threshold: jax.Array) -> jax.Array:
+    """Not `scores <= threshold`; as keys, so that subnormal scores count as in the ranking."""
+    return (sort_key(scores) > sort_key(threshold)) | jnp.isnan(threshold)

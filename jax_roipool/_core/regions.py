@@ -47,6 +47,10 @@ def pooled_shape(
     return Grid(per_box.shape[-1], *output_size, channels).shape(channels_last)
 
 
+def pooled_type(dtype: Any) -> Any:
+    return check.geometry_type(dtype) if check.is_bytes(dtype) else dtype
+
+
 def output_size(value: Any) -> tuple[int, int]:
     return check.pair("output_size", value, functools.partial(check.integer, high=MAX_BINS))
 

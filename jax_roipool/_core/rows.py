@@ -4,17 +4,44 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import define_linear, make_primitive
+from jax_roipool._core.staging import staged
 
 
 def take_rows(array: jax.Array, indices: jax.Array, fill: Any = None) -> jax.Array:
     """Rows of `[*B, R, ...]` at `[*B, K]` indices; `fill`, or else 0, for those out of range."""
     array, indices = sharding.agree([array, indices], indices.ndim - 1)
-    rows: jax.Array = _take_p.bind(array, indices, implementation=None)[0]
+    rows: jax.Array = _take_p.bind(array, indices)[0]
     return rows if fill is None else jnp.where(_in_range(array, indices), rows, fill)
+
+
+def take_selected(indices: Any, valid: Any, array: Any, fill: Any) -> jax.Array:
+    """The `take` of result types."""
+    array, batch = check.any_array("array", array), indices.shape[:-1]
+    if array.ndim <= len(batch) or array.shape[: len(batch)] != batch:
+        axes = ", ".join([*map(str, batch), "R", "..."])
+        raise ValueError(
+            f"array must have shape [{axes}] to go with indices of shape {indices.shape}, but got "
+            f"{array.shape}. If the images share it, use jnp.broadcast_to."
+        )
+    if not check.is_traced(fill):
+        with np.errstate(all="ignore"):
+            given, fill = fill, np.asarray(fill).astype(array.dtype)
+        if not jnp.issubdtype(array.dtype, jnp.inexact) and np.any(fill != given):
+            raise ValueError(
+                f"fill must be a value of array's type {array.dtype}, but got {given}."
+            )
+    return _take_selected(indices, valid, array, fill)
+
+
+@staged
+def _take_selected(indices: jax.Array, valid: jax.Array, array: jax.Array, fill: Any) -> jax.Array:
+    return take_rows(array, jnp.where(valid, indices, -1), jnp.asarray(fill, array.dtype))
 
 
 def _in_range(array: jax.Array, indices: jax.Array) -> jax.Array:
@@ -47,16 +74,7 @@ def _results(array: Any, indices: Any, *, count: Any = None, **_: Any) -> Any:
 
 
 _take_p, _add_p = (
-    make_primitive(
-        Operator(
-            name=name,
-            kernels={},
-            results=_results,
-            plain=plain,
-            last_operand_rank=1,
-            composite=True,
-        )
-    )
+    make_primitive(Operator(name=name, results=_results, plain=plain, last_operand_rank=1))
     for name, plain in (("take_rows", _take), ("add_rows", _add))
 )
 

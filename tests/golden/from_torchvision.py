@@ -3,9 +3,10 @@ import mask_rcnn
 import numpy as np
 import torch
 from torchvision import ops
-from torchvision.models.detection._utils import BoxCoder
+from torchvision.models.detection._utils import BoxCoder, Matcher
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.roi_heads import paste_masks_in_image, project_masks_on_boxes
 from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
 
 
@@ -133,7 +134,51 @@ def rpn():
     return {"pyramid": case}
 
 
+def targets():
+    torch.manual_seed(0)
+    a, b = _boxes(20, 30).requires_grad_(), _boxes(20, 30)
+    overlaps = {"a": a.detach(), "b": b, "area": ops.box_area(b)}
+    for kind, name in {"giou": "generalized", "diou": "distance", "ciou": "complete"}.items():
+        loss = getattr(ops, f"{name}_box_iou_loss")(a, b)
+        overlaps[kind] = getattr(ops, f"{name}_box_iou")(a, b).detach()
+        overlaps[f"{kind}_loss"] = loss.detach()
+        [overlaps[f"{kind}_gradient"]] = torch.autograd.grad(loss.sum(), a)
+    overlaps |= {name: ops.box_convert(b, "xyxy", name) for name in ("xywh", "cxcywh")}
+
+    # A grid of anchors, among which many tie for a truth's best IoU.
+    generator = AnchorGenerator([[16, 32]], [[0.5, 1, 2]])
+    images = ImageList(torch.zeros(1, 3, 128, 128), [(128, 128)])
+    [anchors], truth = generator(images, [torch.zeros(1, 1, 16, 16)]), _boxes(11, 80)
+    matches = {"anchors": anchors, "truth": truth}
+    for allowed in (False, True):
+        matches[f"low_quality_{allowed}"] = Matcher(0.6, 0.3, allowed)(ops.box_iou(truth, anchors))
+    return {"overlaps": overlaps, "matches": matches}
+
+
+def masks():
+    rng = np.random.RandomState(0)
+    boxes = torch.tensor(inputs.scattered_boxes(rng, 12, 12, 30, 40)[:, 1:], dtype=torch.float32)
+    boxes[:3] = torch.tensor([[2, 2, 6, 6], [5.5, 3, 5.5, 9], [-20, -9, 70, 55]])
+    cases = {}
+    for name, shape in {"square": (7, 7), "oblong": (4, 9)}.items():
+        small = torch.tensor(inputs.coarse(rng, (12, *shape)))
+        pasted = paste_masks_in_image(small[:, None], boxes, (30, 40))[:, 0]
+        # detectron2 pastes with this very call.
+        x, y = (
+            (torch.arange(n) + 0.5 - boxes[:, i, None]) / (boxes[:, i + 2] - boxes[:, i])[:, None]
+            for i, n in enumerate((40, 30))
+        )
+        grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), -1) * 2 - 1
+        sampled = torch.nn.functional.grid_sample(small[:, None], grid, align_corners=False)[:, 0]
+        cases[name] = {"masks": small, "boxes": boxes, "pasted": pasted, "sampled": sampled}
+    whole = torch.tensor(rng.randint(2, size=(12, 30, 40), dtype=np.uint8))
+    projected = project_masks_on_boxes(whole, boxes, torch.arange(12), 5)
+    return {**cases, "targets": {"masks": whole, "boxes": boxes, "projected": projected}}
+
+
 RECORDERS = {
+    "targets": targets,
+    "masks": masks,
     "pool": pool,
     "align": align,
     "pyramid": pyramid,

@@ -55,3 +55,31 @@ def multi_proposal(cls_prob, bbox_pred, im_info, scales, ratios, stride, pre, po
     kept = suppress(boxes, ranked(scores)[: pre if pre > 0 else None], 0.7, border=1)
     rows = np.resize(kept, post)
     return boxes[rows], scores[rows], ~rejected[rows] & (np.arange(post) < len(kept))
+
+
+def multiclass_nms(boxes, scores, threshold, size, takes_part, pre_nms_size):
+    """Indices `r * K + k`, for boxes `[R, 1 or K, 4]`."""
+    flat = np.broadcast_to(boxes, (*scores.shape, 4)).reshape(-1, 4)
+    takes_part = (takes_part & ~np.isnan(scores)).ravel()
+    order = [i for i in ranked(scores.ravel()) if takes_part[i]][:pre_nms_size]
+    kept = suppress(flat, order, threshold, np.arange(scores.size) % scores.shape[1])
+    return (kept + [-1] * size)[:size]
+
+
+def soft_nms(boxes, scores, size, factor, lowest, groups):
+    """`factor(iou)` is what a score is multiplied by. NaN scores take no part."""
+    scores, indices, taken = scores.copy(), [], []
+    while len(indices) < size and (scores > lowest).any():
+        best = np.nanargmax(scores)
+        indices.append(best)
+        taken.append(scores[best])
+        with np.errstate(all="ignore"):
+            sides = np.minimum(boxes[best, 2:], boxes[:, 2:]) - np.maximum(
+                boxes[best, :2], boxes[:, :2]
+            )
+            areas = np.prod(boxes[:, 2:] - boxes[:, :2], -1)
+            shared = np.prod(np.maximum(sides, 0), -1)
+            iou = shared / (areas[best] + areas - shared)
+            scores = np.where((iou > 0) & (groups == groups[best]), scores * factor(iou), scores)
+        scores[best] = np.nan
+    return (indices + [-1] * size)[:size], (taken + [-np.inf] * size)[:size]

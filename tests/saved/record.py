@@ -100,6 +100,15 @@ def cases():
     yield "crowded", crowded, [rng.random((6, 7, 35), np.float32), corners(rng, 70) / 2]
     yield "traced_threshold", ops.nms, [boxes[:, :40], scores[:, :40], np.float32(0.3)]
 
+    def detect(boxes, scores):
+        by_class = jnp.stack([scores, 1 - scores], -1)
+        found = ops.multiclass_nms(boxes, by_class, 0.3, size=30, score_threshold=0.2)
+        return *found, *ops.soft_nms(boxes, scores, size=10)
+
+    yield "detections", detect, [boxes[:, :40], scores[:, :40]]
+    image = rng.integers(256, size=(9, 30, 4), dtype=np.uint8)
+    yield "bytes", lambda *x: [ops.roi_align(*x, BINS)], [image, corners(rng, 5)]
+
 
 def saved(function, inputs, platform):
     text = jax.jit(function).trace(*inputs).lower(lowering_platforms=(platform,)).as_text()

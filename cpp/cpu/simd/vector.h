@@ -79,6 +79,16 @@ ROIPOOL_INLINE Vector<Lane, N> load(const T* source) {
     }
 #endif
     return widen_bits<V>(T{}, __builtin_convertvector(halves, Vector<uint32_t, N>));
+  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
+#if defined(ROIPOOL_X86) && defined(__AVX2__)
+    if constexpr (kIsFloats<V>) {
+      __m128i bytes{};
+      memcpy(&bytes, source, N);
+      return ROIPOOL_X86(cvtepi32_ps)(ROIPOOL_X86(cvtepu8_epi32)(bytes));
+    }
+#endif
+    return __builtin_convertvector(
+        __builtin_convertvector(load_bytes<Vector<T, N>>(source), Vector<int32_t, N>), V);
   } else {
     return load_bytes<V>(source);
   }
@@ -176,20 +186,29 @@ ROIPOOL_INLINE auto unordered(V a, V b) {
   return Mask{(a != a) | (b != b)};
 }
 
+// A bit for each true lane.
 template <class Mask>
-ROIPOOL_INLINE bool any(Mask mask) {
+ROIPOOL_INLINE uint32_t mask_bits(Mask mask) {
 #ifdef ROIPOOL_X86
   if constexpr (sizeof(Mask) == kVectorBytes) {
 #if ROIPOOL_VECTOR_BYTES == 64
-    return _mm512_movepi32_mask(bit_cast<__m512i>(mask)) != 0;
+    const auto words = bit_cast<__m512i>(mask);
+    return sizeof(mask[0]) == 4 ? _mm512_movepi32_mask(words) : _mm512_movepi64_mask(words);
 #else
-    return ROIPOOL_X86(movemask_ps)(bit_cast<Vector<float>>(mask)) != 0;
+    return sizeof(mask[0]) == 4 ? ROIPOOL_X86(movemask_ps)(bit_cast<Vector<float>>(mask))
+                                : ROIPOOL_X86(movemask_pd)(bit_cast<Vector<double>>(mask));
 #endif
   }
 #endif
-  auto merged = mask[0];
-  for (size_t lane = 1; lane < sizeof(Mask) / sizeof(merged); ++lane) merged |= mask[lane];
-  return merged != 0;
+  uint32_t bits = 0;
+  for (size_t lane = 0; lane < sizeof(Mask) / sizeof(mask[0]); ++lane)
+    bits |= mask[lane] & 1U << lane;
+  return bits;
+}
+
+template <class Mask>
+ROIPOOL_INLINE bool any(Mask mask) {
+  return mask_bits(mask) != 0;
 }
 
 // Lanes of the two rows after the off-diagonal blocks of `Block` lanes have changed places.

@@ -45,7 +45,7 @@ def roi_align(
 
     Args:
       features: `[*B, H, W, C]` with boxes per image, or `[*B, N, H, W, C]` with indexed boxes.
-        float32, float64, bfloat16 or float16.
+        float32, float64, bfloat16 or float16; or uint8 or bool, which give float32.
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
         index first. A row whose index is out of range is padding.
       output_size: the number of bins, an int or `(ph, pw)`.

@@ -76,7 +76,7 @@ def checked_maps(features: Any, count: int) -> list[jax.Array]:
             f"but has {count}."
         )
     check.check_limit("The number of maps in features", count, _MAX_LEVELS)
-    maps = [check.float_array("features", level) for level in features]
+    maps = [check.float_array("features", level, or_bytes=True) for level in features]
     if len({level.dtype for level in maps}) > 1:
         raise TypeError(
             "features must have the same type on every level, but got "

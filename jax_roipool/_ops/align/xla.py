@@ -10,7 +10,7 @@ from jax import lax
 
 from jax_roipool._core import cells
 from jax_roipool._core.arguments import Shape, geometry_type
-from jax_roipool._core.regions import Grid
+from jax_roipool._core.regions import Grid, pooled_type
 
 
 class _Axis(NamedTuple):
@@ -117,7 +117,7 @@ def align(
         grid = Grid.of(features.shape, channels_last)
         samples = _Level(grid, scale, boxes, image, level == index, **settings)
         total = jnp.where(samples.is_nan, jnp.nan, samples.fold(add, total))
-    return [cells.to_layout(total.astype(maps[0].dtype), channels_last)]
+    return [cells.to_layout(total.astype(pooled_type(maps[0].dtype)), channels_last)]
 
 
 def adjoint(

@@ -1,19 +1,37 @@
 """How much boxes overlap."""
 
+import math
+from typing import Literal, TypeAlias, get_args
+
 import jax
+import jax.numpy as jnp
+from jax import lax
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput
 from jax_roipool._core.staging import staged
-from jax_roipool._ops.boxes.geometry import area, intersection, ratio, unfused, unless_zero
+from jax_roipool._ops.boxes.geometry import (
+    area,
+    centres,
+    intersection,
+    ratio,
+    sides,
+    unfused,
+    unless_zero,
+)
+
+_Kind: TypeAlias = Literal["iou", "giou", "diou", "ciou", "ioa"]
+_EPSILON = 1e-7  # torchvision's, in DIoU and CIoU
 
 
-def box_iou(a: ArrayInput, b: ArrayInput) -> jax.Array:
+def box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.Array:
     """The intersection over union of every pair of boxes; 0 for two boxes without area.
 
     Args:
       a: `[*B, M, 4]` as `(x1, y1, x2, y2)`.
       b: `[*B, N, 4]`. The leading axes broadcast.
+      kind: `"iou"`; generalised, distance or complete IoU as `"giou"`, `"diou"` or `"ciou"`; or
+        `"ioa"`, the intersection over the area of `b`.
 
     Returns:
       `[*B, M, N]`.
@@ -24,11 +42,64 @@ def box_iou(a: ArrayInput, b: ArrayInput) -> jax.Array:
     """
     a, b = check.box_array("a", a, "M"), check.box_array("b", b, "N")
     check.check_broadcast("a and b", a.shape[:-2], b.shape[:-2])
-    return _all_pairs(a, b)
+    return _all_pairs(a, b, kind=check.choice("kind", kind, get_args(_Kind)))
+
+
+def paired_box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.Array:
+    """`box_iou` of each box with its partner. One minus it is the loss of that kind.
+
+    Args:
+      a: `[..., 4]` as `(x1, y1, x2, y2)`.
+      b: `[..., 4]`, broadcast against `a`.
+      kind: as in `box_iou`. The weight of CIoU's last term passes no gradient, as in torchvision.
+
+    Returns:
+      `[...]`.
+
+    Example:
+      >>> paired_box_iou([0, 0, 1, 1], [[0, 0, 2, 1], [3, 0, 4, 1]], kind="giou").tolist()
+      [0.5, -0.5]
+    """
+    a, b = check.box_array("a", a, ""), check.box_array("b", b, "")
+    check.check_broadcast("a and b", a.shape[:-1], b.shape[:-1])
+    return paired(a, b, kind=check.choice("kind", kind, get_args(_Kind)))
 
 
 @staged
-def _all_pairs(a: jax.Array, b: jax.Array) -> jax.Array:
-    a, b = a[..., :, None, :], b[..., None, :, :]
+def _all_pairs(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
+    return paired(a[..., :, None, :], b[..., None, :, :], kind=kind)
+
+
+@staged
+def paired(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
+    a, b = (x.astype(jnp.result_type(a, b)) for x in (a, b))
     shared = unfused(intersection(a, b))
-    return ratio(shared, unless_zero(unfused(area(a)) + unfused(area(b)) - shared))
+    if kind == "ioa":
+        return ratio(shared, unless_zero(area(b)))
+    union = unfused(area(a)) + unfused(area(b)) - shared
+    iou = ratio(shared, unless_zero(union))
+    if kind == "iou":
+        return iou
+    hull = jnp.maximum(a[..., 2:], b[..., 2:]) - jnp.minimum(a[..., :2], b[..., :2])
+    if kind == "giou":
+        hull_area = hull[..., 0] * hull[..., 1]
+        return iou - ratio(hull_area - union, unless_zero(hull_area))
+    diou = iou - ratio(_squared(centres(a) - centres(b)), _squared(hull) + _EPSILON)
+    if kind == "diou":
+        return diou
+    mismatch = (2 / math.pi * (_aspect_angle(a) - _aspect_angle(b))) ** 2
+    return diou - lax.stop_gradient(mismatch / (1 - iou + mismatch + _EPSILON)) * mismatch
+
+
+def _squared(vectors: jax.Array) -> jax.Array:
+    return vectors[..., 0] ** 2 + vectors[..., 1] ** 2
+
+
+def _aspect_angle(boxes: jax.Array) -> jax.Array:
+    """`atan(w / h)`, and 0 for a point. The divisor is the longer side, so nothing overflows."""
+    w, h = jnp.unstack(sides(boxes), axis=-1)
+    is_wide = abs(w) > abs(h)
+    angle = jnp.arctan(ratio(jnp.where(is_wide, h, w), unless_zero(jnp.where(is_wide, w, h))))
+    return jnp.where(
+        is_wide, jnp.where(angle < 0, -math.pi / 2 - angle, math.pi / 2 - angle), angle
+    )

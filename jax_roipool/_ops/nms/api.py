@@ -10,22 +10,27 @@ from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.order import sort_key
+from jax_roipool._core.order import passes
+from jax_roipool._core.rows import take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.nms.primitives import fixed_value, rank, suppress
 
 
 @result_type
 class Selection(NamedTuple):
-    """The result of `nms`.
+    """The result of `nms` and `sample_boxes`.
 
     Attributes:
-      indices: `[*B, size]` int32, best score first, then -1.
+      indices: `[*B, size]` int32; the chosen boxes, then -1.
       valid: `[*B, size]` booleans, false where the index is -1.
     """
 
     indices: jax.Array
     valid: jax.Array
+
+    def take(self, array: ArrayInput, fill: ArrayLike = 0) -> jax.Array:
+        """The rows of `[*B, R, ...]` at the indices, and `fill` where not valid. Differentiable."""
+        return take_selected(self.indices, self.valid, array, fill)
 
 
 def nms(
@@ -62,19 +67,19 @@ def nms(
       >>> boxes = [[0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]]
       >>> nms(boxes, [0.8, 0.9, 0.7], 0.5).indices.tolist()
       [1, 2, -1]
+      >>> nms(boxes, [0.8, 0.9, 0.7], 0.5).take(boxes).tolist()
+      [[1, 1, 10, 10], [20, 20, 30, 30], [0, 0, 0, 0]]
     """
     boxes = check.box_array("boxes", boxes)
     scores = check.real_array("scores", scores)
-    remedy = "For a score for each class, use multiclass_nms." * (scores.ndim == boxes.ndim)
-    check.check_shape("scores", scores, boxes.shape[:-1], "one entry for each box", remedy)
-    check.check_limit("The number of boxes", scores.shape[-1], check.MAX_INDEX)
+    check_one_score_each(boxes, scores)
     threshold = check.threshold("iou_threshold", iou_threshold, boxes.dtype, low=0)
     if score_threshold is not None:
         score_threshold = check.threshold("score_threshold", score_threshold, scores.dtype)
     return select(
         boxes,
         scores,
-        None if groups is None else _group_numbers(groups, scores.shape),
+        group_numbers(groups, scores.shape),
         check.valid_mask(valid, scores.shape),
         threshold,
         score_threshold,
@@ -84,8 +89,16 @@ def nms(
     )
 
 
-def _group_numbers(groups: Any, shape: check.Shape) -> Any:
+def check_one_score_each(boxes: jax.Array, scores: jax.Array) -> None:
+    remedy = "For a score for each class, use multiclass_nms." * (scores.ndim == boxes.ndim)
+    check.check_shape("scores", scores, boxes.shape[:-1], "one entry for each box", remedy)
+    check.check_limit("The number of boxes", scores.shape[-1], check.MAX_INDEX)
+
+
+def group_numbers(groups: Any, shape: check.Shape) -> Any:
     """As int32. Wider groups are renumbered, as cutting them short could merge two."""
+    if groups is None:
+        return None
     array = check.integer_array("groups", groups, shape)
     if array.dtype.itemsize <= 4:
         return array.astype(np.int32)
@@ -93,11 +106,6 @@ def _group_numbers(groups: Any, shape: check.Shape) -> Any:
         return np.unique(array, return_inverse=True)[1].reshape(shape).astype(np.int32)
     place = jnp.vectorize(lambda row: jnp.searchsorted(jnp.sort(row), row), signature="(n)->(n)")
     return jnp.asarray(place(array), jnp.int32)
-
-
-def passes(scores: jax.Array, threshold: jax.Array) -> jax.Array:
-    """Not `scores <= threshold`; as keys, so that subnormal scores count as in the ranking."""
-    return (sort_key(scores) > sort_key(threshold)) | jnp.isnan(threshold)
 
 
 @staged

@@ -12,8 +12,10 @@ from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.nms import xla as plain
 
+CHAIN_WORKSPACE = [((4,), jnp.int32)]
 
-def _indices(*operands: Any, size: Any, **_: Any) -> list[tuple[Shape, Any]]:
+
+def indices_result(*operands: Any, size: Any, **_: Any) -> list[tuple[Shape, Any]]:
     return [((size,), jnp.int32)]
 
 
@@ -28,7 +30,7 @@ def _suppress_v2(call: Call, *operands: jax.Array, inclusive: bool, **_: Any) ->
         *_with_groups(*per_box),
         order,
         thresholds,
-        workspaces=[((4,), jnp.int32)],
+        workspaces=CHAIN_WORKSPACE,
         inclusive=inclusive,
     )
 
@@ -46,7 +48,7 @@ _rank_p = make_primitive(
     Operator(
         name="nms_rank",
         kernels={"cpu": direct("jax_roipool_rank_v1")},
-        results=_indices,
+        results=indices_result,
         plain=plain.rank,
         last_operand_rank=1,
         composite=True,  # XLA's own sort is fast on accelerators
@@ -57,7 +59,7 @@ _suppress_p = make_primitive(
     Operator(
         name="nms_suppress",
         kernels={"cpu": _suppress_on_cpu, "cuda": _suppress_v2},
-        results=_indices,
+        results=indices_result,
         plain=plain.suppress,
         last_operand_rank=1,
     )

@@ -1,5 +1,6 @@
 """Ranking by a stable sort, and suppression as a loop over tiles of candidates."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -19,6 +20,7 @@ _WINDOW = 16 * _TILE
 # To keep more boxes than this, testing each group on its own repays visiting every candidate.
 _FEW_KEPT = 2048
 
+_LookUp = Callable[[jax.Array], jax.Array]
 # (indices [*B, T] of earlier boxes, those of later ones) -> [*B, T, T]: which would suppress which
 _Beats = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -47,26 +49,42 @@ def rank(scores: jax.Array, takes_part: jax.Array, *, size: Any, **_: Any) -> li
 
 def suppress(*operands: jax.Array, size: Any, inclusive: bool, **_: Any) -> list[jax.Array]:
     boxes, *groups, thresholds, order = operands
+    group_of = functools.partial(_at, groups[0]) if groups else None
+    return [keep(boxes, lambda index: index, group_of, thresholds, order, size, inclusive)]
+
+
+def keep(
+    boxes: jax.Array,
+    row_of: _LookUp,
+    group_of: _LookUp | None,
+    thresholds: jax.Array,
+    order: jax.Array,
+    size: Any,
+    inclusive: bool = False,
+) -> jax.Array:
+    """`row_of` and `group_of` give the box and the group of each index in `order`."""
     if 0 in (size, *boxes.shape, *order.shape):
-        return [jnp.full((*order.shape[:-1], size), -1, jnp.int32)]
+        return jnp.full((*order.shape[:-1], size), -1, jnp.int32)
+
+    def boxes_of(indices: jax.Array) -> jax.Array:
+        return jnp.take_along_axis(boxes, row_of(indices)[..., None], -2, mode="clip")
 
     def beats(earlier: jax.Array, later: jax.Array) -> jax.Array:
-        a, b = (jnp.take_along_axis(boxes, x[..., None], -2, mode="clip") for x in (earlier, later))
-        a, b = a[..., :, None, :], b[..., None, :, :]
+        a, b = boxes_of(earlier)[..., :, None, :], boxes_of(later)[..., None, :, :]
         areas = area(a, inclusive), area(b, inclusive)
         exceeds = iou_exceeds(intersection(a, b, inclusive), *areas, thresholds[..., None, None])
-        for group in groups:
-            exceeds &= _at(group, earlier)[..., :, None] == _at(group, later)[..., None, :]
+        if group_of:
+            exceeds &= group_of(earlier)[..., :, None] == group_of(later)[..., None, :]
         return exceeds & (earlier >= 0)[..., :, None]
 
-    if not groups or (isinstance(size, int) and size <= _FEW_KEPT):
-        return [_keep_greedily(order, size, beats)]
-    return [_resized(_keep_by_group(order, groups[0], beats), size)]
+    if group_of is None or (isinstance(size, int) and size <= _FEW_KEPT):
+        return _keep_greedily(order, size, beats)
+    return _resized(_keep_by_group(order, group_of(order), beats), size)
 
 
 def _keep_by_group(order: jax.Array, groups: jax.Array, beats: _Beats) -> jax.Array:
     """Visits one group after another, and puts what it keeps back in order."""
-    keys = (order < 0, _at(groups, order), _places(order))
+    keys = (order < 0, groups, _places(order))
     is_absent, group, places = lax.sort(keys, num_keys=3)
     kept = _keep_greedily(
         jnp.where(is_absent, -1, places),
@@ -88,9 +106,9 @@ def _keep_greedily(
     order: jax.Array,
     size: Any,
     beats: _Beats,
-    group_start: Callable[[jax.Array], Any] = lambda _: 0,
+    group_start: _LookUp = jnp.zeros_like,
 ) -> jax.Array:
-    """`order` has its -1 at the end. No index below `group_start(i)` can beat `i` or a later one."""
+    """`order` has its -1 at the end. No index below `group_start(i)` beats `i` or a later one."""
     batch, axis = order.shape[:-1], order.ndim - 1
     lanes = jnp.broadcast_to(jnp.arange(_TILE, dtype=jnp.int32), (*batch, _TILE))
     window = _WINDOW if not isinstance(size, int) else min(_WINDOW, -(-size // _TILE) * 2 * _TILE)

@@ -1,33 +1,8 @@
-#include "cpu/ops/align/kernels.h"
+#include "cpu/ops/align/box_taps.h"
 #include "cpu/simd/tile.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
 namespace {
-
-template <class Real>
-struct Taps {
-  const Tap<Real>*first, *last;
-
-  const Tap<Real>* begin() const { return first; }
-  const Tap<Real>* end() const { return last; }
-};
-
-// The taps of one box of a list.
-template <class Real>
-class BoxTaps {
- public:
-  BoxTaps(const Regions& regions, const TapList& list, int64_t index)
-      : taps_(static_cast<const Tap<Real>*>(list.taps)),
-        rows_(list.starts + index * (regions.bins_y + regions.bins_x)),
-        columns_(rows_ + regions.bins_y) {}
-
-  Taps<Real> y(int32_t bin) const { return {taps_ + rows_[bin], taps_ + rows_[bin + 1]}; }
-  Taps<Real> x(int32_t bin) const { return {taps_ + columns_[bin], taps_ + columns_[bin + 1]}; }
-
- private:
-  const Tap<Real>* taps_;
-  const int64_t *rows_, *columns_;
-};
 
 // Calls body(cell's lanes, weight) for each cell of a bin.
 template <class Values, class Real, class AnyTile, class Body>
@@ -122,10 +97,10 @@ void spread_boxes(const AlignProblem& problem, const Job& job, const TapList& li
 
 void align(const AlignProblem& problem, const Job& job, const TapList& list, Workspace& space) {
   const AlignLevel& level = problem.levels[job.level];
-  with_element(problem.regions.element, [&](auto type) {
-    using T = decltype(type);
-    for_tiles<T>(problem.regions, level.map, level.data, job, space,
-                 [&](const auto& tile) { align_boxes<T>(problem, job, list, tile, space); });
+  with_elements(problem, [&](auto type, auto source) {
+    for_tiles<decltype(source)>(
+        problem.regions, level.map, level.data, job, space,
+        [&](const auto& tile) { align_boxes<decltype(type)>(problem, job, list, tile, space); });
   });
 }
 

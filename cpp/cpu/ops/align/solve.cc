@@ -38,10 +38,23 @@ void align(const AlignProblem& problem) {
   const Team team(estimated_nanoseconds(regions, footprints));
   const bool large =
       prepare_result(team, problem.pooled, regions.size() * element_bytes(regions.element));
-  std::vector<MapShape> maps(problem.level_count);
-  for (int32_t i = 0; i < problem.level_count; ++i) maps[i] = problem.levels[i].map;
   const Workspaces spaces(team);
   std::vector<TapSchedule<Real>> schedules(team.size());
+  if (regions.channels <= kFewChannels && tuning().forced_access == 0) {
+    const std::vector<int64_t> order = order_by_place(footprints);
+    const int64_t share = ceil_div(regions.boxes(), int64_t{8} * team.size());
+    return team.run(ceil_div(regions.boxes(), share), [&](int64_t task, int thread) {
+      Job job{};
+      job.window = {{0, kMaxMapSide}, {0, kMaxMapSide}};
+      job.boxes = &order[task * share];
+      job.box_count = std::min(share, regions.boxes() - task * share);
+      schedules[thread].for_lists(problem, job, task, [&](const TapList& list) {
+        align_rows_kernel()(problem, list, spaces[thread]);
+      });
+    });
+  }
+  std::vector<MapShape> maps(problem.level_count);
+  for (int32_t i = 0; i < problem.level_count; ++i) maps[i] = problem.levels[i].map;
   const auto kernel = align_kernel();
   ReadPlan(regions, std::move(maps), footprints, regions.boxes(), team)
       .run(large, [&](const Job& job, int thread) {

@@ -40,7 +40,8 @@ class TapSchedule {
 
   void add_axis(const AlignAxis<Real>& axis, int32_t bins, Range window) {
     for (int32_t bin = 0; bin < bins; ++bin) {
-      axis.for_taps(bin, window, [&](Tap<Real> tap) { taps_.push_back(tap); });
+      axis.for_taps(bin, {window.begin, lesser(window.end, axis.length)},
+                    [&](Tap<Real> tap) { taps_.push_back(tap); });
       starts_.push_back(static_cast<int64_t>(taps_.size()));
     }
   }

@@ -105,15 +105,13 @@ template <class Real>
 class BestFirst {
  public:
   BestFirst(const ImageProposals<Real>& image, int64_t expected)
-      : image_(image), expected_(expected), ranking_(image.count()) {
-    image.for_scores([&](int64_t index, Real score) {
-      if (!(score <= kRejectedScore)) ranking_.enter(index, score);
-    });
+      : image_(image), expected_(expected), scores_(image.count(), kRejectedScore) {
+    image.for_scores([&](int64_t index, Real score) { scores_[index] = score; });
   }
 
   Candidate<OverlapRule<Real>> next(const OverlapRule<Real>& rule) {
     while (true) {
-      const int32_t index = ranking_.next(expected_);
+      const int32_t index = ranking_.next();
       if (index < 0) {
         if (in_tail_) return {{}, 0, -1};
         rank_tail();
@@ -125,19 +123,28 @@ class BestFirst {
   }
 
  private:
+  struct IsInPart {
+    const Real* scores;
+    bool tail;
+    bool operator()(int32_t index) const { return (scores[index] <= kRejectedScore) == tail; }
+  };
+
+  Ranking<Real, IsInPart> ranking_of_part() const {
+    return {scores_.data(), image_.count(), expected_, {scores_.data(), in_tail_}};
+  }
+
   void rank_tail() {
     in_tail_ = true;
-    ranking_ = Ranking<Real>(image_.count());
-    for (int32_t index = 0; index < image_.count(); ++index) {
-      const Real score = image_.decode(index).score;
-      if (score <= kRejectedScore) ranking_.enter(index, score);
-    }
+    for (int32_t index = 0; index < image_.count(); ++index)
+      scores_[index] = image_.decode(index).score;
+    ranking_ = ranking_of_part();
   }
 
   const ImageProposals<Real>& image_;
   int64_t expected_;
-  Ranking<Real> ranking_;
+  std::vector<Real> scores_;
   bool in_tail_ = false;
+  Ranking<Real, IsInPart> ranking_ = ranking_of_part();
 };
 
 template <class Real>

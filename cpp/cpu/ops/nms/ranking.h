@@ -5,76 +5,82 @@
 #include <limits>
 #include <vector>
 
+#include "cpu/ops/nms/kernels.h"
 #include "cpu/planning/radix_sort.h"
 
 namespace roipool::cpu {
 
-template <class Real>
+// NaN ranks first, and equal scores go by index. Only what is about to be taken is copied.
+template <class Real, class TakesPart>
 class Ranking {
  public:
-  explicit Ranking(int64_t count) : keys_(count, kAbsent) {}
+  using Key = RankKey<Real>;
 
-  // NaN ranks first, and equal scores by index. An index that is never entered is never given.
-  void enter(int64_t index, Real score) {
-    const auto bits = bit_cast<Key>(score);
-    const Key magnitude = bits & ~kSign;
-    const Key key = (bits & kSign) != 0 ? kSign + magnitude : kSign - magnitude;
-    keys_[index] = score == score ? key : 0;
+  // `expected` is a guess at how many will be taken in all.
+  Ranking(const Real* scores, int64_t count, int64_t expected, TakesPart takes_part)
+      : scores_(scores),
+        takes_part_(takes_part),
+        count_(count),
+        wanted_(std::max<int64_t>(expected, 1)) {}
+
+  // Leaves out NaN, and scores that are `threshold` or less.
+  void only_above(Real threshold) {
+    bound_ = 1;
+    if (threshold == threshold) limit_ = rank_key<Real>(threshold);
   }
 
-  // The next index, or -1. `expected` is a guess at how many will be taken in all.
-  int32_t next(int64_t expected) {
-    while (taken_ == sorted_.size()) {
-      if (bound_ == kAbsent) return -1;
-      sort_more(std::max(expected, 2 * wanted_));
+  // The next index, or -1.
+  int32_t next() {
+    for (; taken_ == sorted_.size(); wanted_ *= 2) {
+      if (bound_ == limit_) return -1;
+      if (const Key bound = estimate_bound(); bound > bound_) sort_up_to(bound);
     }
     return sorted_[taken_++].index;
   }
 
  private:
-  using Key = std::conditional_t<sizeof(Real) == 8, uint64_t, uint32_t>;
-  static constexpr Key kAbsent = std::numeric_limits<Key>::max();
-  static constexpr Key kSign = kAbsent / 2 + 1;
-
-  struct Entry {
-    Key key;
-    int32_t index;
-  };
-
-  // A key that about `wanted` keys are below, going by a sample.
-  Key estimate_bound(int64_t wanted) const {
-    constexpr int64_t kSampleSize = 251;
-    const auto count = static_cast<int64_t>(keys_.size());
-    if (2 * wanted >= count || count < 4 * kSampleSize) return kAbsent;
-    Key sample[kSampleSize];
-    for (int64_t i = 0; i < kSampleSize; ++i) sample[i] = keys_[i * count / kSampleSize];
-    Key* const quantile = sample + 5 * wanted * kSampleSize / (4 * count) + 2;
-    std::nth_element(sample, quantile, sample + kSampleSize);
-    return std::min<Key>(*quantile, kAbsent - 1) + 1;
-  }
-
-  void sort_more(int64_t wanted) {
-    const Key low = bound_;
-    wanted_ = std::max<int64_t>(wanted, 1);
-    bound_ = std::max(low, estimate_bound(wanted_));
-    const auto is_next = [low, span = bound_ - low](Key key) { return key - low < span; };
-    // With one spare entry, the copy needs no branch.
-    sorted_.resize(std::count_if(keys_.begin(), keys_.end(), is_next) + 1);
-    size_t count = 0;
-    for (size_t index = 0; index < keys_.size(); ++index) {
-      sorted_[count] = {keys_[index], static_cast<int32_t>(index)};
-      count += is_next(keys_[index]);
+  // A key that about `wanted_` keys are below, going by a sample.
+  Key estimate_bound() const {
+    if (2 * wanted_ >= count_ || count_ < 1024) return limit_;
+    // Enough for a few of the wanted ones to be in it, unless that takes as long as a pass.
+    const int64_t size =
+        std::clamp(8 * count_ / wanted_, int64_t{251}, std::max<int64_t>(count_ / 256, 251));
+    std::vector<Key> sample(size);
+    for (int64_t i = 0; i < size; ++i) {
+      // The golden ratio spreads them evenly, and over all columns of any table.
+      const auto index =
+          static_cast<int32_t>(static_cast<uint32_t>(i * 0x9E3779B9U) * count_ >> 32);
+      sample[i] = takes_part_(index) ? rank_key<Real>(scores_[index]) : limit_;
     }
-    sorted_.pop_back();
-    radix_sort(sorted_, spare_, [](const Entry& entry) { return entry.key; });
-    taken_ = 0;
+    const auto quantile = sample.begin() + 5 * wanted_ * size / (4 * count_) + 2;
+    std::nth_element(sample.begin(), quantile, sample.end());
+    return std::min<Key>(*quantile, limit_ - 1) + 1;
   }
 
-  std::vector<Key> keys_;
-  std::vector<Entry> sorted_, spare_;
+  void sort_up_to(Key bound) {
+    constexpr int64_t kRun = 2048;
+    sorted_.clear();
+    for (int64_t first = 0; first < count_; first += kRun) {
+      Ranked<Real> list[kRun];
+      const Range run{static_cast<int32_t>(first),
+                      static_cast<int32_t>(std::min(first + kRun, count_))};
+      const int listed = list_keys_kernel<Real>()(scores_, run, bound_, bound, list);
+      int chosen = 0;
+      for (int i = 0; i < listed; chosen += takes_part_(list[i++].index)) list[chosen] = list[i];
+      sorted_.insert(sorted_.end(), list, list + chosen);
+    }
+    radix_sort(sorted_, spare_, [](const Ranked<Real>& entry) { return entry.key; });
+    taken_ = 0;
+    bound_ = bound;
+  }
+
+  const Real* scores_;
+  TakesPart takes_part_;
+  int64_t count_, wanted_;
+  std::vector<Ranked<Real>> sorted_, spare_;
   size_t taken_ = 0;
-  int64_t wanted_ = 0;
   Key bound_ = 0;  // all keys below it have been sorted
+  Key limit_ = std::numeric_limits<Key>::max();
 };
 
 }  // namespace roipool::cpu

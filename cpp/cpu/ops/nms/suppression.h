@@ -80,4 +80,30 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
   return kept;
 }
 
+// Writes one entry's result. `next()` gives indices best first, then a negative one.
+template <class Rule, class Next>
+void suppress_entry(const SuppressProblem& problem, int64_t entry, const Team& team,
+                    const Next& next) {
+  const Rule rule = problem.rule<Rule>(entry);
+  const std::vector<int32_t> kept = keep_greedily(
+      team, rule, problem.size, [&] { return problem.candidate(rule, entry, next()); });
+  int32_t* const result = problem.kept + entry * problem.size;
+  std::fill(std::copy(kept.begin(), kept.end(), result), result + problem.size, -1);
+}
+
+template <template <class> class Rule>
+void suppress_in_order(const SuppressProblem& problem) {
+  const Team team(suppression_nanoseconds(problem.batch, problem.candidates, problem.size));
+  team.run(problem.batch, [&](int64_t entry, int /*thread*/) {
+    const int32_t* index = problem.order + entry * problem.candidates;
+    const int32_t* const end = index + problem.candidates;
+    const auto next = [&] {
+      index = std::find_if(index, end, [&](int32_t i) { return i >= 0 && i < problem.count; });
+      return index == end ? -1 : *index++;
+    };
+    with_real(problem.element,
+              [&](auto type) { suppress_entry<Rule<decltype(type)>>(problem, entry, team, next); });
+  });
+}
+
 }  // namespace roipool::cpu

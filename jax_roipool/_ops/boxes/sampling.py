@@ -1,0 +1,95 @@
+"""Drawing a balanced sample of matched boxes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
+from jax_roipool._core.arguments import ArrayInput
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.rows import take_rows
+from jax_roipool._core.staging import staged
+from jax_roipool._ops.nms.api import Selection
+
+
+def sample_boxes(
+    key: jax.Array,
+    positive: ArrayInput,
+    negative: ArrayInput,
+    *,
+    size: int,
+    positive_fraction: float,
+) -> Selection:
+    """Draws boxes to train on, uniformly and without replacement.
+
+    Args:
+      key: one JAX random key. Each image gets a draw of its own from it.
+      positive: `[*B, R]` booleans, such as `match_boxes` gives.
+      negative: likewise. A box that is both counts as positive.
+      size: the length of the result.
+      positive_fraction: at most `int(size * positive_fraction)` of it are positive.
+
+    Returns:
+      A `Selection` of positives, then negatives, then -1 if those run out.
+
+    Example:
+      >>> from jax import random
+      >>> positive = jnp.arange(100) < 10
+      >>> drawn = sample_boxes(random.key(0), positive, ~positive, size=4, positive_fraction=0.25)
+      >>> drawn.take(positive).tolist()
+      [True, False, False, False]
+    """
+    positive = check.any_array("positive", positive)
+    if positive.ndim == 0:
+        raise ValueError("positive must have shape [..., R], but got ().")
+    size = check.integer("size", size)
+    fraction = check.number("positive_fraction", positive_fraction)
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"positive_fraction must be between 0 and 1, but got {fraction}.")
+    return _sample(
+        key,
+        check.valid_mask(positive, positive.shape, "positive"),
+        check.valid_mask(check.any_array("negative", negative), positive.shape, "negative"),
+        size=size,
+        most_positive=int(size * fraction),
+    )
+
+
+@staged
+def _sample(key: Any, positive: Any, negative: Any, *, size: int, most_positive: int) -> Selection:
+    # Thirty random bits as a positive, normal float, since those are ranked fastest.
+    bits = (jax.random.bits(key, positive.shape, jnp.uint32) >> 2) + (1 << 23)
+    operands = [lax.bitcast_convert_type(bits, jnp.float32), positive, negative & ~positive]
+    [drawn] = _draw_p.bind(
+        *sharding.agree(operands, positive.ndim - 1), size=size, most_positive=most_positive
+    )
+    return Selection(drawn, drawn >= 0)
+
+
+def _draw(
+    priority: jax.Array, positive: jax.Array, negative: jax.Array, *, size: int, most_positive: int
+) -> list[jax.Array]:
+    def first(chosen: jax.Array, count: int) -> jax.Array:
+        padded = jnp.pad(jnp.where(chosen, priority, 0), [(0, 0)] * (chosen.ndim - 1) + [(0, size)])
+        # At full recall this is exact, and unlike `top_k` it can be split along the leading axes.
+        values, indices = lax.approx_max_k(padded, max(count, 1), recall_target=1.0)
+        return jnp.where(values > 0, indices, -1)[..., :count]
+
+    positives, negatives = first(positive, most_positive), first(negative, size)
+    count = (positives >= 0).sum(-1, jnp.int32, keepdims=True)
+    places = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), (*positive.shape[:-1], size))
+    return [jnp.maximum(take_rows(positives, places, -1), take_rows(negatives, places - count, -1))]
+
+
+_draw_p = make_primitive(
+    Operator(
+        name="sample_boxes",
+        results=lambda *_, size, **__: [((size,), jnp.int32)],
+        plain=_draw,
+        last_operand_rank=1,
+    )
+)

@@ -1,0 +1,1 @@
+"""Pasting masks into their images, in plain JAX."""

@@ -1,0 +1,1 @@
+"""NMS within each class of a table of scores."""

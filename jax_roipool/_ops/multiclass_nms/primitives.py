@@ -1,0 +1,68 @@
+"""The CPU has a kernel for the whole operator. Elsewhere it is a sort and a suppression.
+
+Boxes are `[*B, R, 1 or K, 4]`, and `valid` is `[*B, R, 1 or K]`.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jax_roipool._core.arguments import Implementation
+from jax_roipool._core.custom_call import Call, direct
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.order import passes
+from jax_roipool._core.primitive import make_primitive
+from jax_roipool._ops.multiclass_nms import xla as plain
+from jax_roipool._ops.nms.primitives import CHAIN_WORKSPACE, indices_result, rank
+
+
+def _suppress_on_cuda(
+    call: Call, boxes: jax.Array, thresholds: jax.Array, order: jax.Array, *, classes: int, **_: Any
+) -> list[jax.Array]:
+    operands = boxes, order, (order >= 0).sum(-1, jnp.int32), thresholds
+    target = "jax_roipool_suppress_classes_v1"
+    return call(target, *operands, workspaces=CHAIN_WORKSPACE, classes=classes)
+
+
+_suppress_p = make_primitive(
+    Operator(
+        name="multiclass_nms_suppress",
+        kernels={"cuda": _suppress_on_cuda},
+        results=indices_result,
+        plain=plain.suppress,
+        last_operand_rank=1,
+    )
+)
+
+
+def _rank_and_suppress(
+    boxes: jax.Array,
+    scores: jax.Array,
+    valid: jax.Array,
+    thresholds: jax.Array,
+    score_thresholds: jax.Array,
+    *,
+    candidates: int,
+    size: Any,
+    implementation: Implementation,
+) -> Any:
+    *batch, rows, classes = scores.shape
+    takes_part = valid & ~jnp.isnan(scores) & passes(scores, score_thresholds[..., None, None])
+    scores, takes_part = (x.reshape(*batch, rows * classes) for x in (scores, takes_part))
+    order = rank(scores, takes_part, jax.core.min_dim(candidates, rows * classes), implementation)
+    return _suppress_p.bind(
+        boxes, thresholds, order, classes=classes, size=size, implementation=implementation
+    )
+
+
+multiclass_nms_p = make_primitive(
+    Operator(
+        name="multiclass_nms",
+        kernels={"cpu": direct("jax_roipool_multiclass_nms_v1", "candidates")},
+        results=indices_result,
+        plain=_rank_and_suppress,
+        last_operand_rank=0,
+        composite=True,
+    )
+)

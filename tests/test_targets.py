@@ -1,0 +1,122 @@
+"""Overlaps, formats, matching, sampling, and taking rows."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_roipool as ops
+from support import golden
+
+OVERLAPS, MATCHES = (golden("targets_torchvision")[name] for name in ("overlaps", "matches"))
+A, B = OVERLAPS["a"], OVERLAPS["b"]
+
+
+@pytest.mark.parametrize("kind", ["giou", "diou", "ciou"])
+def test_overlaps_and_their_losses_equal_torchvisions(kind):
+    np.testing.assert_allclose(ops.box_iou(A, B, kind=kind), OVERLAPS[kind], atol=1e-6)
+    loss, pull_back = jax.vjp(lambda a: 1 - ops.paired_box_iou(a, B, kind=kind), A)
+    np.testing.assert_allclose(loss, OVERLAPS[f"{kind}_loss"], atol=1e-6)
+    np.testing.assert_allclose(pull_back(loss**0)[0], OVERLAPS[f"{kind}_gradient"], atol=1e-6)
+
+
+def test_ioa_is_over_the_second_area():
+    assert ops.box_iou([[0, 0, 4, 4]], [[3, 0, 5, 1]], kind="ioa").item() == 0.5
+
+
+@pytest.mark.parametrize("kind", ["iou", "giou", "diou", "ciou", "ioa"])
+def test_overlaps_of_degenerate_boxes_are_finite(kind):
+    boxes = np.float32(
+        [[0, 0, 0, 0], [1, 2, 3, 4], [1, 2, 1, 4], [1, 2, 3, 2], [0, 0, 1e-15, 1e-15]]
+    )
+    results = jax.value_and_grad(lambda x: ops.box_iou(x, x, kind=kind).sum())(boxes)
+    assert all(np.isfinite(result).all() for result in results)
+
+
+def test_formats_and_area():
+    forms = {"xyxy": B, "yxyx": B[:, [1, 0, 3, 2]]} | {x: OVERLAPS[x] for x in ("xywh", "cxcywh")}
+    for source, target in itertools.product(forms, repeat=2):
+        converted = ops.convert_boxes(forms[source], source, target)
+        np.testing.assert_allclose(converted, forms[target], atol=1e-5 * (source != target))
+    np.testing.assert_array_equal(ops.box_area(B), OVERLAPS["area"])
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_matches_equal_torchvisions(allowed):
+    anchors, truth, expected = (MATCHES[x] for x in ("anchors", "truth", f"low_quality_{allowed}"))
+    # The padding would be the best match of some anchors. The second image has no truth at all.
+    padded = np.stack([np.concatenate([truth, anchors[500:503]])] * 2)
+    options = {"allow_low_quality": allowed, "truth_valid": np.arange(14) < [[11], [0]]}
+    matches = ops.match_boxes(anchors, padded, 0.6, 0.3, **options)
+    np.testing.assert_array_equal(matches.indices, [np.maximum(expected, -1), 0 * expected - 1])
+    np.testing.assert_array_equal(matches.positive, np.asarray(matches.indices) >= 0)
+    np.testing.assert_array_equal(matches.negative, [expected == -1, np.ones_like(expected, bool)])
+    np.testing.assert_array_equal(
+        matches.take(padded)[0], truth[expected] * (expected >= 0)[:, None]
+    )
+
+
+def test_matching_at_its_edges():
+    boxes = [[0, 0, 4, 4], [0, 0, 4, 2], [0, 0, 4, 1], [0, 0, np.nan, 4], [9, 9, 11, 11]]
+    truth = [[np.nan] * 4, [0, 0, 4, 4], [0, 0, 4, 4], [50, 50, 60, 60]]
+    matches = ops.match_boxes(boxes, truth, 0.5, 0.25, allow_low_quality=True)
+    assert matches.indices.tolist() == [1, 1, -1, -1, -1]
+    assert matches.negative.tolist() == [False, False, False, False, True]
+    # Padding is nobody's best box.
+    matches = ops.match_boxes(boxes, truth, 0.9, 0.9, allow_low_quality=True, valid=[0, 1, 1, 0, 0])
+    assert (matches.indices.tolist(), matches.negative.sum()) == ([-1, 1, -1, -1, -1], 1)
+    assert ops.match_boxes(boxes[:1], [], 0, 0).negative.tolist() == [True]
+    assert ops.match_boxes([], truth, 0, 0).negative.tolist() == []
+
+
+def test_matching_an_fpns_anchors_needs_little_memory():
+    shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(268_569, 4), (100, 4)]]
+    match = jax.jit(lambda *x: ops.match_boxes(*x, 0.7, 0.3, allow_low_quality=True))
+    assert match.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 64e6
+
+
+@pytest.mark.parametrize(
+    ("positives", "negatives", "expected"),
+    [(20, 20, (2, 7)), (1, 20, (1, 8)), (20, 3, (2, 3)), (0, 0, (0, 0))],
+)
+def test_samples_are_balanced_distinct_and_uniform(positives, negatives, expected):
+    draws, places = 4000, np.arange(50)
+    positive, negative = places < positives, places >= 50 - negatives
+    masks = (np.broadcast_to(mask, (draws, 50)) for mask in (positive, negative | positive))
+    drawn = ops.sample_boxes(jax.random.key(0), *masks, size=9, positive_fraction=0.25)
+    indices, (first, second) = np.asarray(drawn.indices), expected
+    assert positive[indices[:, :first]].all()
+    assert negative[indices[:, first : first + second]].all()
+    assert (np.asarray(drawn.valid) == (np.arange(9) < first + second)).all()
+    assert (np.diff(np.sort(indices[:, : first + second])) > 0).all()
+    chances = positive * first / max(positives, 1) + negative * second / max(negatives, 1)
+    np.testing.assert_allclose(
+        np.bincount(indices[indices >= 0], minlength=50) / draws, chances, atol=0.03
+    )
+
+
+def test_a_sample_larger_than_the_boxes():
+    drawn = ops.sample_boxes(jax.random.PRNGKey(0), [0, 1], [1, 0], size=4, positive_fraction=1)
+    assert drawn.indices.tolist() == [1, 0, -1, -1]
+
+
+def test_take_fills_keeps_types_and_is_differentiable():
+    kept = ops.Selection(
+        jnp.array([[2, 2, -1], [0, 1, 1]]), jnp.array([[1, 1, 0], [1, 1, 0]], bool)
+    )
+    rows = np.arange(6).reshape(2, 3)
+    assert kept.take(rows, fill=-1).tolist() == [[2, 2, -1], [3, 4, -1]]
+    assert kept.take(rows > 2).dtype == bool
+    assert kept.take(np.ones((2, 3, 5, 6), jnp.bfloat16), -np.inf).shape == (2, 3, 5, 6)
+
+    def loss(x):
+        return (kept.take(x, fill=7) ** 2).sum() / 2
+
+    assert jax.grad(loss)(np.float32(rows)).tolist() == [[0, 0, 4], [3, 4, 0]]
+    assert np.diag(jax.hessian(loss)(np.float32(rows)).reshape(6, 6)).tolist() == [0, 0, 2, 1, 1, 0]
+    with pytest.raises(ValueError, match=r"array must have shape \[2, R, ...\].*broadcast_to"):
+        kept.take(np.ones((3, 4)))
+    with pytest.raises(ValueError, match="fill must be a value of array's type int32"):
+        kept.take(rows, -np.inf)
