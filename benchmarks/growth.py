@@ -1,5 +1,6 @@
 """How time grows with ten times the work: `python -m benchmarks.growth [CASES]`."""
 
+import dataclasses
 import functools
 import re
 import sys
@@ -12,7 +13,7 @@ import numpy as np
 
 import jax_roipool as ops
 from benchmarks.timing import median_milliseconds
-from benchmarks.workloads import Detections
+from benchmarks.workloads import BOX, RFCN, Detections, TurnedDetections, turned
 
 Work = tuple[Callable[..., Any], list[Any]]
 
@@ -40,12 +41,48 @@ def long_map(times: int) -> Work:
     return gradient, [np.ones((1, length, 1), np.float32), np.float32([[0, 0, length, 1]] * 4)]
 
 
+def rotated(times: int) -> list[np.ndarray]:
+    return list(TurnedDetections(boxes=4000 * times).inputs(np.random.default_rng(0)).values())
+
+
+def pooler(function: Callable[..., Any], shape: Any, is_turned: bool, times: int) -> Work:
+    rng = np.random.default_rng(0)
+    arrays = dataclasses.replace(shape, images=1, boxes=300 * times).inputs(rng)
+    boxes = turned(rng, arrays["boxes"][:, 1:], 180) if is_turned else arrays["boxes"][:, 1:]
+    features = np.moveaxis(arrays["features0"][0], 0, -1)
+    return lambda *x: function(*x, shape.output, 1 / shape.stride), [features, boxes]
+
+
+def box_gradient(features: jax.Array, boxes: jax.Array, *settings: Any) -> jax.Array:
+    return jax.grad(lambda x: ops.roi_align(features, x, *settings, box_gradients=True).sum())(
+        boxes
+    )
+
+
 CASES: dict[str, Callable[[int], Work]] = {
     "nms, 8 groups of 1,000 boxes: groups": functools.partial(groups, 8, 1000, "native"),
     "nms, 120 groups of 100 boxes: groups": functools.partial(groups, 120, 100, "native"),
     "xla nms, 8 groups of 1,000 boxes: groups": functools.partial(groups, 8, 1000, "xla"),
     "xla nms, 10 boxes padded to 2,000: padding": padding,
     "align gradient, 4 boxes on 1 x 419,430 cells: length": long_map,
+    "soft_nms, 4,000 boxes: boxes": lambda n: (
+        functools.partial(ops.soft_nms, size=1000),
+        detections(boxes=4000 * n),
+    ),
+    "rotated_nms, 4,000 boxes: boxes": lambda n: (
+        lambda *x: ops.rotated_nms(*x, 0.5, size=2000),
+        rotated(n),
+    ),
+    "rotated_box_iou, 4,000 by 200: boxes": lambda n: (
+        lambda x, _: ops.rotated_box_iou(x, x[:, :200]),
+        rotated(n),
+    ),
+    "rotated_roi_align, 300 boxes: boxes": functools.partial(
+        pooler, ops.rotated_roi_align, BOX, True
+    ),
+    "ps_roi_align, 300 boxes: boxes": functools.partial(pooler, ops.ps_roi_align, RFCN, False),
+    "ps_roi_pool, 300 boxes: boxes": functools.partial(pooler, ops.ps_roi_pool, RFCN, False),
+    "the boxes' gradient, 300 boxes: boxes": functools.partial(pooler, box_gradient, BOX, False),
 }
 
 

@@ -21,6 +21,13 @@ def jittered(rng: np.random.Generator, boxes: np.ndarray) -> np.ndarray:
     return boxes + rng.normal(0, 0.1 * np.tile(boxes[..., 2:] - boxes[..., :2], 2))
 
 
+def turned(rng: np.random.Generator, boxes: np.ndarray, degrees: float) -> np.ndarray:
+    """As `(cx, cy, w, h, angle)`, turned by up to so many degrees."""
+    low, high = boxes[..., :2], boxes[..., 2:]
+    angles = rng.uniform(-degrees, degrees, (*boxes.shape[:-1], 1))
+    return np.concatenate([(low + high) / 2, high - low, angles], -1).astype(np.float32)
+
+
 def distinct_scores(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """Without ties, which the peers break in different ways."""
     count = int(np.prod(shape))
@@ -41,6 +48,7 @@ class Regions:
     output: int
     levels: int = 1
     objects: int | None = None  # if given, the boxes of an image crowd on this many
+    is_deep: bool = False  # whether each bin has channels of its own
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
         size = np.array([self.width, self.height]) * self.stride
@@ -59,7 +67,8 @@ class Regions:
         for level in range(self.levels):
             shape = (self.images, self.channels, self.height >> level, self.width >> level)
             arrays[f"features{level}"] = rng.random(shape, np.float32)
-        shape = (self.boxes, self.channels, self.output, self.output)
+        channels = self.channels // self.output**2 if self.is_deep else self.channels
+        shape = (self.boxes, channels, self.output, self.output)
         arrays["cotangent"] = rng.random(shape, np.float32)
         return arrays
 
@@ -101,6 +110,13 @@ class ClassScores(Detections):
         boxes = super().inputs(rng)["boxes"]
         scores = rng.random((*boxes.shape[:2], self.classes)) ** 200
         return {"boxes": boxes, "scores": scores.astype(np.float32)}
+
+
+@dataclasses.dataclass(frozen=True)
+class TurnedDetections(Detections):
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        arrays = super().inputs(rng)
+        return arrays | {"boxes": turned(rng, arrays["boxes"], 10)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -195,6 +211,8 @@ MASK = Regions(2, 256, 100, 152, stride=8, boxes=256, sides=(112, 224), output=1
 PYRAMID = Regions(2, 256, 200, 336, stride=4, boxes=1024, sides=(16, 800), output=7, levels=4)
 CROWD = dataclasses.replace(BOX, objects=8)
 CLASSES = ClassScores(boxes=4000, threshold=0.5, keep=300, classes=80)
+TURNED = TurnedDetections(boxes=4000, threshold=0.5)
+RFCN = dataclasses.replace(VGG, channels=81 * 49, is_deep=True)
 # Samples for each bin and axis. All libraries can run align with `aligned=False`.
 SAMPLING_RATIO = 2
 
@@ -218,6 +236,14 @@ CASES = [
     Case("match_boxes", "match", Instances(), False, (1, None)),
     Case("paste_masks", "paste", Instances(), False, (1, None)),
     Case("mask targets", "mask_targets", Instances(), False, (None, None)),
+    Case("rotated_box_iou", "rotated_iou", TURNED, False, (10, None)),
+    Case("rotated_nms", "rotated_nms", TURNED, False, (10, None)),
+    Case("ps_roi_align", "ps_align", RFCN, False, (5, None)),
+    Case("ps_roi_pool", "ps_pool", RFCN, False, (2, None)),
+    # These have no peer worth timing: compare them with "align box".
+    Case("rotated align box forward", "rotated_align", BOX, False, (None, None)),
+    Case("rotated align box train", "rotated_align", BOX, True, (None, None)),
+    Case("align box, the boxes' gradient alone", "box_gradient", BOX, False, (None, None)),
 ]
 
 # With four times the images and boxes, so that launches do not dominate.
@@ -243,6 +269,10 @@ GPU_CASES = [
     Case("nms 50,000 keep all", "nms", Detections(boxes=50_000, keep=50_000), False, (10, None)),
     Case("multiclass_nms", "multiclass_nms", CLASSES, False, (None, None)),
     Case("soft_nms", "soft_nms", Detections(boxes=4000, keep=1000), False, (None, None)),
+    Case("rotated_box_iou", "rotated_iou", TURNED, False, (None, None)),
+    Case("rotated_nms", "rotated_nms", TURNED, False, (None, None)),
+    Case("ps_roi_align", "ps_align", RFCN.times(4), True, (None, None)),
+    Case("rotated align box train", "rotated_align", BOX.times(4), True, (None, None)),
     Case("generate_proposals", "rpn", ProposalPyramid(), False, (None, None)),
     Case("proposal", "proposal", ProposalMaps(), False, (None, None)),
 ]

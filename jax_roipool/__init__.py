@@ -20,7 +20,15 @@ from jax_roipool._ops.multi_proposal.api import multi_proposal
 from jax_roipool._ops.multiclass_nms.api import Detections, multiclass_nms
 from jax_roipool._ops.nms.api import Selection, nms
 from jax_roipool._ops.pool.api import roi_pool, roi_pool_with_argmax
+from jax_roipool._ops.position_sensitive.api import ps_roi_align, ps_roi_pool
 from jax_roipool._ops.proposals.api import Proposals, generate_proposals
+from jax_roipool._ops.rotated_align.api import rotated_roi_align
+from jax_roipool._ops.rotated_iou.api import (
+    paired_rotated_box_iou,
+    rotated_box_corners,
+    rotated_box_iou,
+    rotated_nms,
+)
 from jax_roipool._ops.score_pool.api import roi_score_pool
 from jax_roipool._ops.soft_nms.api import Rescored, soft_nms
 
@@ -46,11 +54,18 @@ __all__ = [
     "multilevel_roi_align",
     "nms",
     "paired_box_iou",
+    "paired_rotated_box_iou",
     "paste_masks",
+    "ps_roi_align",
+    "ps_roi_pool",
     "roi_align",
     "roi_pool",
     "roi_pool_with_argmax",
     "roi_score_pool",
+    "rotated_box_corners",
+    "rotated_box_iou",
+    "rotated_nms",
+    "rotated_roi_align",
     "sample_boxes",
     "soft_nms",
 ]

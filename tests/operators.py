@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jax_roipool
-from oracles import align, pool
+from oracles import align, pool, position_sensitive
 from support import random_boxes
 
 SIZE = (2, 3)
@@ -30,6 +30,8 @@ class RegionOperator(NamedTuple):
     oracle: Callable
     # The forward and the backward call, without prefix or version.
     calls: tuple[str, str]
+    # `call` without the adapter, where that copies the features.
+    direct: Callable | None = None
 
     def using(self, implementation):
         return functools.partial(self.call, implementation=implementation)
@@ -60,6 +62,25 @@ def _two_levels(features, boxes, **options):
     )
 
 
+def _every_bin_alike(pooler, calls, oracle):
+    direct = functools.partial(pooler, output_size=SIZE)
+
+    def call(features, boxes, output_size=SIZE, layout="NHWC", **options):
+        bins = int(np.prod(np.broadcast_to(output_size, 2)))
+        repeated = jnp.repeat(features, bins, -1 if layout == "NHWC" else -3)
+        return pooler(repeated, boxes, output_size, layout=layout, **options)
+
+    return RegionOperator(call, oracle, calls, direct)
+
+
+def _half_turned(features, boxes, output_size=SIZE, layout="NHWC", **options):
+    """Turns the boxes upside down and the result back, and so equals `roi_align`."""
+    centred = jax_roipool.convert_boxes(boxes, "xyxy", "cxcywh")
+    turned = jnp.concatenate([centred, jnp.full_like(centred[..., :1], 180)], -1)
+    result = jax_roipool.rotated_roi_align(features, turned, output_size, layout=layout, **options)
+    return jnp.flip(result, (-3, -2) if layout == "NHWC" else (-2, -1))
+
+
 _ALIGN_FACTS = align.roi_align, ("align", "align_adjoint")
 _POOL_FACTS = _pool_oracle, ("pool", "scatter")
 OPERATORS = {
@@ -69,6 +90,15 @@ OPERATORS = {
         functools.partial(jax_roipool.roi_align, output_size=SIZE), *_ALIGN_FACTS
     ),
     "two_levels": RegionOperator(_two_levels, *_ALIGN_FACTS),
+    "ps_align": _every_bin_alike(
+        jax_roipool.ps_roi_align, ("ps_align", "ps_align_adjoint"), align.roi_align
+    ),
+    "ps_pool": _every_bin_alike(
+        jax_roipool.ps_roi_pool, ("ps_pool", "ps_pool_adjoint"), position_sensitive.average_pool
+    ),
+    "rotated": RegionOperator(
+        _half_turned, align.roi_align, ("rotated_align", "rotated_align_adjoint")
+    ),
 }
 
 
@@ -81,3 +111,5 @@ every_operator = _parametrize(list(OPERATORS))
 forward_mode_operators = _parametrize([name for name in OPERATORS if name != "pool"])
 # One for each family of kernels.
 every_kernel = _parametrize(["pool", "align"])
+# Those, and the others whose kernels take an image index.
+every_indexed_kernel = _parametrize(["pool", "align", "ps_align", "ps_pool"])

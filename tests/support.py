@@ -90,6 +90,13 @@ def in_layout(layout, operator):
     return transposed
 
 
+def assert_same_bits_on_every_path(function, *arguments):
+    """Within the best instruction set, or on the host check in any order of blocks."""
+    results = list(on_every_path("native", function, *arguments))[-len(CPU_PATHS) :]
+    for other in results[1:]:
+        jax.tree.map(assert_same_bits, other, results[0])
+
+
 def with_gradient(operator):
     """(features, boxes, cotangent) -> the result and the features' gradient."""
 
@@ -173,7 +180,8 @@ def our_calls(lowered):
 
 def call_names(*names):
     """The latest calls of these names on the device that the tests run on."""
-    return [f"jax_roipool_{name}_v{1 if runs_cpu_kernels() else 2}" for name in names]
+    second = () if runs_cpu_kernels() else ("pool", "scatter", "align", "align_adjoint")
+    return [f"jax_roipool_{name}_v{1 + (name in second)}" for name in names]
 
 
 def collectives(lowered):

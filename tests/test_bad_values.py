@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jax_roipool import roi_pool_with_argmax
-from operators import SIZE, every_kernel
+from operators import SIZE, every_indexed_kernel, every_kernel
 from support import LAYOUTS, assert_rounded, in_layout, on_every_path, with_gradient
 
 pytestmark = pytest.mark.kernels
@@ -26,7 +26,7 @@ def features(rng):
     return rng.normal(size=(2, 8, 9, 11)).astype(np.float32)
 
 
-@every_kernel
+@every_indexed_kernel
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_padding_gives_zero_and_bad_corners_give_nan(operator, implementation, layout, features):
     boxes = between_good_rows(PADDING + NOT_FINITE)
@@ -71,7 +71,7 @@ def test_a_corner_that_overflows_when_scaled_gives_nan(operator, implementation,
     assert np.isnan(result).all()
 
 
-@every_kernel
+@every_indexed_kernel
 @pytest.mark.tiny
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_huge_and_distant_boxes(operator, implementation, layout, features):
@@ -92,7 +92,7 @@ def test_huge_and_distant_boxes(operator, implementation, layout, features):
         jax.tree.map(assert_rounded, results, expected)
 
 
-@every_kernel
+@every_indexed_kernel
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("empty", range(6), ids=["batch", "N", "H", "W", "C", "R"])
 def test_empty_axes(operator, implementation, layout, empty):

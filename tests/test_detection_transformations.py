@@ -63,6 +63,14 @@ def _paste_masks(masks, boxes, implementation):
     return (ops.paste_masks(masks, 3 * boxes.cumsum(-1), (6, 7), threshold=0.4),)
 
 
+def _rotated_nms(boxes, scores, implementation):
+    return ops.rotated_nms(boxes.cumsum(-1) ** 4, scores, 0.2, implementation=implementation)
+
+
+def _rotated_iou(a, b, implementation):
+    return (ops.rotated_box_iou(a, b, implementation=implementation),)
+
+
 # Each with the shapes of one image's arguments.
 STAGES = {
     "nms": (_nms, [(20, 4), (20,)]),
@@ -70,8 +78,15 @@ STAGES = {
     "generate_proposals": (_generate_proposals, [(3, 4, 2), (3, 4, 2, 4), (2,)]),
     "multiclass_nms": (_multiclass_nms, [(20, 4), (20, 3)]),
     "soft_nms": (_soft_nms, [(20, 4), (20,)]),
+    "rotated_nms": (_rotated_nms, [(20, 5), (20,)]),
+    "rotated_iou": (_rotated_iou, [(20, 5), (3, 5)]),
 }
-CUDA_CALLS = {"multiclass_nms": "suppress_classes_v1", "soft_nms": "soft_nms_v1"}
+CUDA_CALLS = {
+    "rotated_nms": "rotated_suppress_v1",
+    "rotated_iou": "rotated_iou_v1",
+    "multiclass_nms": "suppress_classes_v1",
+    "soft_nms": "soft_nms_v1",
+}
 PLAIN_STAGES = {
     "match_boxes": (_match_boxes, [(20, 4), (5, 4)]),
     "sample_boxes": (_sample_boxes, [(20,), (20,)]),

@@ -8,6 +8,7 @@ import jax_roipool as ops
 
 # Real, all-zero and inverted.
 BOXES = np.float32([[1, 2, 9, 8], [0, 0, 0, 0], [5, 1, 2, 7]])
+TURNED = np.pad(BOXES, [(0, 0), (0, 1)])
 SCORES = np.float32([0.3, 0.2, 0.1])
 MAP = np.ones((9, 11, 6), np.float32)
 KEY = jax.random.key(0)
@@ -15,6 +16,13 @@ LEVEL = MAP[:1, :1, :3], 0 * BOXES[None, None], BOXES[None, None], (9, 9)
 
 # Each takes a threshold, whether or not it has a use for one.
 CALLS = {
+    "paired_rotated_box_iou": lambda _: ops.paired_rotated_box_iou(TURNED, TURNED),
+    "ps_roi_align": lambda _: ops.ps_roi_align(MAP, BOXES, (2, 3)),
+    "ps_roi_pool": lambda _: ops.ps_roi_pool(MAP, BOXES, (2, 3)),
+    "rotated_box_corners": lambda _: ops.rotated_box_corners(TURNED),
+    "rotated_box_iou": lambda _: ops.rotated_box_iou(TURNED, TURNED),
+    "rotated_nms": lambda t: ops.rotated_nms(TURNED, SCORES, t),
+    "rotated_roi_align": lambda _: ops.rotated_roi_align([MAP, MAP], TURNED, 2, [1, 0.5]),
     "box_area": lambda _: ops.box_area(BOXES),
     "convert_boxes": lambda _: ops.convert_boxes(BOXES, "xywh", "yxyx"),
     "match_boxes": lambda t: ops.match_boxes(BOXES, BOXES, t, t, allow_low_quality=True),

@@ -57,3 +57,13 @@ def test_the_detector_learns(tmp_path, flag, devices):
     assert list(figures) == ["", "mask "][: 1 + (flag == "--masks")]
     assert min(map(float, figures.values())) > 0.3
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
+
+
+@needs_cpu_kernels
+@pytest.mark.extras
+@pytest.mark.process
+def test_both_descents_of_the_gallery_arrive(tmp_path):
+    output = run_python("examples/gallery.py", "--out", tmp_path / "gallery.png")
+    ious = [tuple(map(float, pair)) for pair in re.findall(r"(\S+) -> (\S+)", output)]
+    assert [before < 0.8 and after > 0.95 for before, after in ious] == [True, True]
+    assert (tmp_path / "gallery.png").read_bytes().startswith(PNG)

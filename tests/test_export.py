@@ -7,7 +7,7 @@ import pytest
 from jax import export
 
 from jax_roipool import grid_anchors, nms, roi_pool
-from operators import SIZE, every_kernel, small_problem
+from operators import SIZE, every_kernel, every_operator, small_problem
 from support import (
     assert_all_rounded,
     lower_for,
@@ -18,7 +18,7 @@ from support import (
 )
 
 
-@every_kernel
+@every_operator
 def test_round_trip_with_a_symbolic_batch_and_box_count(operator, implementation):
     batch, boxes = export.symbolic_shape("batch, boxes")
     shapes = [(batch, 6, 7, 2), (batch, boxes, 4), (batch, boxes, *SIZE, 2)]

@@ -169,9 +169,9 @@ def test_vmap_over_valid_and_over_indexed_boxes_in_a_batch(operator, implementat
 
 @every_operator
 def test_vmap_over_boxes_does_not_copy_the_features(operator):
-    features = jax.ShapeDtypeStruct((64, 64, 64), jnp.float32)
+    features = jax.ShapeDtypeStruct((64, 64, 66), jnp.float32)
     boxes = jax.ShapeDtypeStruct((5, 10, 2, 4), jnp.float32)
-    mapped = jax.vmap(jax.vmap(operator.call, (None, 0)), (None, 0))
+    mapped = jax.vmap(jax.vmap(operator.direct or operator.call, (None, 0)), (None, 0))
     memory = jax.jit(mapped).lower(features, boxes).compile().memory_analysis()
     assert memory.temp_size_in_bytes < features.size
 

@@ -86,3 +86,22 @@ def multiclass_nms(case: Case, inputs: Arrays) -> Runner:
         inputs["scores"].swapaxes(1, 2).copy(),
     )
     return runner._replace(arrays=lambda results: [results[0][:, 2:]])
+
+
+def rotated_nms(case: Case, inputs: Arrays) -> Runner:
+    keep = case.workload.keep
+    limits = np.int64(keep), np.float32(case.workload.threshold), np.float32(0)
+    runner = _runner(
+        lambda *nodes: ops.nms_rotated(*nodes, *map(ops.constant, limits), clockwise=False),
+        np.float32(inputs["boxes"] * [1, 1, 1, 1, np.pi / 180]),
+        inputs["scores"][:, None],
+    )
+    return runner._replace(arrays=lambda results: [np.append(results[0][:, 2], [-1] * keep)[:keep]])
+
+
+def ps_pool(case: Case, inputs: Arrays) -> Runner:
+    shape = case.workload
+    settings = shape.channels // shape.output**2, shape.output, 1 / shape.stride, 1, 1, "average"
+    return _runner(
+        lambda *nodes: ops.psroi_pooling(*nodes, *settings), inputs["features0"], inputs["boxes"]
+    )

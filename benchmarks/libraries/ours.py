@@ -7,7 +7,7 @@ import numpy as np
 
 import jax_roipool
 from benchmarks.timing import Runner
-from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
+from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case, turned
 
 VERSION = "{version} ({instruction_set}, jax {jax})".format(
     **jax_roipool.build_info(), jax=jax.__version__
@@ -19,7 +19,7 @@ def _runner(function: Callable[..., Any], *arguments: Any, layout: str | None = 
 
     def arrays(results: Any) -> list[np.ndarray]:
         leaves = map(np.asarray, jax.tree.leaves(results))
-        return [np.moveaxis(leaf, -1, 1) if layout == "NHWC" else leaf for leaf in leaves]
+        return [np.moveaxis(leaf, -1, -3) if layout == "NHWC" else leaf for leaf in leaves]
 
     def call(count: int = 1) -> Any:
         for _ in range(count - 1):
@@ -30,7 +30,7 @@ def _runner(function: Callable[..., Any], *arguments: Any, layout: str | None = 
 
 
 def _on_device(array: np.ndarray, layout: str, dtype: Any = np.float32) -> jax.Array:
-    return jnp.array(np.moveaxis(array, 1, -1) if layout == "NHWC" else array, dtype)
+    return jnp.array(np.moveaxis(array, -3, -1) if layout == "NHWC" else array, dtype)
 
 
 def _regions(
@@ -49,16 +49,51 @@ def _regions(
     return _runner(train, maps, boxes, cotangent, layout=layout)
 
 
-def pool(
-    case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = np.float32
-) -> Runner:
-    def operator(maps: list[jax.Array], boxes: jax.Array) -> jax.Array:
-        size, scale = case.workload.output, 1 / case.workload.stride
-        return jax_roipool.roi_pool(
-            *maps, boxes, size, scale, layout=layout, implementation=implementation
-        )
+def _on_one_map(name: str, **options: Any) -> Callable[..., Runner]:
+    def build(
+        case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = np.float32
+    ) -> Runner:
+        def operator(maps: list[jax.Array], boxes: jax.Array) -> jax.Array:
+            settings = case.workload.output, 1 / case.workload.stride
+            pooler = getattr(jax_roipool, name)
+            return pooler(
+                *maps, boxes, *settings, layout=layout, implementation=implementation, **options
+            )
 
-    return _regions(operator, case, inputs, layout, dtype)
+        return _regions(operator, case, inputs, layout, dtype)
+
+    return build
+
+
+pool = _on_one_map("roi_pool")
+ps_pool = _on_one_map("ps_roi_pool")
+ps_align = _on_one_map("ps_roi_align", sampling_ratio=SAMPLING_RATIO)
+
+
+def rotated_align(case: Case, inputs: Arrays, *options: Any) -> Runner:
+    images = case.workload.images
+    boxes = turned(np.random.default_rng(0), inputs["boxes"][:, 1:], 180).reshape(images, -1, 5)
+    cotangent = inputs["cotangent"].reshape(images, -1, *inputs["cotangent"].shape[1:])
+    build = _on_one_map("rotated_roi_align", sampling_ratio=SAMPLING_RATIO)
+    return build(case, inputs | {"boxes": boxes, "cotangent": cotangent}, *options)
+
+
+def box_gradient(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner:
+    def gradient(features: jax.Array, cotangent: jax.Array, boxes: jax.Array) -> Any:
+        settings = case.workload.output, 1 / case.workload.stride
+        options = {
+            "sampling_ratio": SAMPLING_RATIO,
+            "layout": layout,
+            "implementation": implementation,
+        }
+        _, pull_back = jax.vjp(
+            lambda x: jax_roipool.roi_align(features, x, *settings, box_gradients=True, **options),
+            boxes,
+        )
+        return pull_back(cotangent)
+
+    arrays = (_on_device(inputs[key], layout) for key in ("features0", "cotangent"))
+    return _runner(gradient, *arrays, jnp.array(inputs["boxes"]))
 
 
 def align(
@@ -116,6 +151,17 @@ def multiclass_nms(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.
 @_without_layout
 def soft_nms(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
     return jax_roipool.soft_nms(**arrays, size=shape.keep, implementation=implementation).scores
+
+
+@_without_layout
+def rotated_nms(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
+    options = {"size": shape.keep, "implementation": implementation}
+    return jax_roipool.rotated_nms(**arrays, iou_threshold=shape.threshold, **options).indices
+
+
+@_without_layout
+def rotated_iou(_: Any, implementation: Any, boxes: jax.Array, scores: jax.Array) -> jax.Array:
+    return jax_roipool.rotated_box_iou(boxes, boxes[:, :200], implementation=implementation)
 
 
 @_without_layout

@@ -113,3 +113,18 @@ def mask_targets(case: Case, inputs: Arrays, device: str) -> Runner:
     )
     indices = torch.arange(len(boxes), device=device)
     return _runner(lambda: [project_masks_on_boxes(masks, boxes, indices, 28)], device)
+
+
+def ps_align(case: Case, inputs: Arrays, device: str) -> Runner:
+    settings = case.workload.output, 1 / case.workload.stride, SAMPLING_RATIO
+    return _regions(
+        lambda maps, boxes: torchvision.ops.ps_roi_align(*maps, boxes, *settings),
+        case,
+        inputs,
+        device,
+    )
+
+
+def rotated_iou(case: Case, inputs: Arrays, device: str) -> Runner:
+    boxes = torch.tensor(inputs["boxes"][0], device=device)
+    return _runner(lambda: [torchvision.ops.box_iou(boxes, boxes[:200], fmt="cxcywhr")], device)

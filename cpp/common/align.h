@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "common/regions.h"
+#include "common/taps.h"
 
 namespace roipool {
 
@@ -50,35 +50,19 @@ struct TiledAdjointProblem : AlignProblem {
   }
 };
 
-// A cell's share in a bin along one axis. A bin is the sum over all pairs of a y and an x tap.
+// The same two problems for other ways to sample a box. A Sampling has the `kNumbers` of a box's
+// row, `kIsDeep` if each bin has channels of its own, and the geometry `box<Real>(problem, index)`.
+template <class Sampling>
+struct SampleProblem : AlignProblem {};
+
+template <class Sampling>
+struct SpreadProblem : TiledAdjointProblem {};
+
+// A place on one axis of the map, as its cell and its way to the next.
 template <class Real>
-struct Tap {
+struct Between {
   int32_t cell;
-  Real weight;
-};
-
-// Turns samples, given in rising order, into taps. A sample has weight on its own cell and on the
-// next, so two taps are open at a time.
-template <class Real, class Emit>
-struct TapMerger {
-  Range window;
-  const Emit& emit;
-  Tap<Real> open{0, 0};
-  Real next_weight = 0;
-
-  ROIPOOL_INLINE void add(Real place, Real share) {
-    const auto cell = static_cast<int32_t>(place);
-    for (int i = 0; i < 2 && open.cell < cell; ++i) close_one();
-    const Real fraction = place - static_cast<Real>(cell);
-    open = {cell, open.weight + (1 - fraction) * share};
-    next_weight += fraction * share;
-  }
-
-  ROIPOOL_INLINE void close_one() {
-    if (open.weight > 0 && window.contains(open.cell)) emit(open);
-    open = {open.cell + 1, next_weight};
-    next_weight = 0;
-  }
+  Real fraction;
 };
 
 template <class Real>
@@ -103,26 +87,49 @@ struct AlignAxis {
             lesser(static_cast<int32_t>(on_map(high)) + 2, length)};
   }
 
+  ROIPOOL_INLINE double most_taps(int32_t bins, Range all_cells) const {
+    return lesser<double>(2.0 * samples * bins, all_cells.size() + 2 * bins);
+  }
+
   // Calls emit(Tap) for each cell of the window that has weight in the bin, in rising order. The
   // weights do not depend on the window, and a box of any size costs O(window).
   template <class Emit>
   ROIPOOL_INLINE void for_taps(int32_t bin, Range window, const Emit& emit) const {
-    constexpr int kFewSamples = 32;
-    // At the ends of the map, these are the formula's cut-offs.
-    const auto low = static_cast<Real>(window.begin - 1);
-    const auto high = static_cast<Real>(window.end);
     TapMerger<Real, Emit> taps{window, emit};
+    for_samples(bin, window, [&](Real t, Real share, Real /*rank*/) {
+      const auto [cell, fraction] = between(t);
+      taps.add(cell, (1 - fraction) * share, fraction * share);
+    });
+    taps.finish();
+  }
+
+  // Whether a sample has weight in the window. At the ends of the map, these are the cut-offs.
+  ROIPOOL_INLINE static bool reaches(Real t, Range window) {
+    return t >= static_cast<Real>(window.begin - 1) && t <= static_cast<Real>(window.end);
+  }
+
+  // Calls visit(position, share of the bin, how many samples are lower) for those samples, rising.
+  template <class Visit>
+  ROIPOOL_INLINE void for_samples(int32_t bin, Range window, const Visit& visit) const {
+    constexpr int kFewSamples = 32;
     if (samples > kFewSamples) {
-      for_places(bin, low, high, [&](Real t, Real count) { taps.add(on_map(t), count / samples); });
+      for_places(bin, static_cast<Real>(window.begin - 1), static_cast<Real>(window.end),
+                 [&](Real t, Real count, Real lower) {
+                   visit(t, count / samples, lower + (count - 1) / 2);
+                 });
     } else if (const auto count = static_cast<int32_t>(samples); count > 0) {
       const Real share = 1 / samples;
       ROIPOOL_NO_UNROLL
       for (int32_t k = 0; k < count; ++k) {
         const Real t = kth_lowest(bin, k, count);
-        if (t >= low && t <= high) taps.add(on_map(t), share);
+        if (reaches(t, window)) visit(t, share, static_cast<Real>(k));
       }
     }
-    for (int i = 0; i < 2; ++i) taps.close_one();
+  }
+
+  ROIPOOL_INLINE Between<Real> between(Real t) const {
+    const auto cell = static_cast<int32_t>(on_map(t));
+    return {cell, on_map(t) - static_cast<Real>(cell)};
   }
 
   template <class Index>
@@ -130,8 +137,9 @@ struct AlignAxis {
     return position(bin, static_cast<Real>(step < 0 ? count - 1 - k : k));
   }
 
-  // Calls visit(position, how many samples round to it) for a bin's positions in [low, high],
-  // rising. Bisection skips the samples below, and runs of equal ones: there may be 10^300.
+  // Calls visit(position, how many samples round to it, how many are lower) for a bin's positions
+  // in [low, high], rising. Bisection skips the samples below, and runs of equal ones: there may be
+  // 10^300.
   template <class Visit>
   ROIPOOL_INLINE void for_places(int32_t bin, Real low, Real high, const Visit& visit) const {
     const double count = samples;
@@ -142,7 +150,7 @@ struct AlignAxis {
       if (!(t <= high)) return;
       const auto is_higher = [&](double i) { return at(i) > t; };
       const double next = is_higher(k + 1) ? k + 1 : first_after(k, count, is_higher);
-      visit(t, static_cast<Real>(next - k));
+      visit(t, static_cast<Real>(next - k), static_cast<Real>(k));
       k = next;
     }
   }
@@ -162,48 +170,69 @@ struct AlignAxis {
   }
 };
 
-// Unless the box is live, `y` and `x` have no samples.
 template <class Real>
-struct AlignBox {
-  BoxKind kind;
-  int32_t level;
-  int64_t image;  // counted through the whole batch
-  AlignAxis<Real> y, x;
+using AlignBox = SeparableBox<AlignAxis<Real>>;
 
-  // Calls visit(cell, weight) for each cell of the image that has weight in a bin.
-  template <class Visit>
-  ROIPOOL_INLINE void for_cells(int32_t bin_y, int32_t bin_x, const Visit& visit) const {
-    y.for_taps(bin_y, {0, y.length}, [&](Tap<Real> down) {
-      x.for_taps(bin_x, {0, x.length}, [&](Tap<Real> across) {
-        visit(down.cell * x.length + across.cell, down.weight * across.weight);
-      });
-    });
-  }
+// Null for padding.
+ROIPOOL_INLINE const AlignLevel* level_of(const AlignProblem& problem, int64_t box) {
+  const int32_t level = problem.level[box];
+  if (level < 0 || level >= problem.level_count) return nullptr;
+  return problem.levels[level].map.has_image(problem.image[box]) ? &problem.levels[level] : nullptr;
+}
+
+ROIPOOL_INLINE int64_t image_of(const AlignProblem& problem, const MapShape& map, int64_t box) {
+  return box / problem.regions.rois * map.images + problem.image[box];
+}
+
+// Along x if `axis` is 0, else along y.
+template <class Real>
+ROIPOOL_INLINE AlignAxis<Real> align_axis(const AlignProblem& problem, const MapShape& map,
+                                          int axis, Real start, Real extent) {
+  const Real step =
+      extent / static_cast<Real>(axis == 0 ? problem.regions.bins_x : problem.regions.bins_y);
+  const Real samples = problem.sampling_ratio > 0 ? static_cast<Real>(problem.sampling_ratio)
+                                                  : greater(Real{0}, std::ceil(step));
+  return {start, step, map.cells() == 0 ? Real{0} : samples, axis == 0 ? map.width : map.height};
+}
+
+template <class Real>
+struct Side {
+  Real start, extent;
 };
+
+// In cells, and before a short extent is raised to 1.
+template <class Real>
+ROIPOOL_INLINE Side<Real> side_of(const AlignProblem& problem, const AlignLevel& level, int64_t box,
+                                  int axis) {
+  const Real* const corners = static_cast<const Real*>(problem.boxes) + 4 * box;
+  const auto scale = static_cast<Real>(level.scale);
+  const Real offset = problem.aligned ? Real{0.5} : Real{0};
+  const Real start = corners[axis] * scale - offset;
+  return {start, (corners[axis + 2] * scale - offset) - start};
+}
 
 template <class Real>
 ROIPOOL_INLINE AlignBox<Real> align_box(const AlignProblem& problem, int64_t box) {
-  const int32_t level = problem.level[box];
-  if (level < 0 || level >= problem.level_count) return {BoxKind::kBlank, 0, 0, {}, {}};
-  const MapShape& map = problem.levels[level].map;
-  if (!map.has_image(problem.image[box])) return {BoxKind::kBlank, 0, 0, {}, {}};
-
-  const Real* const corners = static_cast<const Real*>(problem.boxes) + 4 * box;
-  const auto scale = static_cast<Real>(problem.levels[level].scale);
-  const Real offset = problem.aligned ? Real{0.5} : Real{0};
+  const AlignLevel* const level = level_of(problem, box);
+  if (level == nullptr) return {BoxKind::kBlank, 0, 0, {}, {}};
   AlignAxis<Real> axes[2];
   for (int i = 0; i < 2; ++i) {
-    const Real start = corners[i] * scale - offset;
-    const Real extent = (corners[i + 2] * scale - offset) - start;
+    const auto [start, extent] = side_of<Real>(problem, *level, box, i);
     if (!is_finite(extent)) return {BoxKind::kNotFinite, 0, 0, {}, {}};
-    const auto bins = static_cast<Real>(i == 0 ? problem.regions.bins_x : problem.regions.bins_y);
-    const Real step = (problem.aligned ? extent : greater(extent, Real{1})) / bins;
-    const Real samples = problem.sampling_ratio > 0 ? static_cast<Real>(problem.sampling_ratio)
-                                                    : greater(Real{0}, std::ceil(step));
-    axes[i] = {start, step, map.cells() == 0 ? Real{0} : samples, i == 0 ? map.width : map.height};
+    axes[i] = align_axis(problem, level->map, i, start,
+                         problem.aligned ? extent : greater(extent, Real{1}));
   }
-  const int64_t image = box / problem.regions.rois * map.images + problem.image[box];
-  return {BoxKind::kLive, level, image, axes[1], axes[0]};
+  return {BoxKind::kLive, problem.level[box], image_of(problem, level->map, box), axes[1], axes[0]};
 }
+
+struct Upright {
+  static constexpr int kNumbers = 4;
+  static constexpr bool kIsDeep = false;
+
+  template <class Real>
+  ROIPOOL_INLINE static AlignBox<Real> box(const AlignProblem& problem, int64_t index) {
+    return align_box<Real>(problem, index);
+  }
+};
 
 }  // namespace roipool

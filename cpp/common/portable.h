@@ -51,6 +51,11 @@ ROIPOOL_INLINE T greater(T a, T b) {
 }
 
 template <class T>
+ROIPOOL_INLINE T absolute(T value) {
+  return greater(value, -value);
+}
+
+template <class T>
 ROIPOOL_INLINE T clip(T value, T low, T high) {
   return lesser(greater(value, low), high);
 }

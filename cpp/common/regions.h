@@ -8,6 +8,18 @@ namespace roipool {
 constexpr int32_t kMaxBins = 4096;
 constexpr int32_t kMaxMapSide = 1 << 24;
 
+// A rectangle of cells.
+struct Window {
+  Range y, x;
+
+  ROIPOOL_INLINE bool empty() const { return y.empty() || x.empty(); }
+  ROIPOOL_INLINE int64_t cells() const { return empty() ? 0 : int64_t{y.size()} * x.size(); }
+};
+
+ROIPOOL_INLINE bool overlap(const Window& a, const Window& b) {
+  return overlap(a.y, b.y) && overlap(a.x, b.x);
+}
+
 // Element strides inside one image, or inside one box of a result (whose cells are its bins).
 struct Strides {
   int64_t cell, channel;
@@ -19,6 +31,7 @@ struct MapShape {
   int32_t height, width;
 
   ROIPOOL_INLINE int64_t cells() const { return int64_t{height} * width; }
+  ROIPOOL_INLINE Window whole() const { return {{0, height}, {0, width}}; }
   ROIPOOL_INLINE bool has_image(int32_t image) const { return image >= 0 && image < images; }
 };
 
@@ -28,12 +41,17 @@ struct Regions {
   bool channels_last;
   int64_t batch, rois, channels;
   int32_t bins_y, bins_x;
+  // The features' channels for each of the result's: 1, or `bins()` if each bin has its own.
+  int64_t depth = 1;
 
+  ROIPOOL_INLINE Regions with_feature_channels() const {
+    return {element, channels_last, batch, rois, channels * depth, bins_y, bins_x};
+  }
   ROIPOOL_INLINE int64_t boxes() const { return batch * rois; }
   ROIPOOL_INLINE int64_t bins() const { return int64_t{bins_y} * bins_x; }
   ROIPOOL_INLINE int64_t size() const { return boxes() * bins() * channels; }
   ROIPOOL_INLINE int64_t size(const MapShape& map) const {
-    return batch * map.images * map.cells() * channels;
+    return batch * map.images * map.cells() * channels * depth;
   }
   ROIPOOL_INLINE Strides strides(int64_t cells) const {
     return channels_last ? Strides{channels, 1} : Strides{1, cells};

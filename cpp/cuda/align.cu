@@ -103,7 +103,9 @@ ROIPOOL_COLD void sum_uncached(const AlignProblem& problem, BinColumn<T, S, N> c
   const AlignBox<Real> box = align_box<Real>(problem, blockIdx.x);
   for (int y = column.first; y < column.height; y += column.step) {
     auto sums = Packet<Real, N>::of(0);
-    box.for_cells(top + y, left + column.x, [&](int32_t cell, Real weight) {
+    const Window whole = problem.levels[box.level].map.whole();
+    box.for_cells(top + y, left + column.x, whole, [&](int32_t row, int32_t x, Real weight) {
+      const int32_t cell = row * box.x.length + x;
       sums.add(weight,
                Source::widen(Source::load(advance(column.origin, cell, column.cell_bytes))));
     });

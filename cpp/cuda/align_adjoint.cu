@@ -12,23 +12,6 @@ constexpr int kBatchBoxes = 16;
 constexpr int kLoadsInFlight = 4;
 using Square = Tile<kSide, kSide>;
 
-// Lists the boxes that are not negative, in the threads' order, and returns how many there are.
-__device__ __forceinline__ int list_hits(int box, int* list, int* warp_counts) {
-  const unsigned votes = __ballot_sync(kWholeWarp, box >= 0);
-  const unsigned lane = threadIdx.x % 32;
-  const unsigned warp = threadIdx.x / 32;
-  if (lane == 0) warp_counts[warp] = __popc(votes);
-  const int total = __syncthreads_count(box >= 0);
-  if (total == 0) return 0;
-  if (box >= 0) {
-    int place = __popc(votes & ((1U << lane) - 1));
-    for (unsigned i = 0; i < warp; ++i) place += warp_counts[i];
-    list[place] = box;
-  }
-  __syncthreads();
-  return total;
-}
-
 // Whether a box may have weight on a side of the tile, without a division. It errs toward yes.
 template <class Real>
 __device__ __forceinline__ bool may_reach(Real low, Real high, bool aligned, int begin) {
@@ -128,7 +111,6 @@ struct PatchWeights {
   }
 };
 
-// All levels are in one grid, the last first: coarse levels have few tiles, and many boxes on each.
 template <class T, int N, int kGroups, int kBlocksPerProcessor>
 __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
     align_adjoint(const __grid_constant__ TiledAdjointProblem problem, int slabs,
@@ -141,11 +123,8 @@ __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
   __shared__ int hits[kThreads], warp_counts[kWarps];
 
   const Regions& regions = problem.regions;
-  int level_index = problem.level_count - 1;
   unsigned tile_index = blockIdx.x / slabs;
-  while (tile_index >= Square::count(regions, problem.levels[level_index].map)) {
-    tile_index -= Square::count(regions, problem.levels[level_index--].map);
-  }
+  const int level_index = Square::take_level(problem, tile_index);
   const AlignLevel& level = problem.levels[level_index];
   const Square tile = Square::at(level.map, tile_index);
   const int64_t first_box = tile.entry * regions.rois;
@@ -232,18 +211,11 @@ template <class T, int N, int kGroups, int kBlocksPerProcessor>
 void launch_adjoint(const TiledAdjointProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
   const int64_t slabs = ceil_div(regions.channels / N, 32 * kGroups);
-  int64_t tiles = 0;
-  for (int i = 0; i < problem.level_count; ++i) {
-    tiles += Square::count(regions, problem.levels[i].map);
-  }
+  const int64_t tiles = Square::count(problem);
   launch(align_adjoint<T, N, kGroups, kBlocksPerProcessor>, {tiles * slabs, problem.work.parts},
          32 * kSide * kGroups, stream, problem, static_cast<int>(slabs),
          static_cast<uint32_t>(regions.channels * sizeof(T)));
-  for (int i = 0; i < problem.level_count; ++i) {
-    const AlignLevel& level = problem.levels[i];
-    Sums<T>(problem.work, regions, level.map, level.data, problem.cells_before(i))
-        .add_up_parts(regions, stream);
-  }
+  add_up_parts<T>(problem, stream);
 }
 
 }  // namespace

@@ -77,7 +77,8 @@ __device__ BoxKind for_cells(const AlignProblem& problem, int64_t index, const V
   const AlignBox<Real> box = align_box<Real>(problem, at.box);
   const AlignLevel& level = problem.levels[box.level];
   const int64_t origin = regions.offset(box.image, level.map.cells(), at.channel);
-  box.for_cells(at.y, at.x, [&](int32_t cell, Real weight) {
+  box.for_cells(at.y, at.x, level.map.whole(), [&](int32_t y, int32_t x, Real weight) {
+    const int32_t cell = y * level.map.width + x;
     visit(level.data, origin + cell * regions.strides(level.map.cells()).cell, weight);
   });
   return box.kind;

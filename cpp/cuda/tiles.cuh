@@ -5,7 +5,7 @@
 // second kernel adds up their sums, again in order.
 #pragma once
 
-#include "common/regions.h"
+#include "common/align.h"
 #include "cuda/launch.cuh"
 #include "cuda/packet.cuh"
 
@@ -26,6 +26,23 @@ __device__ __forceinline__ int first_where(int count, const Condition& holds) {
   return low;
 }
 
+// Lists the items that are not negative, in the threads' order, and returns how many there are.
+__device__ __forceinline__ int list_hits(int item, int* list, int* warp_counts) {
+  const unsigned votes = __ballot_sync(kWholeWarp, item >= 0);
+  const unsigned lane = threadIdx.x % 32;
+  const unsigned warp = threadIdx.x / 32;
+  if (lane == 0) warp_counts[warp] = __popc(votes);
+  const int total = __syncthreads_count(item >= 0);
+  if (total == 0) return 0;
+  if (item >= 0) {
+    int place = __popc(votes & ((1U << lane) - 1));
+    for (unsigned i = 0; i < warp; ++i) place += warp_counts[i];
+    list[place] = item;
+  }
+  __syncthreads();
+  return total;
+}
+
 template <int kHeight, int kWidth>
 struct Tile {
   unsigned entry;
@@ -33,6 +50,23 @@ struct Tile {
 
   ROIPOOL_INLINE static int64_t count(const Regions& regions, const MapShape& map) {
     return regions.batch * map.images * ceil_div(map.height, kHeight) * ceil_div(map.width, kWidth);
+  }
+
+  static int64_t count(const AlignProblem& problem) {
+    int64_t tiles = 0;
+    for (int i = 0; i < problem.level_count; ++i)
+      tiles += count(problem.regions, problem.levels[i].map);
+    return tiles;
+  }
+
+  // Returns a tile's level, and leaves its index within that. All levels are in one grid, the last
+  // first: coarse levels have few tiles, and many boxes on each.
+  __device__ __forceinline__ static int take_level(const AlignProblem& problem, unsigned& index) {
+    int level = problem.level_count - 1;
+    while (index >= count(problem.regions, problem.levels[level].map)) {
+      index -= count(problem.regions, problem.levels[level--].map);
+    }
+    return level;
   }
 
   __device__ __forceinline__ static Tile at(const MapShape& map, unsigned index) {
@@ -141,5 +175,15 @@ struct Sums {
     if (parts > 1) launch_over(regions.batch * entry_size, stream, *this);
   }
 };
+
+template <class T>
+void add_up_parts(const TiledAdjointProblem& problem, Stream stream) {
+  const Regions regions = problem.regions.with_feature_channels();
+  for (int i = 0; i < problem.level_count; ++i) {
+    const AlignLevel& level = problem.levels[i];
+    Sums<T>(problem.work, regions, level.map, level.data, problem.cells_before(i))
+        .add_up_parts(regions, stream);
+  }
+}
 
 }  // namespace roipool::cuda

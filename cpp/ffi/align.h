@@ -157,4 +157,52 @@ struct AlignAdjointV2 : AlignV2 {
   }
 };
 
+// The same calls for another Sampling, whose header gives their names.
+template <class Sampling>
+struct SamplingNames;
+
+template <class Sampling>
+Form form_of(bool channels_last) {
+  return {channels_last, Sampling::kNumbers, Sampling::kIsDeep};
+}
+
+template <class Sampling>
+struct SampleV1 : AlignV1 {
+  static constexpr const char* kName = SamplingNames<Sampling>::kForward;
+
+  static SampleProblem<Sampling> parse(RemainingArgs operands, RemainingRets results,
+                                       Span<const double> scales, int64_t sampling_ratio,
+                                       bool aligned, bool channels_last) {
+    return {forward_problem(operands, results, scales, sampling_ratio, aligned,
+                            form_of<Sampling>(channels_last))};
+  }
+};
+
+// On the CPU.
+template <class Sampling>
+struct SpreadV1 : AlignV1 {
+  static constexpr const char* kName = SamplingNames<Sampling>::kAdjoint;
+
+  static SpreadProblem<Sampling> parse(RemainingArgs operands, RemainingRets results,
+                                       Span<const double> scales, int64_t sampling_ratio,
+                                       bool aligned, bool channels_last) {
+    return {{adjoint_problem(operands, results, scales, sampling_ratio, aligned,
+                             form_of<Sampling>(channels_last), Gradient::kRounded),
+             {}}};
+  }
+};
+
+// On CUDA.
+template <class Sampling>
+struct TiledSpreadV1 : AlignV2 {
+  static constexpr const char* kName = SamplingNames<Sampling>::kAdjoint;
+
+  static SpreadProblem<Sampling> parse(RemainingArgs operands, RemainingRets results,
+                                       Span<const double> scales, int64_t sampling_ratio,
+                                       bool aligned) {
+    return {
+        tiled_problem(operands, results, scales, sampling_ratio, aligned, form_of<Sampling>(true))};
+  }
+};
+
 }  // namespace roipool::ffi

@@ -119,6 +119,8 @@ enum class Gradient : std::uint8_t { kRounded, kSums };
 // How a call's features and boxes go with its pooled array.
 struct Form {
   bool channels_last;
+  int box_numbers = 4;
+  bool is_deep = false;  // whether each bin has channels of its own
   bool from_bytes = false;
 };
 
@@ -137,6 +139,7 @@ class RegionBuffers {
                 grid.channels,
                 static_cast<int32_t>(grid.height),
                 static_cast<int32_t>(grid.width)};
+    if (form.is_deep) regions_.depth = regions_.bins();
   }
 
   const Regions& regions() const { return regions_; }
@@ -168,7 +171,7 @@ class RegionBuffers {
             "must be one or two");
     // Tiles count boxes, and the bytes of a cell, in 32 bits.
     require(regions_.rois <= kMaxIndex, "boxes", "must be fewer than 2^31 in a batch entry");
-    require(regions_.channels <= 1 << 28, "channels", "must be at most 2^28 on CUDA");
+    require(feature_channels() <= 1 << 28, "channels", "must be at most 2^28 on CUDA");
     const Buffer starts = *value_of(results.get<Buffer>(first));
     TileWork work{images,
                   cells,
@@ -181,13 +184,14 @@ class RegionBuffers {
       work.parts = from_end(partial, 3);
       require(work.parts > 1, "partial sums", "must have several parts");
       work.partial = batch_.data("partial sums", partial, real_type(regions_.element),
-                                 {work.parts, cells, regions_.channels});
+                                 {work.parts, cells, feature_channels()});
     }
     return work;
   }
 
-  const void* boxes(const Buffer& buffer) const {
-    return batch_.data("boxes", buffer, real_type(regions_.element), {regions_.rois, 4});
+  void* boxes(const Buffer& buffer) const {
+    return batch_.data("boxes", buffer, real_type(regions_.element),
+                       {regions_.rois, form_.box_numbers});
   }
 
   const int32_t* per_box(const char* name, const Buffer& buffer) const {
@@ -195,19 +199,20 @@ class RegionBuffers {
   }
 
   int32_t* argmax(const Buffer& buffer) const {
-    return static_cast<int32_t*>(
-        grid("argmax", buffer, DataType::S32, regions_.rois, regions_.bins_y, regions_.bins_x));
+    return static_cast<int32_t*>(grid("argmax", buffer, DataType::S32, regions_.rois,
+                                      regions_.bins_y, regions_.bins_x, regions_.channels));
   }
 
  private:
+  int64_t feature_channels() const { return regions_.channels * regions_.depth; }
+
   void* map(const char* name, const Buffer& buffer, DataType type) const {
     const MapShape shape = map_shape(buffer);
-    return grid(name, buffer, type, shape.images, shape.height, shape.width);
+    return grid(name, buffer, type, shape.images, shape.height, shape.width, feature_channels());
   }
 
   void* grid(const char* name, const Buffer& buffer, DataType type, int64_t items, int64_t height,
-             int64_t width) const {
-    const int64_t channels = regions_.channels;
+             int64_t width, int64_t channels) const {
     return regions_.channels_last
                ? batch_.data(name, buffer, type, {items, height, width, channels})
                : batch_.data(name, buffer, type, {items, channels, height, width});

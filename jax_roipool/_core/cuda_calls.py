@@ -31,6 +31,8 @@ def transposing(kernel: Kernel) -> Kernel:
             from_layout(x, channels_last) if grid else x
             for x, grid in zip(operands, is_grid, strict=True)
         ]
+        if len(call.results[0][0]) != 4:
+            return list(kernel(call, *moved, **params))
         results = [(Grid.of(shape, channels_last), dtype) for shape, dtype in call.results]
         return [
             to_layout(x, channels_last) for x in kernel(Call(call.batch, results), *moved, **params)

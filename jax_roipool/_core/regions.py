@@ -68,17 +68,17 @@ def checked_boxes(boxes: Any, feature_rank: int | None = None) -> jax.Array:
     return array
 
 
-def check_features(name: str, features: jax.Array, boxes: jax.Array, channels_last: bool) -> Grid:
-    batch, indexed = boxes.shape[:-2], boxes.shape[-1] == 5
+def check_features(
+    name: str, features: jax.Array, boxes: jax.Array, channels_last: bool, rotated: bool = False
+) -> Grid:
+    batch, indexed = boxes.shape[:-2], boxes.shape[-1] == 5 and not rotated
     rank = len(batch) + 3 + indexed
     if features.ndim != rank or features.shape[: len(batch)] != batch:
         axes = [*map(str, batch), *"N"[:indexed], *("HWC" if channels_last else "CHW")]
         remedy = ""
         if features.ndim == rank + 1 and not indexed:
-            remedy = (
-                " For several images, give each its own boxes as [N, R, 4], or put the image "
-                "index first as [R, 5]."
-            )
+            forms = "[N, R, 5]" if rotated else "[N, R, 4], or put the image index first as [R, 5]"
+            remedy = f" For several images, give each its own boxes as {forms}."
         raise ValueError(
             f"{name} must have shape [{', '.join(axes)}] to go with boxes of shape {boxes.shape}, "
             f"but got {features.shape}.{remedy}"
@@ -100,11 +100,11 @@ def as_index(values: jax.Array) -> jax.Array:
 
 
 def corners_and_images(
-    boxes: jax.Array, valid: jax.Array | None, feature_type: Any
+    boxes: jax.Array, valid: jax.Array | None, feature_type: Any, differentiable: bool = False
 ) -> tuple[jax.Array, jax.Array]:
-    boxes = lax.stop_gradient(boxes)
+    corners = boxes[..., -4:].astype(check.geometry_type(feature_type))
     indexed = boxes.shape[-1] == 5
     image = as_index(boxes[..., 0]) if indexed else jnp.zeros_like(boxes[..., 0], jnp.int32)
     if valid is not None:
         image = jnp.where(valid, image, -1)
-    return boxes[..., -4:].astype(check.geometry_type(feature_type)), image
+    return corners if differentiable else lax.stop_gradient(corners), image

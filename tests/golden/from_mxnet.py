@@ -6,18 +6,28 @@ import mxnet as mx
 import numpy as np
 
 
-def pool():
-    cases = inputs.pool_cases()
+def _record_regions(cases, operator):
     for case in cases.values():
         features = mx.nd.array(case["features"])
         features.attach_grad()
         with mx.autograd.record():
-            pooled = mx.nd.ROIPooling(
-                features, mx.nd.array(case["boxes"]), case["size"], case["scale"]
-            )
+            pooled = operator(features, mx.nd.array(case["boxes"]), case)
         pooled.backward(mx.nd.array(case["cotangent"]))
         case.update(result=pooled.asnumpy(), gradient=features.grad.asnumpy())
     return cases
+
+
+def pool():
+    return _record_regions(
+        inputs.pool_cases(), lambda f, boxes, c: mx.nd.ROIPooling(f, boxes, c["size"], c["scale"])
+    )
+
+
+def ps_pool():
+    return _record_regions(
+        inputs.position_sensitive_cases(),
+        lambda f, boxes, c: mx.nd.contrib.PSROIPooling(f, boxes, c["scale"], 2, c["size"][0]),
+    )
 
 
 def _proposal_case(rng, shape, im_info, spread=0.3, score_levels=4096, **options):
@@ -66,4 +76,4 @@ def proposal():
     }
 
 
-RECORDERS = {"pool": pool, "proposal": proposal}
+RECORDERS = {"pool": pool, "ps_pool": ps_pool, "proposal": proposal}

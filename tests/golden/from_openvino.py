@@ -7,6 +7,7 @@ sys.modules.update(dict.fromkeys(["openvino.tools", "openvino.tools.ovc", "openv
 
 import openvino  # noqa: E402
 import openvino.opset13 as ops  # noqa: E402
+from openvino import opset15  # noqa: E402
 
 
 def _run(build, *arrays):
@@ -35,4 +36,26 @@ def detections():
     return {"crowd": case | {"soft_indices": indices[:, 2], "soft_scores": rescored[:, 2]}}
 
 
-RECORDERS = {"detections": detections}
+def rotated_align():
+    rng = np.random.RandomState(0)
+    features = np.float32(rng.randint(16, size=(1, 3, 12, 14)))
+    boxes = np.float32(rng.uniform([0, 0, 4, 4, -180], [56, 48, 50, 30, 180], (12, 5)))
+    in_radians = np.float32(boxes * [1, 1, 1, 1, np.pi / 180])
+    cases = {}
+    for ratio in (0, 2):
+        [result] = _run(
+            lambda *x, ratio=ratio: opset15.roi_align_rotated(*x, 3, 4, ratio, 0.25, False),
+            features,
+            in_radians,
+            np.zeros(12, np.int32),
+        )
+        cases[f"ratio_{ratio}"] = {
+            "features": features[0],
+            "boxes": boxes,
+            "ratio": ratio,
+            "result": result,
+        }
+    return cases
+
+
+RECORDERS = {"rotated_align": rotated_align, "detections": detections}

@@ -176,7 +176,22 @@ def masks():
     return {**cases, "targets": {"masks": whole, "boxes": boxes, "projected": projected}}
 
 
+def ps_align():
+    return _record_regions(
+        inputs.position_sensitive_cases(),
+        lambda f, boxes, c: ops.ps_roi_align(f, boxes, c["size"], c["scale"], c["ratio"]),
+    )
+
+
+def rotated():
+    boxes = np.random.RandomState(0).uniform([0, 0, 5, 3, -180], [50, 50, 40, 20, 180], (30, 5))
+    a, b = torch.tensor(boxes, dtype=torch.float32).split([10, 20])
+    return {"pairs": {"a": a, "b": b, "iou": ops.box_iou(a, b, fmt="cxcywhr")}}
+
+
 RECORDERS = {
+    "ps_align": ps_align,
+    "rotated": rotated,
     "targets": targets,
     "masks": masks,
     "pool": pool,

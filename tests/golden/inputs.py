@@ -55,3 +55,14 @@ def pool_cases():
     boxes = [[0, 1, 2, extent, extent + 1] for extent in (56, 57, 58, 114, 121)]
     cases["rounded_steps"] = region_case(rng, ramp, boxes, (7, 7))
     return cases
+
+
+def position_sensitive_cases():
+    rng = np.random.RandomState(0)
+    cases = {}
+    for name, (bins, scale, ratio) in {"three": (3, 1 / 16, 2), "seven": (7, 0.3, 0)}.items():
+        boxes = scattered_boxes(rng, 12, 2, 9 / scale, 11 / scale)
+        features = coarse(rng, (2, 2 * bins**2, 9, 11), 16)
+        case = region_case(rng, features, boxes, (bins, bins), scale, ratio=ratio)
+        cases[name] = case | {"cotangent": case["cotangent"][:, :2]}
+    return cases

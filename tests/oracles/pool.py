@@ -10,12 +10,13 @@ def image_of(row, images):
     return int(row[0]) if -1 < row[0] < images else None
 
 
+def round_half_away(x):
+    return np.copysign(np.floor(abs(np.longdouble(x)) + 0.5), x)
+
+
 def _bins(low, high, bins, length, inclusive):
     real = type(low)
-    first, last = (
-        real(np.clip(np.copysign(np.floor(abs(np.longdouble(x)) + 0.5), x), -(2**24), 2**24))
-        for x in (low, high)
-    )
+    first, last = (real(np.clip(round_half_away(x), -(2**24), 2**24)) for x in (low, high))
     extent = max(last - first + real(1), real(1)) if inclusive else last - first
     if extent <= 0:
         return [(0, 0)] * bins

@@ -109,6 +109,25 @@ def cases():
     image = rng.integers(256, size=(9, 30, 4), dtype=np.uint8)
     yield "bytes", lambda *x: [ops.roi_align(*x, BINS)], [image, corners(rng, 5)]
 
+    def regions(features, boxes, turned):
+        def poolers(x):
+            poolers = ops.ps_roi_align(x, boxes, BINS), ops.ps_roi_pool(x, boxes, BINS)
+            return *poolers, ops.rotated_roi_align(x, turned, BINS)
+
+        def moving(boxes):
+            return ops.roi_align(features, boxes, BINS, box_gradients=True)
+
+        results, pull_back = jax.vjp(poolers, features)
+        _, pushed = jax.jvp(moving, [boxes], [boxes])
+        return *results, *pull_back(results), pushed, *jax.vjp(moving, boxes)[1](pushed)
+
+    def overlaps(turned, scores):
+        return ops.rotated_box_iou(turned[:3], turned), *ops.rotated_nms(turned, scores, 0.3)
+
+    turned = np.float32(rng.uniform([0, 0, 2, 2, -180], [9, 9, 9, 9, 180], (20, 5)))
+    yield "regions", regions, [rng.random((9, 10, 12), np.float32), corners(rng, 4) / 2, turned[:4]]
+    yield "overlaps", overlaps, [turned, scores[0, :20]]
+
 
 def saved(function, inputs, platform):
     text = jax.jit(function).trace(*inputs).lower(lowering_platforms=(platform,)).as_text()

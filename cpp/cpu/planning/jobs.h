@@ -5,14 +5,6 @@
 
 namespace roipool::cpu {
 
-// A rectangle of cells.
-struct Window {
-  Range y, x;
-
-  ROIPOOL_INLINE bool empty() const { return y.empty() || x.empty(); }
-  ROIPOOL_INLINE int64_t cells() const { return empty() ? 0 : int64_t{y.size()} * x.size(); }
-};
-
 // How a job reads its window. All three give the same bits.
 enum class Access : std::uint8_t {
   kInPlace = 1,  // vectors of channels, straight from a channels-last map

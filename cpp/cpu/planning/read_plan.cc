@@ -60,6 +60,8 @@ ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
     const Group image = group(begin, regions.boxes(), kAnySize, kAnyReads);
     if (tuning().forced_access == static_cast<int>(Access::kScalar)) {
       add_jobs(image, Access::kScalar, tuning().min_packed_channels);
+    } else if (regions.depth > 1) {
+      add_deep(image);
     } else if (worth_packing(image)) {
       add_packed(image);
     } else {
@@ -153,6 +155,22 @@ void ReadPlan::add_packed(const Group& boxes) {
       for (int64_t box = begin; box < part.end; ++box)
         add(group(box, box + 1, kAnySize, kAnyReads));
     }
+    begin = part.end;
+  }
+}
+
+// Where each bin has its own channels, they are never adjacent: a vector needs a packed tile.
+void ReadPlan::add_deep(const Group& image) {
+  const int64_t most_cells =
+      tuning().oversize_tiles * tuning().tile_bytes / (vector_bytes() * regions_.depth);
+  for (int64_t begin = image.begin; begin < image.end;) {
+    const Group part = group(begin, image.end, most_cells, share_of_reads(lanes_));
+    const auto elements =
+        static_cast<double>(part.window.cells()) * static_cast<double>(regions_.depth);
+    const bool repays =
+        tuning().forced_access != 0 || part.reads * tuning().scalar_read_cost > elements;
+    add_jobs(part, repays && part.window.cells() <= most_cells ? Access::kPacked : Access::kScalar,
+             lanes_);
     begin = part.end;
   }
 }

@@ -51,6 +51,7 @@ class ReadPlan {
   bool overruns_array(const Footprint& footprint) const;
   void add_in_place(const Group& image);
   void add_packed(const Group& boxes);
+  void add_deep(const Group& image);
   void add_jobs(const Group& boxes, Access access, int64_t block);
 
   Regions regions_;

@@ -26,6 +26,8 @@ struct Tuning {
   int64_t oversize_tiles = 12;
   // Packing a channels-last window pays once its boxes cover each cell this often.
   double reads_that_repay_packing = 8;
+  // Reading one channel at a time costs as much as packing this many elements.
+  double scalar_read_cost = 5;
   // Channels in a job. In place, more would push a row of bins out of the first cache. Packed,
   // fewer would leave cache lines half used; channels last, more write longer runs of the result.
   int64_t in_place_channels = 512;

@@ -15,6 +15,7 @@ struct Tile {
   int32_t top, left;
   int64_t first_channel;
   int channels;
+  int64_t bin_stride = 0;  // unless each bin has channels of its own
 
   int width() const { return static_cast<int>(round_up(channels, N)); }
   Source* at(int32_t y, int32_t x) const {
@@ -22,13 +23,27 @@ struct Tile {
   }
 };
 
-// A compact block that holds the job's window and channels.
+// A compact block that holds the job's window and channels. A cell's bins are adjacent in it if
+// they are in the features.
 template <class Real>
-Tile<Real, kLanes<Real>> tile_over(Real* block, const Job& job) {
+Tile<Real, kLanes<Real>> tile_over(Real* block, const Regions& regions, const Job& job) {
   const int64_t width = round_up(job.channels, kLanes<Real>);
   const Window& window = job.window;
-  return {block,          window.x.size() * width, width,       window.y.begin,
-          window.x.begin, job.first_channel,       job.channels};
+  const int64_t cell_stride = regions.channels_last ? width * regions.depth : width;
+  const int64_t bin_stride = regions.channels_last ? width : width * window.cells();
+  return {block,          window.x.size() * cell_stride,
+          cell_stride,    window.y.begin,
+          window.x.begin, job.first_channel,
+          job.channels,   regions.depth > 1 ? bin_stride : 0};
+}
+
+// The job's image and channels, as the first bin sees them.
+template <class T, class Void>
+Slice<T> image_slice(Void* features, const Regions& regions, const MapShape& map, const Job& job) {
+  auto image = slice_of<T>(features, regions.with_feature_channels(), job.image, map.cells(),
+                           job.first_channel * regions.depth, job.channels);
+  image.strides.channel *= regions.depth;
+  return image;
 }
 
 // Calls body(top row, first cell, cells) for runs of the window's cells that are adjacent in the
@@ -44,6 +59,28 @@ void for_runs(const Window& window, const MapShape& map, const Body& body) {
   }
 }
 
+// Calls body(slice, its cells, their lanes in the tile) for pieces that together are the compact
+// tile.
+template <class T, class AnyTile, class Body>
+void for_pieces(const Regions& regions, const MapShape& map, const Slice<T>& image,
+                const Window& window, const AnyTile& tile, const Body& body) {
+  for_runs(window, map, [&](int32_t y, int64_t first_cell, int64_t cells) {
+    const Slice<T> run = image.from_cell(first_cell);
+    auto* const lanes = tile.at(y, window.x.begin);
+    if (regions.depth > 1 && regions.channels_last) {
+      // A cell is [channel][bin], like a small image with its channels first.
+      for (int64_t i = 0; i < cells; ++i) {
+        body(Slice<T>{run.at(i, 0), {1, regions.depth}, run.channels}, regions.depth,
+             lanes + i * tile.cell_stride);
+      }
+    } else {
+      for (int64_t bin = 0; bin < regions.depth; ++bin) {
+        body(run.from_cell(bin * map.cells()), cells, lanes + bin * tile.bin_stride);
+      }
+    }
+  });
+}
+
 // Calls body(tile) for tiles that together hold the job's channels.
 template <class T, class Body>
 void for_tiles(const Regions& regions, const MapShape& map, const void* features, const Job& job,
@@ -51,8 +88,7 @@ void for_tiles(const Regions& regions, const MapShape& map, const void* features
   using Real = RealOf<T>;
   constexpr int N = kLanes<Real>;
   const Window& window = job.window;
-  const auto image =
-      slice_of<const T>(features, regions, job.image, map.cells(), job.first_channel, job.channels);
+  const auto image = image_slice<const T>(features, regions, map, job);
   const int64_t cell_stride = image.strides.cell;
   if (job.access == Access::kInPlace) {
     body(Tile<const T, N>{image.data, map.width * cell_stride, cell_stride, 0, 0, job.first_channel,
@@ -60,15 +96,18 @@ void for_tiles(const Regions& regions, const MapShape& map, const void* features
   } else if (job.access == Access::kScalar) {
     for (int c = 0; c < job.channels; ++c) {
       body(Tile<const T, 1>{image.at(0, c), map.width * cell_stride, cell_stride, 0, 0,
-                            job.first_channel + c, 1});
+                            job.first_channel + c, 1,
+                            regions.depth > 1 ? image.strides.channel / regions.depth : 0});
     }
   } else {
-    Real* const block = space.tile.reserve<Real>(window.cells() * round_up(job.channels, N));
-    const Tile<Real, N> tile = tile_over(block, job);
-    for_runs(window, map, [&](int32_t y, int64_t first_cell, int64_t cells) {
-      pack(image.from_cell(first_cell), cells, tile.at(y, window.x.begin), tile.width());
-    });
-    body(tile_over<const Real>(block, job));
+    Real* const block =
+        space.tile.reserve<Real>(window.cells() * round_up(job.channels, N) * regions.depth);
+    const Tile<Real, N> tile = tile_over(block, regions, job);
+    for_pieces(regions, map, image, window, tile,
+               [&](const Slice<const T>& piece, int64_t cells, Real* lanes) {
+                 pack(piece, cells, lanes, tile.width());
+               });
+    body(tile_over<const Real>(block, regions, job));
   }
   finish_streams();
 }

@@ -1,29 +1,23 @@
 """RoI Align, on one map and across a feature pyramid."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import lax
+from jax.extend.core import Primitive
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import regions, sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.align import pyramid
-from jax_roipool._ops.align.primitives import align_p
+from jax_roipool._ops.align.primitives import Settings, align_p
+from jax_roipool._ops.align.slopes import define_derivatives_in_boxes
 
 _MAX_SAMPLING_RATIO = 1024
 
 
-class _Settings(NamedTuple):
-    output_size: tuple[int, int]
-    scales: tuple[float, ...]
-    sampling_ratio: int
-    aligned: bool
-    channels_last: bool
-    implementation: Implementation
+define_derivatives_in_boxes()
 
 
 def roi_align(
@@ -37,11 +31,12 @@ def roi_align(
     valid: ArrayInput | None = None,
     layout: Layout = "NHWC",
     implementation: Implementation = None,
+    box_gradients: bool = False,
 ) -> jax.Array:
     """Divides each box into a grid of bins and averages bilinear samples in each bin.
 
     Equals torchvision's `roi_align` within rounding; its default is `aligned=False`. The result is
-    linear in the features, and derivatives of every mode and order work. Boxes get none.
+    linear in the features, and derivatives of every mode and order work.
 
     Args:
       features: `[*B, H, W, C]` with boxes per image, or `[*B, N, H, W, C]` with indexed boxes.
@@ -55,6 +50,7 @@ def roi_align(
       valid: `[*B, R]` booleans; false marks padding.
       layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
+      box_gradients: whether the corners get first derivatives too, in place of zeros.
 
     Returns:
       `[*B, R, ph, pw, C]` of the features' type. Padding gives 0, and a box with a NaN or infinite
@@ -75,6 +71,7 @@ def roi_align(
         valid=valid,
         layout=layout,
         implementation=implementation,
+        box_gradients=box_gradients,
     )
 
 
@@ -90,6 +87,7 @@ def multilevel_roi_align(
     valid: ArrayInput | None = None,
     layout: Layout = "NHWC",
     implementation: Implementation = None,
+    box_gradients: bool = False,
 ) -> jax.Array:
     """`roi_align` across a feature pyramid: each box is sampled from one level.
 
@@ -111,41 +109,56 @@ def multilevel_roi_align(
       >>> multilevel_roi_align(maps, boxes, 1, [1 / 4, 1 / 8]).ravel().tolist()
       [1.0, 2.0]
     """
-    ratio = check.integer("sampling_ratio", sampling_ratio, -check.MAX_INDEX, _MAX_SAMPLING_RATIO)
-    settings = _Settings(
-        regions.output_size(output_size),
+    settings = checked_settings(
+        output_size,
         check.several("spatial_scales", spatial_scales, check.positive),
-        max(ratio, 0),
-        check.flag("aligned", aligned),
-        check.is_channels_last(layout),
-        check.implementation(implementation),
+        sampling_ratio,
+        layout,
+        implementation,
+    )._replace(
+        aligned=check.flag("aligned", aligned),
+        box_gradients=check.flag("box_gradients", box_gradients),
     )
     maps = pyramid.checked_maps(features, len(settings.scales))
     boxes = regions.checked_boxes(boxes, maps[0].ndim)
     grids = [regions.check_features("features", x, boxes, settings.channels_last) for x in maps]
     levels = pyramid.checked_levels(levels, grids, settings.scales, boxes, settings.channels_last)
-    return _align(maps, boxes, levels, check.valid_mask(valid, boxes.shape[:-1]), settings=settings)
+    return sample_upright(
+        maps, boxes, levels, check.valid_mask(valid, boxes.shape[:-1]), settings=settings
+    )
+
+
+def checked_settings(
+    output_size: Any,
+    scales: tuple[float, ...],
+    sampling_ratio: Any,
+    layout: Any,
+    implementation: Any,
+) -> Settings:
+    ratio = check.integer("sampling_ratio", sampling_ratio, -check.MAX_INDEX, _MAX_SAMPLING_RATIO)
+    return Settings(
+        output_size=regions.output_size(output_size),
+        scales=scales,
+        sampling_ratio=max(ratio, 0),
+        aligned=True,
+        channels_last=check.is_channels_last(layout),
+        implementation=check.implementation(implementation),
+    )
 
 
 @staged
-def _align(
+def sample_upright(
     maps: Sequence[jax.Array],
     boxes: jax.Array,
     levels: jax.Array | None,
     valid: jax.Array | None,
     *,
-    settings: _Settings,
+    settings: Settings,
+    primitive: Primitive = align_p,
 ) -> jax.Array:
-    corners, image = regions.corners_and_images(boxes, valid, maps[0].dtype)
-    if levels is not None:
-        level = regions.as_index(lax.stop_gradient(levels))
-    else:
-        level = (
-            pyramid.assign_levels(boxes, settings.scales)
-            if len(maps) > 1
-            else jnp.zeros_like(image)
-        )
+    corners, image = regions.corners_and_images(boxes, valid, maps[0].dtype, settings.box_gradients)
+    level = pyramid.level_indices(levels, boxes, settings.scales)
     operands = [*(regions.with_image_axis(x, boxes) for x in maps), corners, image, level]
     pooled: jax.Array
-    [pooled] = align_p.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())
+    [pooled] = primitive.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())
     return pooled

@@ -1,88 +1,118 @@
-"""RoI Align over a pyramid and its adjoint: two linear primitives, each the other's transpose.
+"""A way to sample a pyramid and its adjoint: two linear primitives, each the other's transpose.
 
 Their operands end in the boxes, each box's image, and each box's level.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from jax_roipool._core.arguments import Shape, is_bytes
+from jax.extend.core import Primitive
+
+from jax_roipool._core.arguments import Implementation, Shape, is_bytes
 from jax_roipool._core.cuda_calls import tiled_gradient, transposing
-from jax_roipool._core.custom_call import Call, direct
+from jax_roipool._core.custom_call import Call, Kernel, Result, direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import define_linear, make_primitive
-from jax_roipool._core.regions import pooled_shape, pooled_type
+from jax_roipool._core.regions import Grid, pooled_shape, pooled_type
 from jax_roipool._ops.align import xla as plain
 
+BOX_OPERANDS = 3
 _ATTRIBUTES = ("scales", "sampling_ratio", "aligned")
-_BOX_OPERANDS = 3
 
 
-def _pooled(*operands: Any, **params: Any) -> list[tuple[Shape, Any]]:
-    return [(pooled_shape(operands[0], operands[-1], **params), pooled_type(operands[0].dtype))]
+class Settings(NamedTuple):
+    output_size: tuple[int, int]
+    scales: tuple[float, ...]
+    sampling_ratio: int
+    aligned: bool
+    channels_last: bool
+    implementation: Implementation
+    box_gradients: bool = False
 
 
-def _gradients(
-    pooled: Any, *_: Any, map_shapes: Sequence[Shape], **__: Any
-) -> list[tuple[Shape, Any]]:
+def pooled_results(*operands: Any, is_deep: bool = False, **params: Any) -> list[Result]:
+    grid = Grid.of(pooled_shape(operands[0], operands[-1], **params), params["channels_last"])
+    if is_deep:
+        grid = grid._replace(channels=grid.channels // (grid.height * grid.width))
+    return [(grid.shape(params["channels_last"]), pooled_type(operands[0].dtype))]
+
+
+def _gradients(pooled: Any, *_: Any, map_shapes: Sequence[Shape], **__: Any) -> list[Result]:
     return [(shape, pooled.dtype) for shape in map_shapes]
 
 
-def _version_1(call: Call, *operands: Any, **params: Any) -> Any:
-    name = "align_bytes" if is_bytes(operands[0].dtype) else "align"
-    return direct(f"jax_roipool_{name}_v1", *_ATTRIBUTES, "channels_last")(
-        call, *operands, **params
+def reading_kernels(name: str) -> dict[str, Kernel]:
+    """One call for both backends, of which CUDA's takes channels last only."""
+    kernel = direct(f"jax_roipool_{name}", *_ATTRIBUTES, "channels_last")
+    return {"cpu": kernel, "cuda": transposing(functools.partial(kernel, channels_last=True))}
+
+
+def make_sampler(
+    name: str,
+    samples: plain.Samples,
+    *,
+    is_deep: bool = False,
+    kernels: Mapping[str, Kernel] | None = None,
+    cuda_version: int = 1,
+) -> tuple[Primitive, Primitive]:
+    """`is_deep` says that each bin has channels of its own."""
+
+    def adjoint_on_cuda(call: Call, *operands: Any, **params: Any) -> Any:
+        target = f"jax_roipool_{name}_adjoint_v{cuda_version}"
+        attributes = {key: params[key] for key in _ATTRIBUTES}
+        return tiled_gradient(call, target, operands, operands[-2], **attributes)
+
+    forward_p = make_primitive(
+        Operator(
+            name=f"roi_{name}",
+            kernels=kernels or reading_kernels(f"{name}_v1"),
+            results=functools.partial(pooled_results, is_deep=is_deep),
+            plain=functools.partial(plain.sample, samples, is_deep),
+            last_operand_rank=1,
+            box_operands=BOX_OPERANDS,
+        )
+    )
+    adjoint_p = make_primitive(
+        Operator(
+            name=f"roi_{name}_adjoint",
+            kernels={
+                "cpu": reading_kernels(f"{name}_adjoint_v1")["cpu"],
+                "cuda": transposing(adjoint_on_cuda),
+            },
+            results=_gradients,
+            plain=functools.partial(plain.spread, samples, is_deep),
+            last_operand_rank=1,
+        )
     )
 
+    def transpose_forward(cotangents: Any, per_box: Any, avals: Any, **params: Any) -> Any:
+        map_shapes = tuple(aval.shape[-4:] for aval in avals)
+        return adjoint_p.bind(*cotangents, *per_box, map_shapes=map_shapes, **params)
 
-def _on_cuda(call: Call, *operands: Any, **params: Any) -> Any:
+    def transpose_adjoint(
+        cotangents: Any, per_box: Any, avals: Any, *, map_shapes: Any, **params: Any
+    ) -> Any:
+        return forward_p.bind(*cotangents, *per_box, **params)
+
+    define_linear(forward_p, BOX_OPERANDS, transpose_forward)
+    define_linear(adjoint_p, BOX_OPERANDS, transpose_adjoint)
+    return forward_p, adjoint_p
+
+
+def _align_kernel(backend: str, call: Call, *operands: Any, **params: Any) -> Any:
+    kernels = {
+        "cpu": reading_kernels("align_v1")["cpu"],
+        "cuda": transposing(direct("jax_roipool_align_v2", *_ATTRIBUTES)),
+    }
     if is_bytes(operands[0].dtype):
-        return _version_1(call, *operands, **params, channels_last=True)
-    return direct("jax_roipool_align_v2", *_ATTRIBUTES)(call, *operands, **params)
+        kernels = reading_kernels("align_bytes_v1")
+    return kernels[backend](call, *operands, **params)
 
 
-def _adjoint_on_cuda(call: Call, *operands: Any, **params: Any) -> Any:
-    attributes = {name: params[name] for name in _ATTRIBUTES}
-    return tiled_gradient(
-        call, "jax_roipool_align_adjoint_v2", operands, operands[-2], **attributes
-    )
-
-
-align_p = make_primitive(
-    Operator(
-        name="roi_align",
-        kernels={"cpu": _version_1, "cuda": transposing(_on_cuda)},
-        results=_pooled,
-        plain=plain.align,
-        last_operand_rank=1,
-        box_operands=_BOX_OPERANDS,
-    )
+align_p, adjoint_p = make_sampler(
+    "align",
+    plain.upright_samples,
+    kernels={backend: functools.partial(_align_kernel, backend) for backend in ("cpu", "cuda")},
+    cuda_version=2,
 )
-
-_adjoint_p = make_primitive(
-    Operator(
-        name="roi_align_adjoint",
-        kernels={
-            "cpu": direct("jax_roipool_align_adjoint_v1", *_ATTRIBUTES, "channels_last"),
-            "cuda": transposing(_adjoint_on_cuda),
-        },
-        results=_gradients,
-        plain=plain.adjoint,
-        last_operand_rank=1,
-    )
-)
-
-
-def _transpose_align(cotangents: Any, per_box: Any, avals: Any, **params: Any) -> Any:
-    map_shapes = tuple(aval.shape[-4:] for aval in avals)
-    return _adjoint_p.bind(*cotangents, *per_box, map_shapes=map_shapes, **params)
-
-
-def _transpose_adjoint(
-    cotangents: Any, per_box: Any, avals: Any, *, map_shapes: Any, **params: Any
-) -> Any:
-    return align_p.bind(*cotangents, *per_box, **params)
-
-
-define_linear(align_p, _BOX_OPERANDS, _transpose_align)
-define_linear(_adjoint_p, _BOX_OPERANDS, _transpose_adjoint)

@@ -64,7 +64,17 @@ def _assign(boxes: jax.Array, *, scales: tuple[float, ...], size: float, scale: 
     return jnp.where(has_level, distances.argmin(-1), 0).astype(jnp.int32)
 
 
-def checked_maps(features: Any, count: int) -> list[jax.Array]:
+def level_indices(levels: jax.Array | None, boxes: jax.Array, scales: Sequence[float]) -> jax.Array:
+    if levels is not None:
+        return regions.as_index(lax.stop_gradient(levels))
+    return (
+        assign_levels(boxes, scales)
+        if len(scales) > 1
+        else jnp.zeros_like(boxes[..., 0], jnp.int32)
+    )
+
+
+def checked_maps(features: Any, count: int, or_bytes: bool = True) -> list[jax.Array]:
     if not isinstance(features, list | tuple):
         raise TypeError(
             f"features must be a list or tuple of maps, but got {type(features).__name__}. "
@@ -76,7 +86,7 @@ def checked_maps(features: Any, count: int) -> list[jax.Array]:
             f"but has {count}."
         )
     check.check_limit("The number of maps in features", count, _MAX_LEVELS)
-    maps = [check.float_array("features", level, or_bytes=True) for level in features]
+    maps = [check.float_array("features", level, or_bytes) for level in features]
     if len({level.dtype for level in maps}) > 1:
         raise TypeError(
             "features must have the same type on every level, but got "

@@ -1,8 +1,9 @@
-"""RoI Align as a loop over the samples of a bin, each step taking one sample of every bin."""
+"""Weighted sums as a loop over the samples of a bin, each step taking one sample of every bin."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,131 +14,205 @@ from jax_roipool._core.arguments import Shape, geometry_type
 from jax_roipool._core.regions import Grid, pooled_type
 
 
-class _Axis(NamedTuple):
+class Tap(NamedTuple):
+    """A cell along one axis of the map, for every bin. It broadcasts to `[*B, R, ph, pw, 1]`."""
+
+    cell: jax.Array
+    weight: jax.Array
+    is_read: jax.Array
+
+
+class Loop(NamedTuple):
+    """The samples of one level's boxes."""
+
+    finite: jax.Array  # for each box
+    rows: Any
+    columns: Any
+    # (row, column) -> the y taps and the x taps of that sample
+    taps: Callable[[jax.Array, jax.Array], tuple[list[Tap], list[Tap]]]
+
+
+# (grid, scale, boxes, which of them are in use, **settings) -> their samples
+Samples: TypeAlias = Callable[..., Loop]
+
+
+def bilinear(t: jax.Array, share: jax.Array, length: Any, with_slopes: bool = False) -> list[Tap]:
+    """The cells on either side of a sample. It does not count if its share is 0."""
+    counts = (share > 0) & (t >= -1) & (t <= length)
+    slopes = counts & (t >= 0) & (t < length - 1)
+    t = jnp.where(slopes, t, jnp.where(counts & (t >= 0), length - 1, 0))
+    cell, fraction = t.astype(jnp.int32), t - jnp.floor(t)
+    share = jnp.where(counts, share, 0)
+    has_next = slopes if with_slopes else fraction > 0
+    return [Tap(cell, (1 - fraction) * share, counts), Tap(cell + 1, fraction * share, has_next)]
+
+
+class Axis(NamedTuple):
     """The samples of each bin along one axis, from the first that can be on the map."""
 
     first: jax.Array
     spacing: jax.Array
     samples: jax.Array
     share: jax.Array
-    length: Any
 
-    def taps(self, sample: jax.Array) -> list[tuple[jax.Array, jax.Array]]:
-        """The cell on either side of a sample, and its weight."""
-        t = self.first + sample * self.spacing
-        counts = (sample < self.samples) & (t >= -1) & (t <= self.length)
-        t = jnp.clip(jnp.where(counts, t, 0), 0, self.length - 1)
-        cell, fraction = t.astype(jnp.int32), t - jnp.floor(t)
-        share = jnp.where(counts, self.share, 0)
-        return [(cell, (1 - fraction) * share), (cell + 1, fraction * share)]
+    @classmethod
+    def of(
+        cls, start: Any, extent: Any, live: Any, bins: int, ratio: int, low: Any, high: Any
+    ) -> "Axis":
+        """Samples outside `[low, high]` may be left out."""
+        start, extent, live = (x[..., None] for x in (start, extent, live))
+        step = extent / bins
+        edges = start + jnp.arange(bins, dtype=start.dtype) * step
+        if ratio > 0:
+            samples = jnp.full_like(step, ratio)
+            spacing = step / samples
+            skipped, count = jnp.zeros_like(edges), samples
+        else:
+            # XLA's division may be off by a bit, so the ceiling is checked by multiplying.
+            samples = jnp.round(step)
+            samples = jnp.maximum(jnp.where(samples * bins < extent, samples + 1, samples), 0)
+            spacing = jnp.where(samples > 0, step / lax.stop_gradient(jnp.maximum(samples, 1)), 1)
+            skipped = jnp.clip(jnp.floor((low - edges) / spacing) - 1, 0, samples)
+            fitting = jnp.floor((high - jnp.maximum(edges, low)) / spacing) + 4
+            count = jnp.clip(fitting, 0, samples - skipped)
+        count = jnp.where(live, count, 0).astype(jnp.int32)
+        share = lax.stop_gradient(1 / jnp.maximum(samples, 1))
+        return cls(edges + (lax.stop_gradient(skipped) + 0.5) * spacing, spacing, count, share)
+
+    def at(self, sample: jax.Array, along: Callable[..., Any]) -> tuple[jax.Array, jax.Array]:
+        """The position and the share, spread over the bins by `cells.along_y` or `along_x`."""
+        share = jnp.where(sample < self.samples, self.share, 0)
+        return along(self.first + sample * self.spacing), along(share)
 
 
-def _axis(
-    start: jax.Array, extent: jax.Array, live: jax.Array, bins: int, length: Any, ratio: int
-) -> _Axis:
-    start, extent, live = (x[..., None] for x in (start, extent, live))
-    step = extent / bins
-    edges = start + jnp.arange(bins, dtype=start.dtype) * step
-    if ratio > 0:
-        samples = jnp.full_like(step, ratio)
-        spacing = step / samples
-        skipped, count = jnp.zeros_like(edges), samples
-    else:
-        # XLA's division may be off by a bit, so the ceiling is checked by multiplying.
-        samples = jnp.round(step)
-        samples = jnp.maximum(jnp.where(samples * bins < extent, samples + 1, samples), 0)
-        spacing = jnp.where(samples > 0, step / samples, 1)
-        skipped = jnp.clip(jnp.floor((-1 - edges) / spacing) - 1, 0, samples)
-        fitting = jnp.floor((length - jnp.maximum(edges, -1)) / spacing) + 4
-        count = jnp.clip(fitting, 0, samples - skipped)
-    count = jnp.where(live, count, 0).astype(jnp.int32)
-    return _Axis(edges + (skipped + 0.5) * spacing, spacing, count, 1 / samples, length)
+def scaled(boxes: jax.Array, scale: float) -> jax.Array:
+    """The selection also keeps the product out of a fused multiply-add."""
+    return jnp.where(jnp.isfinite(boxes * scale), boxes * scale, jnp.nan)
+
+
+def upright_samples(
+    grid: Grid,
+    scale: float,
+    boxes: jax.Array,
+    in_use: jax.Array,
+    *,
+    output_size: tuple[int, int],
+    sampling_ratio: int,
+    aligned: bool,
+    with_slopes: bool = False,
+    **_: Any,
+) -> Loop:
+    corners = scaled(boxes, scale) - (0.5 if aligned else 0)
+    start, extent = corners[..., :2], corners[..., 2:] - corners[..., :2]
+    finite = jnp.isfinite(extent).all(-1)
+    extent = extent if aligned else jnp.where(extent < 1, 1, extent)
+    y, x = (
+        Axis.of(start[..., i], extent[..., i], in_use & finite, bins, sampling_ratio, -1, length)
+        for i, bins, length in zip((1, 0), output_size, (grid.height, grid.width), strict=True)
+    )
+
+    def taps(i: jax.Array, j: jax.Array) -> tuple[list[Tap], list[Tap]]:
+        down = bilinear(*y.at(i, cells.along_y), grid.height, with_slopes)
+        return down, bilinear(*x.at(j, cells.along_x), grid.width, with_slopes)
+
+    rows, columns = (sampling_ratio or axis.samples.max(initial=0) for axis in (y, x))
+    return Loop(finite, rows, columns, taps)
 
 
 class _Level:
-    """The cells and weights that the boxes of one level take from its map."""
+    """A map as a table with a row for each cell, or if it is deep for each bin of each cell."""
 
-    def __init__(
-        self,
-        grid: Grid,
-        scale: float,
-        boxes: jax.Array,
-        image: jax.Array,
-        on_level: jax.Array,
-        output_size: tuple[int, int],
-        sampling_ratio: int,
-        aligned: bool,
-    ) -> None:
-        # The selection also keeps the product out of a fused multiply-add.
-        scaled = boxes * scale
-        corners = jnp.where(jnp.isfinite(scaled), scaled, jnp.nan) - (0.5 if aligned else 0)
-        start, extent = corners[..., :2], corners[..., 2:] - corners[..., :2]
-        in_use = on_level & (image >= 0) & (image < grid.items)
-        finite = jnp.isfinite(extent).all(-1)
-        extent = extent if aligned else jnp.maximum(extent, 1)
-        self.is_nan = cells.along_boxes(in_use & ~finite)
-        self._grid, self._image, self._ratio = grid, cells.along_boxes(image), sampling_ratio
-        self._y, self._x = (
-            _axis(start[..., i], extent[..., i], in_use & finite, bins, length, sampling_ratio)
-            for i, bins, length in zip((1, 0), output_size, (grid.height, grid.width), strict=True)
+    def __init__(self, shape: Shape, is_deep: bool, settings: dict[str, Any]) -> None:
+        self.grid = Grid.of(shape, settings["channels_last"])
+        self._settings = settings
+        self._depth = math.prod(settings["output_size"]) if is_deep else 1
+        self._cells = math.prod(self.grid[:3])
+        self.table_shape = (self._cells * self._depth, self.grid.channels // self._depth)
+
+    def table(self, features: jax.Array) -> jax.Array:
+        batch, features = (
+            features.shape[:-4],
+            cells.from_layout(features, self._settings["channels_last"]),
+        )
+        by_bin = features.reshape(*batch, self._cells, self.table_shape[1], self._depth).mT
+        return by_bin.reshape(*batch, *self.table_shape)
+
+    def features(self, table: jax.Array) -> jax.Array:
+        batch = table.shape[:-2]
+        by_channel = table.reshape(*batch, self._cells, self._depth, self.table_shape[1]).mT
+        return cells.to_layout(
+            by_channel.reshape(*batch, *self.grid), self._settings["channels_last"]
         )
 
-    def fold(self, add: Callable[..., jax.Array], total: jax.Array) -> jax.Array:
-        """Applies `add(total, position, weight)`; the position is -1 where there is no weight."""
-        rows, columns = (self._ratio or axis.samples.max(initial=0) for axis in (self._y, self._x))
+    def fold(self, loop: Loop, image: jax.Array, add: Callable[..., Any], total: jax.Array) -> Any:
+        """Applies `add(total, row of the table, weight)`; the row is -1 where none is read."""
+        own_bin: Any = 0
+        if self._depth > 1:
+            own_bin = jnp.arange(self._depth, dtype=jnp.int32).reshape(
+                *self._settings["output_size"], 1
+            )
 
         def add_sample(i: jax.Array, j: jax.Array, total: jax.Array) -> jax.Array:
-            for (y, down), (x, across) in itertools.product(self._y.taps(i), self._x.taps(j)):
-                weight = cells.along_y(down) * cells.along_x(across)
-                row = self._image * self._grid.height + cells.along_y(y)
-                position = row * self._grid.width + cells.along_x(x)
-                total = add(total, jnp.where(weight > 0, position, -1), weight)
+            for y, x in itertools.product(*loop.taps(i, j)):
+                cell = (
+                    cells.along_boxes(image) * self.grid.height + y.cell
+                ) * self.grid.width + x.cell
+                row = jnp.where(y.is_read & x.is_read, cell * self._depth + own_bin, -1)
+                total = add(total, row, y.weight * x.weight)
             return total
 
         def add_row(i: jax.Array, total: jax.Array) -> Any:
-            return lax.fori_loop(0, columns, lambda j, total: add_sample(i, j, total), total)
+            return lax.fori_loop(0, loop.columns, lambda j, total: add_sample(i, j, total), total)
 
-        result: jax.Array = lax.fori_loop(0, rows, add_row, total)
-        return result
+        return lax.fori_loop(0, loop.rows, add_row, total)
 
 
-def align(
-    *operands: jax.Array, scales: Sequence[float], channels_last: bool, **settings: Any
+def _in_use(grid: Grid, image: jax.Array, on_level: jax.Array) -> jax.Array:
+    return jnp.logical_and(on_level, (image >= 0) & (image < grid.items))
+
+
+def sample(
+    samples: Samples, is_deep: bool, *operands: jax.Array, **settings: Any
 ) -> list[jax.Array]:
-    *maps, boxes, image, level = operands
-    channels = Grid.of(maps[0].shape, channels_last).channels
-    total = jnp.zeros((*image.shape, *settings["output_size"], channels), boxes.dtype)
-    for index, (features, scale) in enumerate(zip(maps, scales, strict=True)):
-        table = cells.as_table(cells.from_layout(features, channels_last))
+    *maps, boxes, image, index = operands
+    levels = [_Level(features.shape, is_deep, settings) for features in maps]
+    shape = (*image.shape, *settings["output_size"], levels[0].table_shape[1])
+    total = jnp.zeros(shape, boxes.dtype)
+    for i, (level, features, scale) in enumerate(
+        zip(levels, maps, settings["scales"], strict=True)
+    ):
+        table = level.table(features)
 
-        def add(total: Any, position: Any, weight: Any, table: jax.Array = table) -> Any:
-            values = cells.look_up(table, position).astype(total.dtype)
-            return total + jnp.where(position >= 0, weight * values, 0)
+        def add(total: Any, row: Any, weight: Any, table: jax.Array = table) -> Any:
+            values = cells.look_up(table, row).astype(total.dtype)
+            return total + jnp.where(row >= 0, weight * values, 0)
 
-        grid = Grid.of(features.shape, channels_last)
-        samples = _Level(grid, scale, boxes, image, level == index, **settings)
-        total = jnp.where(samples.is_nan, jnp.nan, samples.fold(add, total))
-    return [cells.to_layout(total.astype(pooled_type(maps[0].dtype)), channels_last)]
+        in_use = _in_use(level.grid, image, index == i)
+        loop = samples(level.grid, scale, boxes, in_use, **settings)
+        is_nan = cells.along_boxes(in_use & ~loop.finite)
+        total = jnp.where(is_nan, jnp.nan, level.fold(loop, image, add, total))
+    return [cells.to_layout(total.astype(pooled_type(maps[0].dtype)), settings["channels_last"])]
 
 
-def adjoint(
-    pooled: jax.Array,
-    boxes: jax.Array,
-    image: jax.Array,
-    level: jax.Array,
-    *,
+def spread(
+    samples: Samples,
+    is_deep: bool,
+    *operands: jax.Array,
     map_shapes: Sequence[Shape],
-    scales: Sequence[float],
-    channels_last: bool,
     **settings: Any,
 ) -> list[jax.Array]:
-    values = cells.from_layout(pooled, channels_last).astype(geometry_type(pooled.dtype))
+    pooled, boxes, image, index = operands
+    values = cells.from_layout(pooled, settings["channels_last"]).astype(
+        geometry_type(pooled.dtype)
+    )
     gradients = []
-    for index, (shape, scale) in enumerate(zip(map_shapes, scales, strict=True)):
-        grid = Grid.of(shape, channels_last)
-        sums = _Level(grid, scale, boxes, image, level == index, **settings).fold(
-            lambda table, position, weight: cells.add_at(table, position, weight * values),
-            cells.zero_table(image.shape[:-1], grid, values.dtype),
+    for i, (shape, scale) in enumerate(zip(map_shapes, settings["scales"], strict=True)):
+        level = _Level(shape, is_deep, settings)
+        sums = level.fold(
+            samples(level.grid, scale, boxes, _in_use(level.grid, image, index == i), **settings),
+            image,
+            lambda table, row, weight: cells.add_at(table, row, weight * values),
+            jnp.zeros((*image.shape[:-1], *level.table_shape), values.dtype),
         )
-        gradients.append(cells.table_to_map(sums.astype(pooled.dtype), grid, channels_last))
+        gradients.append(level.features(sums.astype(pooled.dtype)))
     return gradients

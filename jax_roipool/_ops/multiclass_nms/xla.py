@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from jax_roipool._ops.nms.xla import keep
+from jax_roipool._ops.nms.xla import keep, overlaps
 
 
 def suppress(
@@ -13,4 +13,6 @@ def suppress(
     *batch, rows, per_row, _ = boxes.shape
     sharing = classes if per_row == 1 else 1
     flat = boxes.reshape(*batch, rows * per_row, 4)
-    return [keep(flat, lambda i: i // sharing, lambda i: i % classes, thresholds, order, size)]
+    return [
+        keep(overlaps, flat, lambda i: i // sharing, lambda i: i % classes, thresholds, order, size)
+    ]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import Primitive
 from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
@@ -13,7 +14,7 @@ from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.order import passes
 from jax_roipool._core.rows import take_selected
 from jax_roipool._core.staging import result_type, staged
-from jax_roipool._ops.nms.primitives import fixed_value, rank, suppress
+from jax_roipool._ops.nms.primitives import fixed_value, rank, suppress, suppress_p
 
 
 @result_type
@@ -71,6 +72,21 @@ def nms(
       [[1, 1, 10, 10], [20, 20, 30, 30], [0, 0, 0, 0]]
     """
     boxes = check.box_array("boxes", boxes)
+    arguments = scores, iou_threshold, size, score_threshold, groups, valid, implementation
+    return check_and_select(suppress_p, boxes, *arguments)
+
+
+def check_and_select(
+    primitive: Primitive,
+    boxes: jax.Array,
+    scores: Any,
+    iou_threshold: Any,
+    size: Any,
+    score_threshold: Any,
+    groups: Any,
+    valid: Any,
+    implementation: Any,
+) -> Selection:
     scores = check.real_array("scores", scores)
     check_one_score_each(boxes, scores)
     threshold = check.threshold("iou_threshold", iou_threshold, boxes.dtype, low=0)
@@ -86,6 +102,7 @@ def nms(
         size=scores.shape[-1] if size is None else check.length("size", size),
         fixed=fixed_value(threshold, boxes, scores, groups, valid),
         implementation=check.implementation(implementation),
+        primitive=primitive,
     )
 
 
@@ -120,6 +137,7 @@ def select(
     size: Any,
     fixed: float | None,
     implementation: Implementation,
+    primitive: Primitive = suppress_p,
 ) -> Selection:
     boxes, scores = lax.stop_gradient((boxes, scores))
     if score_threshold is not None:
@@ -127,6 +145,13 @@ def select(
         valid = high_enough if valid is None else valid & high_enough
     order = rank(scores, valid, scores.shape[-1], implementation)
     kept = suppress(
-        boxes, groups, order, threshold, size=size, fixed=fixed, implementation=implementation
+        boxes,
+        groups,
+        order,
+        threshold,
+        size=size,
+        fixed=fixed,
+        implementation=implementation,
+        primitive=primitive,
     )
     return Selection(kept, kept >= 0)

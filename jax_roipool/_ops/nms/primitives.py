@@ -1,13 +1,15 @@
 """The two halves of NMS: putting scores in order, and suppressing boxes in a given order."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Primitive
 
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import Implementation, Shape, is_traced
-from jax_roipool._core.custom_call import Call, direct
+from jax_roipool._core.custom_call import Call, Kernel, direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.nms import xla as plain
@@ -23,21 +25,25 @@ def _with_groups(boxes: jax.Array, *groups: jax.Array) -> tuple[jax.Array, jax.A
     return boxes, groups[0] if groups else jnp.zeros(boxes.shape[:-1], jnp.int32)
 
 
-def _suppress_v2(call: Call, *operands: jax.Array, inclusive: bool, **_: Any) -> list[jax.Array]:
-    *per_box, thresholds, order = operands
-    return call(
-        "jax_roipool_suppress_v2",
-        *_with_groups(*per_box),
-        order,
-        thresholds,
-        workspaces=CHAIN_WORKSPACE,
-        inclusive=inclusive,
-    )
+def chained(target: str, *attributes: str) -> Kernel:
+    """A call with the operands and the workspace of `suppress_v2`."""
+
+    def kernel(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
+        *per_box, thresholds, order = operands
+        chosen = {name: params[name] for name in attributes}
+        return call(
+            target, *_with_groups(*per_box), order, thresholds, workspaces=CHAIN_WORKSPACE, **chosen
+        )
+
+    return kernel
+
+
+_suppress_v2 = chained("jax_roipool_suppress_v2", "inclusive")
 
 
 def _suppress_on_cpu(
     call: Call, *operands: jax.Array, fixed: float | None, inclusive: bool, **_: Any
-) -> list[jax.Array]:
+) -> Sequence[jax.Array]:
     if fixed is None:
         return _suppress_v2(call, *operands, inclusive=inclusive)
     operands = *_with_groups(*operands[:-2]), operands[-1]
@@ -55,7 +61,7 @@ _rank_p = make_primitive(
     )
 )
 
-_suppress_p = make_primitive(
+suppress_p = make_primitive(
     Operator(
         name="nms_suppress",
         kernels={"cpu": _suppress_on_cpu, "cuda": _suppress_v2},
@@ -95,11 +101,12 @@ def suppress(
     fixed: float | None,
     inclusive: bool = False,
     implementation: Implementation,
+    primitive: Primitive = suppress_p,
 ) -> jax.Array:
     """The indices of the first `size` boxes in `order` that no earlier kept box beats, then -1."""
     thresholds = jnp.broadcast_to(jnp.asarray(threshold, boxes.dtype), order.shape[:-1])
     operands = [boxes, *([] if groups is None else [groups]), thresholds, order]
-    kept: jax.Array = _suppress_p.bind(
+    kept: jax.Array = primitive.bind(
         *sharding.agree(operands, order.ndim - 1),
         size=size,
         fixed=fixed,

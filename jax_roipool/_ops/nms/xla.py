@@ -1,7 +1,7 @@
 """Ranking by a stable sort, and suppression as a loop over tiles of candidates."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -20,6 +20,8 @@ _WINDOW = 16 * _TILE
 # To keep more boxes than this, testing each group on its own repays visiting every candidate.
 _FEW_KEPT = 2048
 
+# (kept boxes, candidates, threshold) -> whether they overlap too much
+_Rule = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 _LookUp = Callable[[jax.Array], jax.Array]
 # (indices [*B, T] of earlier boxes, those of later ones) -> [*B, T, T]: which would suppress which
 _Beats = Callable[[jax.Array, jax.Array], jax.Array]
@@ -47,20 +49,32 @@ def rank(scores: jax.Array, takes_part: jax.Array, *, size: Any, **_: Any) -> li
     return [_resized(jnp.where(keys == absent, -1, order), size)]
 
 
+def overlaps(
+    a: jax.Array, b: jax.Array, threshold: jax.Array, inclusive: bool = False
+) -> jax.Array:
+    return iou_exceeds(
+        intersection(a, b, inclusive), area(a, inclusive), area(b, inclusive), threshold
+    )
+
+
 def suppress(*operands: jax.Array, size: Any, inclusive: bool, **_: Any) -> list[jax.Array]:
+    return keep_in_groups(functools.partial(overlaps, inclusive=inclusive), operands, size)
+
+
+def keep_in_groups(rule: _Rule, operands: Sequence[jax.Array], size: Any) -> list[jax.Array]:
     boxes, *groups, thresholds, order = operands
     group_of = functools.partial(_at, groups[0]) if groups else None
-    return [keep(boxes, lambda index: index, group_of, thresholds, order, size, inclusive)]
+    return [keep(rule, boxes, lambda index: index, group_of, thresholds, order, size)]
 
 
 def keep(
+    rule: _Rule,
     boxes: jax.Array,
     row_of: _LookUp,
     group_of: _LookUp | None,
     thresholds: jax.Array,
     order: jax.Array,
     size: Any,
-    inclusive: bool = False,
 ) -> jax.Array:
     """`row_of` and `group_of` give the box and the group of each index in `order`."""
     if 0 in (size, *boxes.shape, *order.shape):
@@ -71,8 +85,7 @@ def keep(
 
     def beats(earlier: jax.Array, later: jax.Array) -> jax.Array:
         a, b = boxes_of(earlier)[..., :, None, :], boxes_of(later)[..., None, :, :]
-        areas = area(a, inclusive), area(b, inclusive)
-        exceeds = iou_exceeds(intersection(a, b, inclusive), *areas, thresholds[..., None, None])
+        exceeds = rule(a, b, thresholds[..., None, None])
         if group_of:
             exceeds &= group_of(earlier)[..., :, None] == group_of(later)[..., None, :]
         return exceeds & (earlier >= 0)[..., :, None]
@@ -165,7 +178,7 @@ def _keep_greedily(
 
 
 def _tiles(counts: jax.Array) -> jax.Array:
-    return (counts.max() + _TILE - 1) // _TILE
+    return jnp.floor_divide(counts.max() + _TILE - 1, _TILE)
 
 
 def _settle(alive: jax.Array, beats: jax.Array) -> jax.Array:

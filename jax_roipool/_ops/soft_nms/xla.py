@@ -55,6 +55,6 @@ def rescore(
         )
 
     def goes_on(state: _State) -> jax.Array:
-        return (state[0] < size) & (state[1] > lowest).any()
+        return jnp.logical_and(state[0] < size, (state[1] > lowest).any())
 
     return list(lax.while_loop(goes_on, take_best, (jnp.int32(0), scores, *nothing))[2:])

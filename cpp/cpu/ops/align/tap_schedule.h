@@ -8,7 +8,7 @@
 
 namespace roipool::cpu {
 
-template <class Real>
+template <class Sampling, class Real, class Weight = Real>
 class TapSchedule {
  public:
   // Calls body(TapList) for runs of the job's boxes, in order. Taps outside the window are left
@@ -31,17 +31,18 @@ class TapSchedule {
     starts_.assign(1, 0);
     const auto most = static_cast<size_t>(tuning().listed_taps);
     for (int64_t i = first; i < job.box_count && taps_.size() + starts_.size() < most; ++i) {
-      const AlignBox<Real> box = align_box<Real>(problem, job.boxes[i]);
+      const auto box = Sampling::template box<Real>(problem, job.boxes[i]);
       kinds_.push_back(box.kind);
       add_axis(box.y, problem.regions.bins_y, job.window.y);
       add_axis(box.x, problem.regions.bins_x, job.window.x);
     }
   }
 
-  void add_axis(const AlignAxis<Real>& axis, int32_t bins, Range window) {
+  template <class Axis>
+  void add_axis(const Axis& axis, int32_t bins, Range window) {
     for (int32_t bin = 0; bin < bins; ++bin) {
       axis.for_taps(bin, {window.begin, lesser(window.end, axis.length)},
-                    [&](Tap<Real> tap) { taps_.push_back(tap); });
+                    [&](Tap<Weight> tap) { taps_.push_back(tap); });
       starts_.push_back(static_cast<int64_t>(taps_.size()));
     }
   }
@@ -49,7 +50,7 @@ class TapSchedule {
   int64_t key_ = -1, first_ = -1;
   std::vector<BoxKind> kinds_;
   std::vector<int64_t> starts_;
-  std::vector<Tap<Real>> taps_;
+  std::vector<Tap<Weight>> taps_;
 };
 
 }  // namespace roipool::cpu

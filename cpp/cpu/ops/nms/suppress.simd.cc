@@ -1,25 +1,6 @@
-#include "cpu/ops/nms/shapes.h"
+#include "cpu/ops/nms/suppress.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
-
-template <class Rule>
-bool suppresses(const BoxBlock<Rule>* begin, const BoxBlock<Rule>* end,
-                const ShapeOf<Rule>& candidate, Rule rule) {
-  using Real = typename Rule::Real;
-  const Shapes<Rule> box = in_every_lane<Rule>(candidate);
-  // The union is no smaller than either box, so few pairs get as far as the division.
-  const Real least_part = Real{0.99} * rule.threshold;
-  for (const BoxBlock<Rule>* block = begin; block != end; ++block) {
-    for (int lane = 0; lane < kBlockSize; lane += kLanes<Real>) {
-      const Shapes<Rule> kept = lanes_from(*block, lane);
-      const auto shared = rule.most_shared(kept, box);
-      const auto is_near = shared > least_part * maximum(box.area, kept.area);
-      if (__builtin_expect(!any(is_near), 1)) continue;
-      if (any(rule.iou(kept, box, shared) > rule.threshold)) return true;
-    }
-  }
-  return false;
-}
 
 template decltype(suppresses<OverlapRule<float>>) suppresses<OverlapRule<float>>;
 template decltype(suppresses<OverlapRule<double>>) suppresses<OverlapRule<double>>;

@@ -1,0 +1,97 @@
+// Bins as weighted sums of cells, and the transpose, for any source of weights.
+//
+// `bins_of(i)` describes the `i`th box: its `fill` value, whether it `has_row(p)` of bins in the
+// window, and `for_cells(p, q, visit(y, x, weight))`.
+#pragma once
+
+#include "cpu/simd/tile.h"
+
+namespace roipool::cpu::ROIPOOL_ISA {
+
+template <class T, class Source, int N, class BinsOf>
+void sum_bins(const Regions& regions, void* pooled, const Job& job, const int64_t* boxes,
+              int64_t count, const Tile<const Source, N> tile, Workspace& space,
+              const BinsOf& bins_of) {
+  using Real = RealOf<T>;
+  using Values = Vector<Real, N>;
+  const int width = tile.width();
+  const BinWriter<T, Real> writer(regions, pooled, tile, 1, space.values, space.transposed,
+                                  job.bypass_cache);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bins = bins_of(i);
+    const auto start = broadcast<Values>(bins.fill);
+    int64_t own_lanes = 0;
+    for (int32_t p = 0; p < regions.bins_y; ++p) {
+      Real* bin = writer.row(0, p);
+      for (int32_t q = 0; q < regions.bins_x; ++q, bin += width, own_lanes += tile.bin_stride) {
+        for_vector_groups<N == 1 ? 1 : 8, N>(width, [&](auto vectors, int channel) ROIPOOL_LAMBDA {
+          constexpr int K = decltype(vectors)::value;
+          Values sums[K];
+          unrolled<K>([&](int k) ROIPOOL_LAMBDA { sums[k] = start; });
+          bins.for_cells(p, q, [&](int32_t y, int32_t x, Real weight) ROIPOOL_LAMBDA {
+            const Source* const cell = tile.at(y, x) + (own_lanes + channel);
+            unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+              sums[k] =
+                  multiply_add(broadcast<Values>(weight), load<Real, N>(cell + k * N), sums[k]);
+            });
+          });
+          unrolled<K>([&](int k) ROIPOOL_LAMBDA { store(bin + channel + k * N, sums[k]); });
+        });
+      }
+      writer.finish_row(boxes[i], 0, p, p == regions.bins_y - 1);
+    }
+  }
+}
+
+// Calls body(p, q, lanes) for the bins of a box's cotangent, in the rows that `bins` has.
+template <class T, class AnyTile, class Bins, class Body>
+ROIPOOL_INLINE void for_cotangent_bins(const Regions& regions, const void* pooled, int64_t box,
+                                       const AnyTile& tile, const Bins& bins, Scratch& scratch,
+                                       const Body& body) {
+  using Real = RealOf<T>;
+  const auto width = static_cast<int>(round_up(tile.channels, kLanes<Real>));
+  const bool whole_boxes = moves_whole_boxes(regions);
+  const int64_t row_lanes = int64_t{regions.bins_x} * width;
+  Real* const staging = scratch.reserve<Real>(row_lanes * (whole_boxes ? regions.bins_y : 1));
+  const auto cotangent =
+      slice_of<const T>(pooled, regions, box, regions.bins(), tile.first_channel, tile.channels);
+  if (whole_boxes) pack(cotangent, regions.bins(), staging, width);
+  for (int32_t p = 0; p < regions.bins_y; ++p) {
+    if (!bins.has_row(p)) continue;
+    if (!whole_boxes) {
+      pack(cotangent.from_cell(int64_t{p} * regions.bins_x), regions.bins_x, staging, width);
+    }
+    const Real* const row = staging + (whole_boxes ? p * row_lanes : 0);
+    for (int32_t q = 0; q < regions.bins_x; ++q) body(p, q, row + int64_t{q} * width);
+  }
+}
+
+template <class T, class BinsOf>
+void spread_bins(const Regions& regions, const void* pooled, const Job& job, const int64_t* boxes,
+                 int64_t count, void* block, Workspace& space, const BinsOf& bins_of) {
+  using Real = RealOf<T>;
+  using Values = Vector<Real>;
+  constexpr int N = kLanes<Real>;
+  const Tile<Real, N> sums = tile_over(static_cast<Real*>(block), regions, job);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto bins = bins_of(i);
+    const auto spread_bin = [&](int32_t p, int32_t q, const Real* bin) ROIPOOL_LAMBDA {
+      const int64_t own_lanes = (int64_t{p} * regions.bins_x + q) * sums.bin_stride;
+      for_vector_groups<8, N>(sums.width(), [&](auto vectors, int channel) ROIPOOL_LAMBDA {
+        constexpr int K = decltype(vectors)::value;
+        Values values[K];
+        unrolled<K>([&](int k) ROIPOOL_LAMBDA { values[k] = load<Real>(bin + channel + k * N); });
+        bins.for_cells(p, q, [&](int32_t y, int32_t x, Real weight) ROIPOOL_LAMBDA {
+          Real* const cell = sums.at(y, x) + (own_lanes + channel);
+          unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+            store(cell + k * N,
+                  multiply_add(broadcast<Values>(weight), values[k], load<Real>(cell + k * N)));
+          });
+        });
+      });
+    };
+    for_cotangent_bins<T>(regions, pooled, boxes[i], sums, bins, space.values, spread_bin);
+  }
+}
+
+}  // namespace roipool::cpu::ROIPOOL_ISA

@@ -1,0 +1,89 @@
+#include "cpu/ops/align/weighted_sums.h"
+#include "cpu/ops/rotated_align/kernels.h"
+
+namespace roipool::cpu::ROIPOOL_ISA {
+namespace {
+
+// Turned bins are not separable, and a box may have millions of cells, so they are listed in runs.
+// That also keeps one copy of the geometry out of every unrolled loop.
+template <class Real>
+class BinsInWindow {
+ public:
+  BinsInWindow(const AlignProblem& problem, const Job& job, int64_t index)
+      : box_(Rotated::box<Real>(problem, job.boxes[index])), window_(job.window) {
+    fill = fill_value<Real>(box_.kind);
+  }
+
+  static bool has_row(int32_t /*p*/) { return true; }
+
+  template <class Visit>
+  ROIPOOL_INLINE void for_cells(int32_t p, int32_t q, const Visit& visit) const {
+    if (p != bin_y_ || q != bin_x_ || listed_.first != 0) list(p, q, 0);
+    while (true) {
+      for (int i = 0; i < listed_.count; ++i) visit(cells_[i].y, cells_[i].x, cells_[i].weight);
+      if (listed_.next < 0) return;
+      list(p, q, listed_.next);
+    }
+  }
+
+  Real fill;
+
+ private:
+  static constexpr int kMostCells = 256;
+
+  struct Cell {
+    int32_t y, x;
+    Real weight;
+  };
+
+  struct Run {
+    int64_t first, next;
+    int count;
+  };
+
+  __attribute__((noinline)) void list(int32_t p, int32_t q, int64_t first) const {
+    int count = 0;
+    const int64_t next = box_.for_cells_from(
+        first, p, q, window_,
+        [&](int32_t y, int32_t x, Real weight) { cells_[count++] = {y, x, weight}; },
+        [&] { return count + 4 > kMostCells; });
+    bin_y_ = p;
+    bin_x_ = q;
+    listed_ = {first, next, count};
+  }
+
+  TurnedBins<Real> box_;
+  Window window_;
+  mutable int32_t bin_y_ = -1, bin_x_ = -1;
+  mutable Run listed_{};
+  mutable Cell cells_[kMostCells];
+};
+
+template <class Real>
+auto bins_in(const AlignProblem& problem, const Job& job) {
+  return [&](int64_t i) { return BinsInWindow<Real>(problem, job, i); };
+}
+
+}  // namespace
+
+void rotated_align(const AlignProblem& problem, const Job& job, Workspace& space) {
+  const Regions& regions = problem.regions;
+  const AlignLevel& level = problem.levels[job.level];
+  with_element(regions.element, [&](auto type) {
+    using T = decltype(type);
+    for_tiles<T>(regions, level.map, level.data, job, space, [&](const auto& tile) {
+      sum_bins<T>(regions, problem.pooled, job, job.boxes, job.box_count, tile, space,
+                  bins_in<RealOf<T>>(problem, job));
+    });
+  });
+}
+
+void rotated_spread(const AlignProblem& problem, const Job& job, void* sums, Workspace& space) {
+  with_element(problem.regions.element, [&](auto type) {
+    using T = decltype(type);
+    spread_bins<T>(problem.regions, problem.pooled, job, job.boxes, job.box_count, sums, space,
+                   bins_in<RealOf<T>>(problem, job));
+  });
+}
+
+}  // namespace roipool::cpu::ROIPOOL_ISA

@@ -1,0 +1,22 @@
+// The custom calls of position-sensitive pooling. Exported functions hold these names and
+// signatures: change one only by adding a new version beside it.
+#pragma once
+
+#include "common/position_sensitive.h"
+#include "ffi/align.h"
+
+namespace roipool::ffi {
+
+template <>
+struct SamplingNames<PsAlign> {
+  static constexpr const char* kForward = "jax_roipool_ps_align_v1";
+  static constexpr const char* kAdjoint = "jax_roipool_ps_align_adjoint_v1";
+};
+
+template <>
+struct SamplingNames<PsPool> {
+  static constexpr const char* kForward = "jax_roipool_ps_pool_v1";
+  static constexpr const char* kAdjoint = "jax_roipool_ps_pool_adjoint_v1";
+};
+
+}  // namespace roipool::ffi

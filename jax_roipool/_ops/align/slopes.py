@@ -1,0 +1,114 @@
+"""RoI Align's derivative in the boxes: a primitive linear in their tangent, and its transpose.
+
+Their operands are the maps, the linear operand, and the boxes with their images and levels.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad
+
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.primitive import make_primitive
+from jax_roipool._ops.align import xla as plain
+from jax_roipool._ops.align.primitives import (
+    BOX_OPERANDS,
+    adjoint_p,
+    align_p,
+    pooled_results,
+    reading_kernels,
+)
+
+_LINEAR = -1 - BOX_OPERANDS
+
+
+def _push(*operands: jax.Array, **params: Any) -> list[jax.Array]:
+    *maps, tangent, boxes, image, level = operands
+    samples = functools.partial(plain.upright_samples, with_slopes=True)
+
+    def align(boxes: jax.Array) -> list[jax.Array]:
+        return plain.sample(samples, False, *maps, boxes, image, level, **params)
+
+    tangents: list[jax.Array] = jax.jvp(align, [boxes], [tangent])[1]
+    return tangents
+
+
+def _pull(*operands: jax.Array, **params: Any) -> list[jax.Array]:
+    # The loops' lengths depend on the boxes, so JAX cannot transpose them: push each corner.
+    *maps, cotangent, boxes, image, level = operands
+    maps = [features.astype(boxes.dtype) for features in maps]
+
+    def by_corner(unit: jax.Array) -> jax.Array:
+        [slope] = _push(*maps, jnp.broadcast_to(unit, boxes.shape), boxes, image, level, **params)
+        return jnp.where(slope != 0, slope * cotangent, 0).sum((-3, -2, -1))
+
+    return [jnp.moveaxis(jax.lax.map(by_corner, jnp.eye(4, dtype=boxes.dtype)), 0, -1)]
+
+
+def _corner_results(*operands: Any, **_: Any) -> Any:
+    boxes = operands[-BOX_OPERANDS]
+    return [(boxes.shape[-2:], boxes.dtype)]
+
+
+_push_p, _pull_p = (
+    make_primitive(
+        Operator(
+            name=f"roi_{name}",
+            kernels=reading_kernels(f"{name}_v1"),
+            results=results,
+            plain=function,
+            last_operand_rank=1,
+            box_operands=1 + BOX_OPERANDS,
+        )
+    )
+    for name, results, function in [
+        ("align_slope", pooled_results, _push),
+        ("align_slope_adjoint", _corner_results, _pull),
+    ]
+)
+
+
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise NotImplementedError(
+        "roi_align has no second derivative that involves the boxes. Pass them through "
+        "jax.lax.stop_gradient, or leave box_gradients=False."
+    )
+
+
+def _transpose(other: Primitive, cotangents: Sequence[Any], *operands: Any, **params: Any) -> Any:
+    results: list[Any] = [None] * len(operands)
+    if not isinstance(cotangents[0], ad.Zero):
+        maps, per_box = operands[:_LINEAR], operands[-BOX_OPERANDS:]
+        [results[_LINEAR]] = other.bind(*maps, *cotangents, *per_box, **params)
+    return results
+
+
+def _moves_boxes(tangents: Sequence[Any], params: dict[str, Any]) -> bool:
+    return params["box_gradients"] and not isinstance(tangents[-BOX_OPERANDS], ad.Zero)
+
+
+def _align_jvp(in_features: Any, primals: Any, tangents: Any, **params: Any) -> Any:
+    results, [tangent] = in_features(primals, tangents, **params)
+    if not _moves_boxes(tangents, params):
+        return results, [tangent]
+    maps, per_box = primals[:-BOX_OPERANDS], primals[-BOX_OPERANDS:]
+    [slope] = _push_p.bind(*maps, tangents[-BOX_OPERANDS], *per_box, **params)
+    return results, [slope if isinstance(tangent, ad.Zero) else tangent + slope]
+
+
+def _adjoint_jvp(in_cotangent: Any, primals: Any, tangents: Any, **params: Any) -> Any:
+    return (_refuse if _moves_boxes(tangents, params) else in_cotangent)(
+        primals, tangents, **params
+    )
+
+
+def define_derivatives_in_boxes() -> None:
+    for primitive, rule in ((align_p, _align_jvp), (adjoint_p, _adjoint_jvp)):
+        ad.primitive_jvps[primitive] = functools.partial(rule, ad.primitive_jvps[primitive])
+    for primitive, other in ((_push_p, _pull_p), (_pull_p, _push_p)):
+        ad.primitive_jvps[primitive] = _refuse
+        ad.primitive_transposes[primitive] = functools.partial(_transpose, other)

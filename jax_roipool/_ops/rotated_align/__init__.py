@@ -1,0 +1,1 @@
+"""RoI Align of rotated boxes."""

@@ -1,0 +1,78 @@
+"""RoI Align of rotated boxes."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import regions, sharding
+from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
+from jax_roipool._core.staging import staged
+from jax_roipool._ops.align import pyramid
+from jax_roipool._ops.align.api import checked_settings
+from jax_roipool._ops.align.primitives import Settings
+from jax_roipool._ops.rotated_align.primitives import rotated_align_p
+
+
+def rotated_roi_align(
+    features: ArrayInput,
+    boxes: ArrayInput,
+    output_size: int | Sequence[int],
+    spatial_scale: float | Sequence[float] = 1.0,
+    *,
+    levels: ArrayInput | None = None,
+    sampling_ratio: int = 0,
+    valid: ArrayInput | None = None,
+    layout: Layout = "NHWC",
+    implementation: Implementation = None,
+) -> jax.Array:
+    """Upright crops of rotated boxes: `roi_align`'s aligned samples, turned about each centre.
+
+    Equals detectron2's `ROIAlignRotated`. It is linear in the features, with every derivative, and
+    boxes get none. The other arguments are those of `roi_align` and `multilevel_roi_align`.
+
+    Args:
+      features: `[*B, H, W, C]`, or a sequence of such maps for a pyramid.
+      boxes: `[*B, R, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
+      spatial_scale: cells per image pixel; for a pyramid, a sequence.
+      levels: `[*B, R]` indices into a pyramid. By default they go by each box's area.
+
+    Returns:
+      `[*B, R, ph, pw, C]` of the features' type.
+
+    Example:
+      >>> features = jnp.arange(4.0).reshape(2, 2, 1)
+      >>> rotated_roi_align(features, [[1, 1, 2, 2, 90]], 2)[0, :, :, 0].tolist()
+      [[2.0, 0.0], [3.0, 1.0]]
+    """
+    scales = check.several("spatial_scale", spatial_scale, check.positive)
+    settings = checked_settings(output_size, scales, sampling_ratio, layout, implementation)
+    boxes = check.box_array("boxes", boxes, numbers=5)
+    given = check.one_or_several("features", features, boxes.ndim + 1)
+    maps = pyramid.checked_maps(given, len(scales), or_bytes=False)
+    grids = [
+        regions.check_features("features", x, boxes, settings.channels_last, True) for x in maps
+    ]
+    levels = pyramid.checked_levels(levels, grids, scales, boxes, settings.channels_last)
+    return _align(maps, boxes, levels, check.valid_mask(valid, boxes.shape[:-1]), settings=settings)
+
+
+@staged
+def _align(
+    maps: Sequence[jax.Array],
+    boxes: jax.Array,
+    levels: jax.Array | None,
+    valid: jax.Array | None,
+    *,
+    settings: Settings,
+) -> jax.Array:
+    boxes = lax.stop_gradient(boxes).astype(check.geometry_type(maps[0].dtype))
+    upright = jnp.concatenate([jnp.zeros_like(boxes[..., :2]), boxes[..., 2:4]], axis=-1)
+    _, image = regions.corners_and_images(upright, valid, maps[0].dtype)
+    level = pyramid.level_indices(levels, upright, settings.scales)
+    operands = [*(jnp.expand_dims(x, -4) for x in maps), boxes, image, level]
+    pooled: jax.Array
+    [pooled] = rotated_align_p.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())
+    return pooled

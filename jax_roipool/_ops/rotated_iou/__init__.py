@@ -1,0 +1,1 @@
+"""The IoU and NMS of rotated boxes."""

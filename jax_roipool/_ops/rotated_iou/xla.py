@@ -1,0 +1,110 @@
+"""The rotated IoU, by the kernels' method, and differentiable."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_roipool._ops.boxes.geometry import ratio, unfused, unless_zero
+from jax_roipool._ops.nms.xla import keep_in_groups
+
+_SIGNS = np.array([[-1, 1, 1, -1], [-1, -1, 1, 1]], np.int8)
+# Each pair has 20 points, so a matrix is made this many rows at a time.
+_ROWS_IN_A_STEP = 64
+
+
+def turn(degrees: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The cosine and the sine, exact at every multiple of 90 degrees."""
+    degrees = jnp.fmod(degrees, 360)
+    quarters = jnp.round(degrees / 90)
+    rest = (degrees - 90 * quarters) * (math.pi / 180)
+    cos, sin, is_odd = jnp.cos(rest), jnp.sin(rest), quarters % 2 == 1
+    sign = jnp.where(quarters % 4 >= 2, -1, 1)
+    return sign * jnp.where(is_odd, -sin, cos), sign * jnp.where(is_odd, cos, sin)
+
+
+def _dot(a: Any, b: Any, c: Any, d: Any) -> jax.Array:
+    """Rounded one way: XLA repeats it for the gradient, and at a bend the last bit decides."""
+    return unfused(a * b) + unfused(c * d)
+
+
+def corners(x: Any, y: Any, half_width: Any, half_height: Any, cos: Any, sin: Any) -> Any:
+    """Their x and their y, `[..., 4]` each."""
+    across, down = half_width[..., None] * _SIGNS[0], half_height[..., None] * _SIGNS[1]
+    x, y, cos, sin = (value[..., None] for value in (x, y, cos, sin))
+    return x + _dot(across, cos, down, sin), y + _dot(down, cos, -across, sin)
+
+
+def _crossings(start: jax.Array, step: jax.Array, limit: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """How far along each edge it meets the lines at `-limit` and `limit`, the earlier first."""
+
+    def meeting(distance: jax.Array) -> jax.Array:
+        is_ahead = jnp.sign(distance) == jnp.sign(step)
+        on_edge = is_ahead & (abs(distance) < abs(step))
+        part = ratio(jnp.where(on_edge, distance, 0), unless_zero(jnp.where(on_edge, step, 1)))
+        return jnp.where(on_edge, part, is_ahead)
+
+    low, high = meeting(-limit - start), meeting(limit - start)
+    return jnp.minimum(low, high), jnp.maximum(low, high)
+
+
+def _pressed_area(x: jax.Array, y: jax.Array, half_width: Any, half_height: Any) -> jax.Array:
+    """Of the polygon of these corners, once it is pressed into an upright box around the origin."""
+    limits = half_width[..., None], half_height[..., None]
+    steps = [jnp.roll(points, -1, -1) - points for points in (x, y)]
+    (x_in, x_out), (y_in, y_out) = map(_crossings, (x, y), steps, limits)
+    enters, leaves = jnp.maximum(x_in, y_in), jnp.minimum(x_out, y_out)
+    middle = jnp.minimum(enters, leaves), jnp.maximum(enters, leaves)
+    bends = jnp.stack([0 * x_in, jnp.minimum(x_in, y_in), *middle, jnp.maximum(x_out, y_out)], -1)
+    x, y = (
+        jnp.clip(
+            lax.collapse(start[..., None] + unfused(bends * step[..., None]), -2), -limit, limit
+        )
+        for start, step, limit in zip((x, y), steps, limits, strict=True)
+    )
+    return (x * (jnp.roll(y, -1, -1) - jnp.roll(y, 1, -1))).sum(-1) / 2
+
+
+def paired_iou(a: jax.Array, b: jax.Array) -> jax.Array:
+    def parts(boxes: jax.Array) -> tuple[Any, ...]:
+        area = boxes[..., 2] * boxes[..., 3]
+        live = jnp.isfinite(boxes).all(-1) & (boxes[..., 2] > 0) & (area > 0) & jnp.isfinite(area)
+        x, y, width, height, degrees = jnp.unstack(jnp.where(live[..., None], boxes, 0), axis=-1)
+        return x, y, width / 2, height / 2, jnp.fmod(degrees, 360), unfused(width * height)
+
+    (ax, ay, aw, ah, a_degrees, a_area), (bx, by, bw, bh, b_degrees, b_area) = parts(a), parts(b)
+    # `b` in the frame of `a`. Far pairs are set aside first, as their distance may overflow.
+    is_near = jnp.maximum(abs(bx - ax), abs(by - ay)) < aw + ah + bw + bh
+    dx, dy = jnp.where(is_near, bx - ax, 0), jnp.where(is_near, by - ay, 0)
+    (a_cos, a_sin), (cos, sin) = turn(a_degrees), turn(b_degrees - a_degrees)
+    u, v = _dot(dx, a_cos, -dy, a_sin), _dot(dx, a_sin, dy, a_cos)
+    # Boxes that a side's line separates share exactly nothing.
+    c, s = abs(cos), abs(sin)
+    is_near &= (abs(u) < aw + (bw * c + bh * s)) & (abs(v) < ah + (bw * s + bh * c))
+    is_near &= abs(u * cos - v * sin) < bw + (aw * c + ah * s)
+    is_near &= abs(u * sin + v * cos) < bh + (aw * s + ah * c)
+    shared = _pressed_area(*corners(u, v, bw, bh, cos, sin), aw, ah)
+    # Rounding may take it past either bound. That is put right without changing its slope.
+    shared += lax.stop_gradient(jnp.clip(shared, 0, jnp.minimum(a_area, b_area)) - shared)
+    shared = jnp.where(is_near & (a_area > 0) & (b_area > 0), shared, 0)
+    iou = ratio(shared, unless_zero(a_area + (b_area - shared)))
+    return jnp.where(iou > 1, 1, jnp.where(iou > 0, iou, 0))
+
+
+def all_pairs(a: jax.Array, b: jax.Array) -> list[jax.Array]:
+    *batch, rows, _ = a.shape
+    steps = (rows + _ROWS_IN_A_STEP - 1) // _ROWS_IN_A_STEP
+    padded = jnp.pad(a, [*[(0, 0)] * len(batch), (0, steps * _ROWS_IN_A_STEP - rows), (0, 0)])
+    runs = jnp.moveaxis(padded.reshape(*batch, steps, _ROWS_IN_A_STEP, 5), -3, 0)
+    ious = lax.map(lambda run: paired_iou(run[..., None, :], b[..., None, :, :]), runs)
+    whole = jnp.moveaxis(ious, 0, -3).reshape(*batch, steps * _ROWS_IN_A_STEP, b.shape[-2])
+    return [lax.slice_in_dim(whole, 0, rows, axis=len(batch))]
+
+
+def suppress(*operands: jax.Array, size: Any, **_: Any) -> list[jax.Array]:
+    return keep_in_groups(
+        lambda a, b, limit: paired_iou(a, b) > jnp.maximum(limit, 0), operands, size
+    )
