@@ -151,7 +151,7 @@ def _keep_greedily(
         )
 
     def is_open(state: _Progress) -> jax.Array:
-        return ((state.queue[..., :1] >= 0) & (state.found < size)).any()
+        return jnp.any((state.queue[..., :1] >= 0) & (state.found < size))
 
     def window_at(start: jax.Array) -> jax.Array:
         return _at(
@@ -178,7 +178,7 @@ def _keep_greedily(
 
 
 def _tiles(counts: jax.Array) -> jax.Array:
-    return jnp.floor_divide(counts.max() + _TILE - 1, _TILE)
+    return (counts.max() + _TILE - 1) // _TILE
 
 
 def _settle(alive: jax.Array, beats: jax.Array) -> jax.Array:

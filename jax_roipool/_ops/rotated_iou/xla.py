@@ -31,7 +31,9 @@ def _dot(a: Any, b: Any, c: Any, d: Any) -> jax.Array:
     return unfused(a * b) + unfused(c * d)
 
 
-def corners(x: Any, y: Any, half_width: Any, half_height: Any, cos: Any, sin: Any) -> Any:
+def corners(
+    x: Any, y: Any, half_width: Any, half_height: Any, cos: Any, sin: Any
+) -> tuple[jax.Array, jax.Array]:
     """Their x and their y, `[..., 4]` each."""
     across, down = half_width[..., None] * _SIGNS[0], half_height[..., None] * _SIGNS[1]
     x, y, cos, sin = (value[..., None] for value in (x, y, cos, sin))
