@@ -54,6 +54,9 @@ def pytest_report_header():
 
 
 def pytest_collection_modifyitems(config, items):
+    # The plain versions only transpose for a layout, so tests of both take the harder one.
+    plain_nhwc = {"implementation": "xla", "layout": "NHWC"}.items()
+    items[:] = [item for item in items if not plain_nhwc <= _parameters(item).items()]
     index, count = map(int, config.getoption("--shard").split("/"))
     items[:] = items[index::count]
 
@@ -69,19 +72,19 @@ def rng():
     return np.random.default_rng(0)
 
 
-def _parameters(request):
-    return getattr(getattr(request.node, "callspec", None), "params", {})
+def _parameters(item):
+    return getattr(getattr(item, "callspec", None), "params", {})
 
 
 @pytest.fixture(autouse=True)
 def _quick_compilation(request):
     """XLA's optimiser takes most of the suite's time. It stays on where it could change values."""
-    is_plain = _parameters(request).get("implementation") != "native"
+    is_plain = _parameters(request.node).get("implementation") != "native"
     optimise = is_plain and request.node.get_closest_marker("kernels") is not None
     jax.config.update("jax_disable_most_optimizations", not optimise)
 
 
 @pytest.fixture(autouse=True)
 def _x64_for_float64_cases(request):
-    with jax.enable_x64(_parameters(request).get("dtype") is np.float64):
+    with jax.enable_x64(_parameters(request.node).get("dtype") is np.float64):
         yield

@@ -46,6 +46,7 @@ def check_against_oracle(
 
 
 @pytest.mark.parametrize("name", golden("align_torchvision"))
+@pytest.mark.every_jax
 def test_equals_torchvision(implementation, name):
     case = golden("align_torchvision")[name]
     align = functools.partial(
@@ -89,7 +90,6 @@ def test_the_onnx_standards_cases(implementation, aligned):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("channels", "ratio"), [(3, 2), (88, 0)])
-@pytest.mark.sweep
 def test_random_problems(implementation, layout, dtype, channels, ratio):
     rng = np.random.default_rng([channels, DTYPES.index(dtype), LAYOUTS.index(layout)])
     images, height, width = rng.integers([1, 5, 5], [4, 40, 40])
@@ -104,7 +104,6 @@ def test_random_problems(implementation, layout, dtype, channels, ratio):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("size", "channels"), [((70, 65), 9), ((1, 1), 531)])
-@pytest.mark.sweep
 def test_many_bins_or_channels(implementation, rng, layout, size, channels):
     features = rng.normal(size=(1, 19, 30, channels)).astype(np.float32)
     boxes = np.float32([[0, 1, 1, 29, 18], [0, -3.1, 2, 11, 12]])

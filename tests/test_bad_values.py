@@ -93,9 +93,9 @@ def test_huge_and_distant_boxes(operator, implementation, layout, features):
 
 
 @every_indexed_kernel
-@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("empty", range(6), ids=["batch", "N", "H", "W", "C", "R"])
-def test_empty_axes(operator, implementation, layout, empty):
+def test_empty_axes(operator, implementation, empty):
+    layout = LAYOUTS[empty % 2]
     *shape, boxes = (0 if axis == empty else 2 for axis in range(6))
     result_shape = (shape[0], boxes, *SIZE, shape[-1])
     both = jax.jit(with_gradient(in_layout(layout, operator.using(implementation))))

@@ -53,6 +53,7 @@ def in_boxes(function):
         (RAMP, (1, 2, 5, 6), {"valid": [False]}, [0, 0, 0, 0]),
     ],
 )
+@pytest.mark.every_jax
 def test_known_answers(implementation, features, box, options, expected):
     def total(boxes):
         return align(
@@ -64,7 +65,6 @@ def test_known_answers(implementation, features, box, options, expected):
 
 
 @pytest.mark.kernels
-@pytest.mark.sweep
 @pytest.mark.threads
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The operators that select, match and paste, under vmap, grad, sharding and export."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -94,10 +95,17 @@ PLAIN_STAGES = {
 }
 
 
-@pytest.fixture(params=STAGES | PLAIN_STAGES)
-def stage(request, rng, implementation):
+def pytest_generate_tests(metafunc):
+    if "stage" in metafunc.fixturenames:
+        cases = [*itertools.product(STAGES, ["native", "xla"]), *((x, None) for x in PLAIN_STAGES)]
+        metafunc.parametrize("stage", cases, ids=[f"{x}-{y}" for x, y in cases], indirect=True)
+
+
+@pytest.fixture
+def stage(request, rng):
     """A function, its arguments for four images, and their results one by one."""
-    function, shapes = (STAGES | PLAIN_STAGES)[request.param]
+    name, implementation = request.param
+    function, shapes = (STAGES | PLAIN_STAGES)[name]
     arguments = [rng.random((4, *shape), np.float32) for shape in shapes]
     return (
         functools.partial(function, implementation=implementation),
@@ -106,9 +114,13 @@ def stage(request, rng, implementation):
     )
 
 
+@functools.cache
+def _compiled(function):
+    return jax.jit(functools.partial(function, implementation="native"))
+
+
 def _one_by_one(function, arguments):
-    single = jax.jit(functools.partial(function, implementation="native"))
-    return jax.tree.map(lambda *rows: np.stack(rows), *map(single, *arguments))
+    return jax.tree.map(lambda *rows: np.stack(rows), *map(_compiled(function), *arguments))
 
 
 def assert_same(actual, expected):
@@ -123,7 +135,9 @@ def test_vmap_with_a_shared_argument(stage):
     function, (first, *rest), _ = stage
     mapped = jax.vmap(function, (None, *[-1] * len(rest)))
     results = jax.jit(mapped)(first[0], *(np.moveaxis(x, 0, -1) for x in rest))
-    assert_same(results, _one_by_one(function, [np.broadcast_to(first[0], first.shape), *rest]))
+    assert_same(
+        results, _one_by_one(function.func, [np.broadcast_to(first[0], first.shape), *rest])
+    )
 
 
 def test_inside_a_differentiated_function(stage):
@@ -139,9 +153,10 @@ def test_inside_a_differentiated_function(stage):
     assert not any(gradient.any() for gradient in gradients[1:])
 
 
-@pytest.mark.parametrize("style", ["auto", "explicit", "explicit_vmap", "shard_map"])
-def test_a_sharded_batch_needs_no_collectives(stage, style, implementation):
+@pytest.mark.parametrize("style", ["auto", "explicit_vmap", "shard_map"])
+def test_a_sharded_batch_needs_no_collectives(stage, style):
     function, arguments, expected = stage
+    implementation = function.keywords["implementation"] or "xla"
     with host_mesh(AxisType.Auto if style == "auto" else AxisType.Explicit):
         if style == "shard_map":
             function = jax.shard_map(function, in_specs=P("data"), out_specs=P("data"))

@@ -51,7 +51,6 @@ def in_several_runs(function, *arguments):
 @every_kernel
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
-@pytest.mark.sweep
 def test_gradients_have_the_same_bits_in_any_order_of_blocks(operator, rng, shape, dtype):
     problem = problem_of(rng, shape, dtype)
     first, *others = in_several_runs(jax.jit(with_gradient(operator.call)), *problem)
@@ -96,7 +95,6 @@ def test_parts_of_a_batch_of_pyramids(rng, dtype):
 
 @pytest.mark.parametrize("ratio", [0, 1, 40])
 @pytest.mark.parametrize("size", [(1, 2), (2, 300), (40, 3)], ids=str)
-@pytest.mark.sweep
 def test_long_and_mirrored_boxes_cross_many_tiles(rng, ratio, size):
     features = rng.normal(size=(1, 20, 400, 1)).astype(np.float32)
     boxes = np.float32([[0, -7, -2, 410, 23], [0, 390.5, 18, 3, 1], [0, 63, 7, 65.5, 9]])

@@ -21,6 +21,7 @@ from support import (
 pytestmark = pytest.mark.kernels
 
 
+@pytest.mark.every_jax
 def test_equals_openvino(implementation):
     case = golden("detections_openvino")["crowd"]
     found = multiclass_nms(

@@ -47,6 +47,7 @@ def test_keeps_what_torchvision_keeps(kept, threshold):
         assert kept(case["boxes"], case["scores"], threshold) == case[f"kept_{threshold}"].tolist()
 
 
+@pytest.mark.every_jax
 def test_groups_equal_batched_nms(kept):
     for case in golden("nms_torchvision").values():
         indices = kept(case["boxes"], case["scores"], 0.3, groups=case["groups"])
@@ -87,6 +88,7 @@ def pairs_near_a_third(rng, dtype):
     return np.array([left, right]).transpose(2, 0, 1)
 
 
+@pytest.mark.every_jax
 def test_the_union_is_rounded_without_a_fused_multiply_add(implementation, rng):
     boxes = pairs_near_a_third(rng, np.float32)
     expected = [len(oracle.suppress(pair, [0, 1], 1 / 3)) for pair in boxes]
@@ -118,6 +120,7 @@ def test_plain_xla_does_not_rely_on_a_correctly_rounded_division(monkeypatch, rn
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.every_jax
 def test_plain_xla_decides_close_calls_as_the_rounded_quotient_does(rng, dtype):
     a, b = (rng.uniform(1, 2, (2, 20_000)) * 2.0 ** rng.integers(-50, 50, 20_000)).astype(dtype)
     shared = (np.minimum(a, b) * rng.choice([1, 0.5, 1e-9], a.shape) * rng.random(a.shape)).astype(
@@ -202,6 +205,7 @@ def test_a_chain_in_which_each_box_frees_the_next(kept):
     assert kept(boxes, -np.arange(700), 0.3) == list(range(0, 700, 2))
 
 
+@pytest.mark.every_jax
 def test_traced_thresholds(implementation):
     def count(*thresholds):
         boxes = [SQUARE, [0, 0, 10, 5], [20, 20, 30, 30]]

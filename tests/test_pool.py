@@ -52,6 +52,7 @@ def check_against_oracle(implementation, layout, features, boxes, size, scale=1.
 
 
 @pytest.mark.parametrize(("scale", "expected"), [(1, [14, 16, 26, 28]), (0.7, [7, 9, 19, 21])])
+@pytest.mark.every_jax
 def test_known_answer(implementation, scale, expected):
     features = np.arange(48, dtype=np.float32).reshape(8, 6, 1)
     pooled = roi_pool(features, [[0, 0, 4, 4]], 2, scale, implementation=implementation)
@@ -84,7 +85,6 @@ def test_equals_the_peers(implementation, layout, name):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("channels", [3, 24, 81])
-@pytest.mark.sweep
 def test_random_problems(implementation, layout, dtype, channels):
     rng = np.random.default_rng([channels, DTYPES.index(dtype), LAYOUTS.index(layout)])
     images, height, width = rng.integers([1, 5, 5], [4, 40, 40])
@@ -109,7 +109,6 @@ def test_random_problems(implementation, layout, dtype, channels):
     ],
     ids=["distinct", "ties", "signed_zeros", "rare_nans", "infinities", "subnormal"],
 )
-@pytest.mark.sweep
 def test_crowded_boxes(implementation, rng, values, height, size):
     features = values(rng, (2, height, 21, 44)).astype(np.float32)
     boxes = indexed_boxes(rng, 160, 2, height, 21)
@@ -118,7 +117,6 @@ def test_crowded_boxes(implementation, rng, values, height, size):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("size", "channels"), [((70, 65), 9), ((1, 4096), 2), ((2, 2), 530)])
-@pytest.mark.sweep
 def test_many_bins_or_channels(implementation, rng, layout, size, channels):
     features = rng.normal(size=(1, 9, 30, channels)).astype(np.float32)
     boxes = np.float32([[0, 1, 1, 29, 8], [0, -3, 2, 11, 12]])
@@ -133,6 +131,7 @@ def test_shared_bands_stay_inside_the_array(rng):
     check_against_oracle("native", "NHWC", features, boxes, (1, 1))
 
 
+@pytest.mark.every_jax
 def test_nan_wins_at_its_first_place_and_minus_infinity_is_a_value(implementation):
     features = np.float32([[1, np.nan, -np.inf, -np.inf], [np.nan, np.inf, -np.inf, -np.inf]])
     pooled, argmax = roi_pool_with_argmax(
@@ -170,6 +169,7 @@ def test_argmax_above_2_to_the_24(implementation, layout):
 
 
 @pytest.mark.parametrize("bins", [1, 3, 7, 14, 100, 4095, 4096])
+@pytest.mark.every_jax
 def test_plain_xla_divides_exactly(rng, bins):
     extents = np.float32([*range(1, 5000), *rng.integers(1, 2**25, 5000), 2**25, 2**24 - 1])
     quotients = jax.jit(divide_exactly, static_argnums=1)(extents, bins)

@@ -41,7 +41,6 @@ def test_equals_the_peers(implementation, peer, name):
     assert_rounded(gradient, case["gradient"], POSITION_ERROR)
 
 
-@pytest.mark.sweep
 @pytest.mark.threads
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
@@ -71,6 +70,7 @@ def test_random_problems(implementation, rng, layout, pooler, dtype, size, chann
 
 
 @pytest.mark.parametrize("bins", [3, 7, 49])
+@pytest.mark.every_jax
 def test_bin_edges_on_whole_cells(implementation, bins):
     ramp = np.arange(300, dtype=np.float32).reshape(1, 1, 300, 1)
     boxes = np.float32([[0, 3, 0, 3 + width, 0] for width in range(280)])

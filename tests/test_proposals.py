@@ -56,6 +56,7 @@ def test_random_problems_with_odd_values(implementation, rng, dtype, iou_loss, p
         np.testing.assert_array_equal(found.valid, valid)
 
 
+@pytest.mark.every_jax
 def test_deltas_that_overflow_exp_fill_the_image(implementation):
     cls_prob, bbox_pred = jnp.ones((1, 1, 2), jnp.bfloat16), jnp.bfloat16([[[0, 0, 99, 99]]])
     found = multi_proposal(
@@ -76,6 +77,7 @@ def test_an_empty_map_gives_no_valid_rows(implementation):
     assert [x.tolist() for x in found] == [[[0] * 4], [-np.inf], [False]]
 
 
+@pytest.mark.every_jax
 def test_generate_proposals_gives_torchvisions_boxes(implementation):
     case = golden("rpn_torchvision")["pyramid"]
     scores = [np.moveaxis(case[f"scores_{level}"], 1, -1) for level in range(3)]

@@ -81,6 +81,7 @@ def test_given_levels_and_those_out_of_range(implementation, rng, pyramid):
 
 @pytest.mark.parametrize("dtype", [np.float64])
 @pytest.mark.parametrize("ratio", [0, 2])
+@pytest.mark.every_jax
 def test_the_adjoint_is_the_transpose(implementation, rng, pyramid, ratio, dtype):
     x = [features.astype(dtype) for features in pyramid]
     y = rng.normal(size=(50, 3, 3, 5))
@@ -97,6 +98,7 @@ def test_the_adjoint_is_the_transpose(implementation, rng, pyramid, ratio, dtype
     np.testing.assert_allclose(np.vdot(forward(x), y), sum(map(np.vdot, x, transposed)), rtol=1e-12)
 
 
+@pytest.mark.every_jax
 def test_a_gradient_for_only_some_levels(pyramid, rng):
     boxes, levels = indexed_boxes(rng, 9, 2, 64, 64), np.arange(9) % 3
 
@@ -122,6 +124,7 @@ def test_a_pyramid_step_is_two_calls_and_keeps_only_the_boxes():
     )
 
 
+@pytest.mark.every_jax
 def test_assign_levels():
     sides = [0, 111.9, 112, 223.9, 224, 448, 1e10, np.inf, np.nan]
     boxes = [[0, 0, side, side] for side in sides] + [[0, 0, -5, 500]]

@@ -23,6 +23,7 @@ from support import (
 pytestmark = pytest.mark.kernels
 
 
+@pytest.mark.every_jax
 def test_known_answer(implementation):
     ramp = np.add.outer(10 * np.arange(8), np.arange(8))[..., None].astype(np.float32)
     options = {"sampling_ratio": 2, "implementation": implementation}
@@ -40,7 +41,6 @@ def test_equals_openvino(implementation, name):
     assert_rounded(result, case["result"], POSITION_ERROR)
 
 
-@pytest.mark.sweep
 @pytest.mark.threads
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(

@@ -61,6 +61,7 @@ def test_hard_pairs_are_within_the_bound(implementation, dtype):
         assert ((iou >= 0) & (iou <= 1)).all()
 
 
+@pytest.mark.every_jax
 def test_known_answers(implementation):
     a, b, expected = zip(*KNOWN, strict=True)
     np.testing.assert_allclose(
@@ -158,6 +159,7 @@ def test_the_gradient_is_finite_for_hard_and_odd_pairs():
     assert not np.any(np.array(gradients)[:, :14])
 
 
+@pytest.mark.every_jax
 def test_the_float32_gradient_is_the_float64_one(rng):
     a = rng.uniform([0, 0, 5, 3, -180], [9, 9, 40, 20, 180], (2, 3000, 5)).astype(np.float32)
     gradient = jax.jit(jax.grad(lambda x: paired_rotated_box_iou(x[0], x[1]).sum()))

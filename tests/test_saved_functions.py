@@ -29,6 +29,7 @@ def numbered(case, prefix):
 
 @pytest.mark.tiny
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.every_jax
 def test_a_saved_function_gives_its_answers(name):
     case = CASES[name]
     if ON_HOST:

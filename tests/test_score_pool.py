@@ -61,6 +61,7 @@ def test_long_rows_and_many_rows(rng, layout, shape):
         assert_same_bits(pooled, expected)
 
 
+@pytest.mark.every_jax
 def test_forward_mode_second_order_and_other_platforms():
     def pool(scores):
         return roi_score_pool(scores, 2)

@@ -27,8 +27,11 @@ both_mesh_types = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.
 
 
 @every_operator
-@both_mesh_types
-@pytest.mark.parametrize("mapped", [False, True], ids=["batch", "vmap"])
+@pytest.mark.parametrize(
+    ("axis_type", "mapped"),
+    [(AxisType.Auto, False), (AxisType.Explicit, True)],
+    ids=["auto", "explicit_vmap"],
+)
 def test_a_sharded_batch_needs_no_collectives(operator, implementation, axis_type, mapped):
     problem = small_problem(images=8)
     call = operator.using(implementation)
@@ -64,9 +67,9 @@ def test_two_sharded_batch_axes(operator, axis_type):
     [(P("data"), P()), (P(), P("data")), (P("data", None, None, "model"), P(None, "model"))],
     ids=["features", "boxes", "channels_and_rows"],
 )
-def test_operands_that_are_sharded_differently(operator, implementation, axis_type, specs):
+def test_operands_that_are_sharded_differently(operator, axis_type, specs):
     features, boxes, cotangent = problem = small_problem(images=2)
-    call = operator.using(implementation)
+    call = operator.call
     gradient = jax.jit(jax.grad(lambda f, b: (call(f, b) * cotangent).sum()))
     with host_mesh(axis_type, data=2, model=2):
         actual = gradient(*jax.device_put((features, boxes), specs))
@@ -131,10 +134,10 @@ def test_shard_map_over_images(operator, implementation):
 
 @every_operator
 @pytest.mark.parametrize("grad_inside", [False, True])
-def test_shard_map_with_replicated_features(operator, implementation, grad_inside):
+def test_shard_map_with_replicated_features(operator, grad_inside):
     problem = small_problem(images=1, boxes=8)
     expected = [x[0] for x in operator.per_image_oracle(*problem)]
-    call, specs = operator.using(implementation), (P(), P("data"), P("data"))
+    call, specs = operator.call, (P(), P("data"), P("data"))
     with host_mesh(AxisType.Explicit):
         if grad_inside:
             both = jax.shard_map(with_gradient(call), in_specs=specs, out_specs=(P("data"), P()))

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.kernels
 NESTED = [[0, 0, 10, 10], [0, 0, 10, 5], [0, 0, 5, 5]]
 
 
+@pytest.mark.every_jax
 def test_known_answer(implementation):
     found = soft_nms(NESTED, [0.9, 0.8, 0.7], size=4, implementation=implementation)
     assert found.indices.tolist() == [0, 2, 1, -1]

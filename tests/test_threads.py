@@ -50,7 +50,6 @@ def large_problem(rng, dtype=np.float32, magnitude=1.0):
 @pytest.mark.parametrize(
     ("dtype", "magnitude"), [(np.float32, 1), (jnp.bfloat16, 1), (np.float32, 2e-38)]
 )
-@pytest.mark.sweep
 def test_same_bits_on_any_number_of_threads(operator, layout, rng, dtype, magnitude):
     problem = large_problem(rng, dtype, magnitude)
     both = jax.jit(with_gradient(in_layout(layout, operator.call)))

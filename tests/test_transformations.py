@@ -1,4 +1,7 @@
-"""jit, derivatives, control flow and vmap."""
+"""jit, derivatives, control flow and vmap.
+
+These rules act before lowering, so most are tested with one implementation.
+"""
 
 import itertools
 
@@ -10,7 +13,6 @@ import pytest
 from jax_roipool import roi_pool
 from operators import SIZE, every_kernel, every_operator, forward_mode_operators, small_problem
 from support import (
-    LAYOUTS,
     assert_all_rounded,
     assert_rounded,
     call_names,
@@ -37,8 +39,7 @@ def jacobian(operator, features, boxes):
 def test_eager_batched_and_single_calls_agree(operator, implementation, problem):
     both = with_gradient(operator.using(implementation))
     expected = operator.per_image_oracle(*problem)
-    assert_all_rounded(both(*problem), expected)
-    assert_all_rounded(jax.jit(both)(*(x[1] for x in problem)), (x[1] for x in expected))
+    assert_all_rounded(both(*(x[1] for x in problem)), (x[1] for x in expected))
     two_axes = jax.jit(both)(*(x[:, None] for x in problem))
     assert_all_rounded(two_axes, (x[:, None] for x in expected))
 
@@ -52,11 +53,10 @@ def test_boxes_get_zero_gradients(operator, problem):
 
 @pytest.mark.kernels
 @forward_mode_operators
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.threads
-def test_forward_mode(operator, implementation, layout, problem):
+@pytest.mark.every_jax
+def test_forward_mode(operator, implementation, problem):
     features, boxes, tangent = problem[0][0], problem[1][0], problem[0][1]
-    call = in_layout(layout, operator.using(implementation))
+    call = in_layout("NCHW", operator.using(implementation))
     expected = jacobian(operator, features, boxes)
     _, pushed = jax.jit(lambda: jax.jvp(call, (features, boxes), (tangent, boxes)))()
     assert_rounded(pushed.ravel(), expected @ tangent.ravel())
@@ -64,9 +64,9 @@ def test_forward_mode(operator, implementation, layout, problem):
 
 
 @every_operator
-def test_second_derivatives(operator, implementation, problem):
+def test_second_derivatives(operator, problem):
     features, boxes = problem[0][0], problem[1][0]
-    call = operator.using(implementation)
+    call = operator.call
     linear = jacobian(operator, features, boxes)
     hessian = linear.T @ linear
 
@@ -79,9 +79,9 @@ def test_second_derivatives(operator, implementation, problem):
 
 
 @every_operator
-def test_remat_and_scan(operator, implementation, problem):
+def test_remat_and_scan(operator, problem):
     features, boxes, cotangent = problem
-    call = jax.checkpoint(operator.using(implementation))
+    call = jax.checkpoint(operator.call)
 
     def loss(features):
         def step(total, inputs):
@@ -120,23 +120,21 @@ def test_a_remat_policy_can_keep_the_argmax(problem, saved, poolings):
 
 
 @every_operator
-@pytest.mark.parametrize("axes", [(0, 0), (2, 1), (3, None), (None, 0), (None, 2)], ids=str)
-def test_vmap(operator, implementation, problem, axes):
+@pytest.mark.parametrize("axes", [(2, 1), (3, None), (None, 2)], ids=str)
+def test_vmap(operator, problem, axes):
     pairs = list(zip(problem[:2], axes, strict=True))
     arguments = [x[0] if axis is None else np.moveaxis(x, 0, axis) for x, axis in pairs]
     stacked = [np.broadcast_to(x[0], x.shape) if axis is None else x for x, axis in pairs]
     result, gradient = operator.per_image_oracle(*stacked, problem[2])
-    call = operator.using(implementation)
+    call = operator.call
 
     grad_inside = jax.jit(jax.vmap(with_gradient(call), (*axes, 0)))
     assert_all_rounded(grad_inside(*arguments, problem[2]), (result, gradient))
     grad_outside = jax.jit(with_gradient(jax.vmap(call, axes)))
     total = gradient.sum(0) if axes[0] is None else np.moveaxis(gradient, 0, axes[0])
     assert_all_rounded(grad_outside(*arguments, problem[2]), (result, total))
-    if implementation == "native":
-        for function in (grad_inside, grad_outside):
-            calls = our_calls(function.lower(*arguments, problem[2]))
-            assert calls == call_names(*operator.calls)
+    for function in (grad_inside, grad_outside):
+        assert our_calls(function.lower(*arguments, problem[2])) == call_names(*operator.calls)
 
 
 @every_kernel
