@@ -140,7 +140,9 @@ def main() -> None:
     if arguments.json:
         report = {"machine": machine(device), "versions": versions, "rows": rows}
         arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-    if any(re.search("failed|differs", str(row["milliseconds"])) for row in rows):
+    # Another build may be older than an operator.
+    states = [row["milliseconds"][name] for row in rows for name in columns if "other" not in name]
+    if re.search("failed|differs", str(states)):
         sys.exit("A library failed, or its results differ: see above.")
 
 

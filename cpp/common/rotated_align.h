@@ -31,7 +31,7 @@ struct TurnedBins {
 
   ROIPOOL_INLINE double reads(const Regions& regions, const Window& cells) const {
     return 4 * lesser(1.0 * u.samples * v.samples * regions.bins(),
-                      4.0 * (cells.cells() + regions.bins()));
+                      4 * static_cast<double>(cells.cells() + regions.bins()));
   }
 
   // Calls visit(y, x, weight) for the cells of the window around each sample of a bin. The order

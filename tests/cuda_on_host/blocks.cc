@@ -22,7 +22,8 @@ enum class Waits : uint8_t { kNothing, kWarp, kBlock, kDone };
 // Shared memory is static, so there is one grid at a time.
 std::mutex grid_mutex;
 std::atomic<unsigned> schedule{1};
-std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): each grid seeds it
+// NOLINTNEXTLINE(bugprone-random-generator-seed,bugprone-throwing-static-initialization)
+std::minstd_rand random;  // each grid seeds it
 const std::function<void()>* current_kernel;
 
 Fiber fibers[kMaxThreads];

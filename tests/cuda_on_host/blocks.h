@@ -9,7 +9,7 @@
 struct dim3 {
   unsigned x, y, z;
 
-  dim3(int64_t x = 1, int64_t y = 1, int64_t z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(int64_t x = 1, int64_t y = 1, int64_t z = 1) noexcept : x(x), y(y), z(z) {}
 };
 
 inline dim3 threadIdx, blockIdx, gridDim;

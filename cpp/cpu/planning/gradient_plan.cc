@@ -16,7 +16,7 @@ class Tiling {
   Tiling(const Regions& regions, const MapShape& map, int64_t block, const Team& team) : map_(map) {
     const int64_t images = regions.batch * map.images;
     const int64_t cells = std::max<int64_t>(
-        tuning().tile_bytes / 2 / (block * regions.depth * real_bytes(regions.element)), 1);
+        tuning().sum_bytes / (block * regions.depth * real_bytes(regions.element)), 1);
     const int64_t for_threads = ceil_div(tuning().jobs_per_thread * team.size(),
                                          images * ceil_div(regions.channels, block));
     across_ = ceil_div(map.width, cells);
@@ -83,9 +83,11 @@ void for_gradient_jobs(const AlignProblem& problem, const std::vector<Footprint>
   std::vector<NearBoxes> near(team.size());
   const int64_t real = real_bytes(regions.element);
   const int64_t lanes = vector_bytes() / real;
-  const int64_t block = regions.depth > 1 ? lanes
-                                          : std::min(round_up(regions.channels, lanes),
-                                                     max_packed_channels(regions) / 2);
+  const int64_t block = regions.depth > 1
+                            ? lanes
+                            : std::min(round_up(regions.channels, lanes),
+                                       regions.channels_last ? tuning().gradient_channels_last
+                                                             : tuning().gradient_channels_first);
   for (int32_t level = 0; level < problem.level_count; ++level) {
     const MapShape& map = problem.levels[level].map;
     if (regions.size(map) == 0) continue;

@@ -45,6 +45,11 @@ struct Tuning {
   int64_t scatter_channels_last = 64;
   int64_t scatter_channels_first = 8;
 
+  // Align's backward pass: the channels of a job, and its sums, which stay in the second cache.
+  int64_t gradient_channels_last = 128;
+  int64_t gradient_channels_first = 32;
+  int64_t sum_bytes = 1 << 20;
+
   // Align: the taps that are listed at a time, a few megabytes.
   int64_t listed_taps = 1 << 18;
 

@@ -28,7 +28,8 @@ Workspaces::Workspaces(const Team& team) : spaces_(team.size()) {
 Workspaces::~Workspaces() {
   for (size_t thread = 0; thread < spaces_.size(); ++thread) {
     const int64_t bytes = spaces_[thread]->bytes();
-    if ((kept_total += bytes) <= tuning().kept_bytes_in_all && bytes <= tuning().kept_bytes) {
+    const int64_t total = kept_total += bytes;
+    if (total <= tuning().kept_bytes_in_all && bytes <= tuning().kept_bytes) {
       exchange_kept(thread, std::move(spaces_[thread]));
     } else {
       kept_total -= bytes;

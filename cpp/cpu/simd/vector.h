@@ -182,6 +182,9 @@ ROIPOOL_INLINE auto unordered(V a, V b) {
   using Mask = decltype(a != b);
 #if defined(__AVX2__) && ROIPOOL_VECTOR_BYTES == 32
   if constexpr (kIsFloats<V>) return bit_cast<Mask>(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+#elif defined(__AVX512F__)
+  if constexpr (kIsFloats<V>)
+    return bit_cast<Mask>(_mm512_movm_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q)));
 #endif
   return Mask{(a != a) | (b != b)};
 }
@@ -210,6 +213,28 @@ template <class Mask>
 ROIPOOL_INLINE bool any(Mask mask) {
   return mask_bits(mask) != 0;
 }
+
+// `any(a > b)`, which GCC would take from a mask register to a vector and back.
+template <class V>
+ROIPOOL_INLINE bool any_greater(V a, V b) {
+#ifdef __AVX512F__
+  if constexpr (kIsFloats<V>) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
+#endif
+  return any(a > b);
+}
+
+#ifdef __AVX512F__
+// table[rows[i] * stride + i] += values[i], for the rows below `height`.
+ROIPOOL_INLINE void add_to_rows(float* table, Vector<uint32_t> rows, uint32_t height,
+                                uint32_t stride, Vector<float> values) {
+  constexpr Vector<uint32_t> kColumns{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const __mmask16 inside =
+      _mm512_cmplt_epu32_mask(bit_cast<__m512i>(rows), _mm512_set1_epi32(static_cast<int>(height)));
+  const auto places = bit_cast<__m512i>(rows * stride + kColumns);
+  const Vector<float> before = _mm512_mask_i32gather_ps(__m512{}, inside, places, table, 4);
+  _mm512_mask_i32scatter_ps(table, inside, places, before + values, 4);
+}
+#endif
 
 // Lanes of the two rows after the off-diagonal blocks of `Block` lanes have changed places.
 template <int Block, bool Second, class V, int... Lane>

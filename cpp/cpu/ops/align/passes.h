@@ -59,10 +59,9 @@ class ReadingPass {
     const int64_t boxes = problem_.regions.boxes();
     const int64_t share = ceil_div(boxes, int64_t{8} * team_.size());
     team_.run(ceil_div(boxes, share), [&](int64_t task, int thread) {
-      Job job{};
-      job.window = {{0, kMaxMapSide}, {0, kMaxMapSide}};
-      job.boxes = &order[task * share];
-      job.box_count = std::min(share, boxes - task * share);
+      const Window any_map{{0, kMaxMapSide}, {0, kMaxMapSide}};
+      const int64_t count = std::min(share, boxes - task * share);
+      const Job job{0, 0, any_map, Access::kInPlace, &order[task * share], count, 0, 0, false};
       list(job, thread, body);
     });
   }

@@ -16,8 +16,8 @@ bool suppresses(const BoxBlock<Rule>* begin, const BoxBlock<Rule>* end,
     for (int lane = 0; lane < kBlockSize; lane += kLanes<Real>) {
       const Shapes<Rule> kept = lanes_from(*block, lane);
       const auto shared = rule.most_shared(kept, box);
-      const auto is_near = shared > least_part * maximum(box.area, kept.area);
-      if (__builtin_expect(!any(is_near), 1)) continue;
+      const auto least = least_part * maximum(box.area, kept.area);
+      if (__builtin_expect(!any_greater(shared, least), 1)) continue;
       if (any(rule.iou(kept, box, shared) > rule.threshold)) return true;
     }
   }

@@ -22,9 +22,9 @@ struct NumberedTile : Tile<const Source, N> {
   }
 };
 
-// As many as fit in sixteen registers.
+// As many as fit in the registers: 32 with AVX-512, else 16.
 template <int N, bool WithArgmax>
-constexpr int kMaximaVectors = N == 1 ? 1 : (WithArgmax ? 4 : 8);
+constexpr int kMaximaVectors = N == 1 ? 1 : (WithArgmax && kVectorBytes < 64 ? 4 : 8);
 
 template <class Real, bool WithArgmax, class Source, int N>
 class ColumnMaxima {

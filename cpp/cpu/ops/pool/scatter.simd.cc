@@ -22,19 +22,30 @@ ROIPOOL_INLINE void add_run(const T* values, const int32_t* argmax, int64_t coun
     });
   };
   int64_t i = 0;
+#ifdef __AVX512F__
+  // Different channels never meet in one sum, so a vector of them can be added at once.
+  if constexpr (std::is_same_v<Real, float>) {
+    for (; step == 1 && length * cell_stride <= INT32_MAX && i + 16 <= count; i += 16) {
+      const auto cell = load<uint32_t>(argmax + i) - static_cast<uint32_t>(cells.begin);
+      add_to_rows(sums + i, cell, length, static_cast<uint32_t>(cell_stride),
+                  load<float>(values + i));
+    }
+  }
+#endif
   for (; i + 8 <= count; i += 8) add_batch(Count<8>{}, i);
   for (; i < count; ++i) add_batch(Count<1>{}, i);
 }
 
+// Into the second cache, which can wait for several times as many lines as the first.
 template <class T>
 ROIPOOL_INLINE void prefetch_run(const T* data, int64_t count) {
-  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(data + i);
+  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(data + i, 0, 2);
 }
 
 // Sums are [cell][channel].
 template <class T, class Real>
 void scatter_channels_last(const ScatterProblem& problem, const ScatterJob& job, Real* sums) {
-  constexpr int64_t kBinsAhead = 8;
+  constexpr int64_t kBinsAhead = 32;
   const Regions& regions = problem.regions;
   const auto* const pooled = static_cast<const T*>(problem.pooled);
   const int64_t bins = regions.rois * regions.bins();
