@@ -20,9 +20,15 @@ ROIPOOL_INLINE Values exponential(Values x) {
   const Values twos = rounded - kRounder;
   // The logarithm of 2 in two parts, of which the first has an exact product.
   const Values rest = x - twos * Real(0.693145751953125) - twos * Real(1.4286068203094173e-6);
-  Values sum = Values{} + 1;
+  // Taylor's series, by Horner's rule.
+  Real coefficient = 1 / Real(kWide ? 6227020800.0 : 5040.0);
+  Values sum = Values{} + coefficient;
   ROIPOOL_UNROLL
-  for (int term = kWide ? 13 : 7; term > 0; --term) sum = sum * (rest * (1 / Real(term))) + 1;
+  for (int term = kWide ? 13 : 7; term > 2; --term) {
+    coefficient *= static_cast<Real>(term);
+    sum = sum * rest + coefficient;
+  }
+  sum = (sum * rest + 1) * rest + 1;
   const Integers exponent = bit_cast<Integers>(rounded) & (kWide ? 0x3FF : 0x7F);
   return x > kLowest ? sum * bit_cast<Values>(exponent << kDigits) : Values{};
 }

@@ -17,11 +17,11 @@ Leader<Real> rescore(ScoredBlock<Real>* blocks, int32_t count,
     ScoredBlock<Real>& block = blocks[index];
     for (int lane = 0; lane < kBlockSize; lane += N) {
       const Shapes<Rule> others = lanes_from(block.boxes, lane);
-      const auto shared = decay.rule.most_shared(box, others);
       const auto in_group = load<IntegerLike<Real>>(block.groups + lane) == winner.group;
+      const auto shared = in_group ? decay.rule.most_shared(box, others) : Vector<Real>{};
       auto scores = load<Real>(block.scores + lane);
-      if (any((shared > 0) & in_group)) {
-        const auto iou = in_group ? decay.rule.iou(box, others, shared) : Vector<Real>{};
+      if (any_greater(shared, Vector<Real>{})) {
+        const auto iou = decay.rule.iou(box, others, shared);
         scores =
             iou > decay.rule.threshold ? scores * decay.template factor<Integers>(iou) : scores;
         store(block.scores + lane, scores);
