@@ -98,6 +98,10 @@ double ReadPlan::share_of_reads(int64_t block) const {
 bool ReadPlan::worth_packing(const Group& image) const {
   if (!regions_.channels_last) return true;
   if (const int forced = tuning().forced_access) return forced == static_cast<int>(Access::kPacked);
+  // A window too large for a wide tile would have its boxes' geometry repeated for each thin one.
+  const int64_t wide_tile_bytes =
+      image.window.cells() * max_packed_channels(regions_) / 2 * real_bytes(regions_.element);
+  if (wide_tile_bytes > tuning().tile_bytes) return false;
   // With few channels the map is as compact as a tile already.
   return regions_.channels > max_packed_channels(regions_) &&
          image.box_cells >
