@@ -7,8 +7,8 @@
 
 namespace roipool {
 
-// e^x for x <= 0, within two units in the last place, and 0 below the normal numbers. It takes SIMD
-// vectors as well as scalars, and gives the same bits on every device.
+// e^x for x <= 0, and 0 below the normal numbers. It takes SIMD vectors as well as scalars, and
+// gives the same bits on every device.
 template <class Real, class Integers = IntegerLike<Real>, class Values>
 ROIPOOL_INLINE Values exponential(Values x) {
   constexpr bool kWide = sizeof(Real) == 8;

@@ -1,5 +1,5 @@
-// The thresholds by which the CPU kernels choose their paths. Only those of score pooling change
-// any result, in its last bits.
+// The thresholds by which the CPU kernels choose their paths. They change no result but the last
+// bits of score pooling and of gradients with respect to boxes.
 #pragma once
 
 #include "common/portable.h"

@@ -119,7 +119,7 @@ def _best_truths(
     steps, axis = (valid.shape[-1] + _TRUTHS_IN_A_STEP - 1) // _TRUTHS_IN_A_STEP, valid.ndim - 1
     padding = [(0, 0)] * axis + [(0, _TRUTHS_IN_A_STEP)]
     truth, valid = jnp.pad(truth, [*padding, (0, 0)]), jnp.pad(valid, padding)
-    by_corner = boxes.mT
+    by_corner = boxes.mT  # Outside the loop, so that it holds each coordinate contiguously.
 
     def take_truths(step: jax.Array, state: list[jax.Array]) -> list[jax.Array]:
         best, index, is_closest = state
