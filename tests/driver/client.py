@@ -4,8 +4,8 @@ import shlex
 import subprocess
 import threading
 
-import jax
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 from jax_roipool import _cpu
 from jax_roipool._core import custom_call
@@ -54,20 +54,18 @@ class Driver:
         custom_call._call_p.bind = self._bind
 
     def _bind(self, *operands, target, avals, batch_rank, attributes):
-        # As bytes, since a callback's thread would narrow float64.
-        def call(*data):
-            arrays = [
-                np.asarray(x).reshape(-1).view(like.dtype).reshape(like.shape)
-                for x, like in zip(data, operands, strict=True)
-            ]
-            return self._call(target, arrays, avals, attributes)
+        def call(_context, results, *arrays):
+            self._call(
+                target, list(map(np.asarray, arrays)), list(map(np.asarray, results)), attributes
+            )
 
-        sizes = [jax.ShapeDtypeStruct((x.size * x.dtype.itemsize,), np.uint8) for x in avals]
-        answers = jax.pure_callback(call, sizes, *(x.ravel().view(np.uint8) for x in operands))
-        return [x.view(y.dtype).reshape(y.shape) for x, y in zip(answers, avals, strict=True)]
+        # Not `pure_callback`: it copies its operands on XLA's threads and waits for them, for ever
+        # once each of those threads is in a callback.
+        return buffer_callback(call, avals)(*operands)
 
-    def _call(self, target, operands, avals, attributes):
-        results = [np.ones(aval.shape, aval.dtype) for aval in avals]
+    def _call(self, target, operands, results, attributes):
+        for result in results:
+            result.fill(1)  # so that an element that is never written shows
         request = _sized(target.encode()) + _numbers(3, *self._tuning)
         request += _arrays(operands) + _arrays(results) + _numbers(len(attributes))
         for name, value in sorted(attributes):
@@ -77,7 +75,8 @@ class Driver:
             self._process.stdin.flush()
             answers = [self._process.stdout.read(result.nbytes) for result in results]
         assert self._process.poll() is None, "the driver has ended: see its report"
-        return [np.frombuffer(answer, np.uint8) for answer in answers]
+        for result, answer in zip(results, answers, strict=True):
+            result[...] = np.frombuffer(answer, result.dtype).reshape(result.shape)
 
     def close(self):
         self._process.communicate()
