@@ -140,6 +140,16 @@ ROIPOOL_INLINE void stream(void* target, V values) {
   store(target, values);
 }
 
+// The second cache can wait for several times as many lines as the first.
+enum class Cache : std::uint8_t { kFirst = 3, kSecond = 2 };
+
+template <Cache Into, class T>
+ROIPOOL_INLINE void prefetch(const T* data, int64_t count) {
+  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) {
+    __builtin_prefetch(data + i, 0, static_cast<int>(Into));
+  }
+}
+
 // Makes streamed stores visible to other threads.
 ROIPOOL_INLINE void finish_streams() {
 #ifdef ROIPOOL_X86
@@ -224,16 +234,28 @@ ROIPOOL_INLINE bool any_greater(V a, V b) {
 }
 
 #ifdef __AVX512F__
-// table[rows[i] * stride + i] += values[i], for the rows below `height`.
-ROIPOOL_INLINE void add_to_rows(float* table, Vector<uint32_t> rows, uint32_t height,
-                                uint32_t stride, Vector<float> values) {
-  constexpr Vector<uint32_t> kColumns{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  const __mmask16 inside =
-      _mm512_cmplt_epu32_mask(bit_cast<__m512i>(rows), _mm512_set1_epi32(static_cast<int>(height)));
-  const auto places = bit_cast<__m512i>(rows * stride + kColumns);
-  const Vector<float> before = _mm512_mask_i32gather_ps(__m512{}, inside, places, table, 4);
-  _mm512_mask_i32scatter_ps(table, inside, places, before + values, 4);
-}
+// The elements table[rows[i] * stride + i], for the rows below `height`.
+class RowLanes {
+ public:
+  RowLanes() = default;
+  ROIPOOL_INLINE RowLanes(Vector<uint32_t> rows, uint32_t height, uint32_t stride)
+      : offsets_(bit_cast<__m512i>(rows * stride + kColumns)),
+        inside_(_mm512_cmplt_epu32_mask(bit_cast<__m512i>(rows),
+                                        _mm512_set1_epi32(static_cast<int>(height)))) {}
+
+  ROIPOOL_INLINE bool empty() const { return inside_ == 0; }
+  ROIPOOL_INLINE Vector<float> load(const float* table) const {
+    return _mm512_mask_i32gather_ps(__m512{}, inside_, offsets_, table, 4);
+  }
+  ROIPOOL_INLINE void store(float* table, Vector<float> values) const {
+    _mm512_mask_i32scatter_ps(table, inside_, offsets_, values, 4);
+  }
+
+ private:
+  static constexpr Vector<uint32_t> kColumns{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  __m512i offsets_{};
+  __mmask16 inside_ = 0;
+};
 #endif
 
 // Lanes of the two rows after the off-diagonal blocks of `Block` lanes have changed places.

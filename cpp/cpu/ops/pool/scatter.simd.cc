@@ -22,40 +22,88 @@ ROIPOOL_INLINE void add_run(const T* values, const int32_t* argmax, int64_t coun
     });
   };
   int64_t i = 0;
-#ifdef __AVX512F__
-  // Different channels never meet in one sum, so a vector of them can be added at once.
-  if constexpr (std::is_same_v<Real, float>) {
-    for (; step == 1 && length * cell_stride <= INT32_MAX && i + 16 <= count; i += 16) {
-      const auto cell = load<uint32_t>(argmax + i) - static_cast<uint32_t>(cells.begin);
-      add_to_rows(sums + i, cell, length, static_cast<uint32_t>(cell_stride),
-                  load<float>(values + i));
-    }
-  }
-#endif
   for (; i + 8 <= count; i += 8) add_batch(Count<8>{}, i);
   for (; i < count; ++i) add_batch(Count<1>{}, i);
 }
 
-// Into the second cache, which can wait for several times as many lines as the first.
+// The cotangent and argmax of a job's channels, with the channels last.
 template <class T>
-ROIPOOL_INLINE void prefetch_run(const T* data, int64_t count) {
-  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(data + i, 0, 2);
+struct BinRows {
+  const T* values;
+  const int32_t* argmax;
+  int64_t count, stride;
+
+  BinRows from_channel(int c) const { return {values + c, argmax + c, count, stride}; }
+
+  // Each row is in a page of its own or nearly, so the processor does not fetch ahead by itself.
+  ROIPOOL_INLINE void prefetch_after(int64_t bin, int channels) const {
+    constexpr int64_t kFar = 32;
+    constexpr int64_t kNear = 4;
+    if (bin + kFar >= count) return;
+    prefetch<Cache::kSecond>(values + (bin + kFar) * stride, channels);
+    prefetch<Cache::kSecond>(argmax + (bin + kFar) * stride, channels);
+    prefetch<Cache::kFirst>(values + (bin + kNear) * stride, channels);
+    prefetch<Cache::kFirst>(argmax + (bin + kNear) * stride, channels);
+  }
+};
+
+#ifdef __AVX512F__
+// Different channels never meet in one sum, so K vectors of them are added at once. A bin's
+// addresses are worked out during the bin before it, as its loads wait for that one's stores.
+template <int K, class T>
+void add_vectors(const BinRows<T> bins, Range cells, float* sums, uint32_t cell_stride) {
+  constexpr int N = kLanes<float>;
+  RowLanes next[K];
+  const auto locate = [&](int64_t bin) ROIPOOL_LAMBDA {
+    unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+      const auto argmax = load<uint32_t>(bins.argmax + bin * bins.stride + k * N);
+      next[k] = {argmax - static_cast<uint32_t>(cells.begin), static_cast<uint32_t>(cells.size()),
+                 cell_stride};
+    });
+  };
+  if (bins.count > 0) locate(0);
+  for (int64_t bin = 0; bin < bins.count; ++bin) {
+    RowLanes lanes[K];
+    bool is_empty = true;
+    unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+      lanes[k] = next[k];
+      is_empty &= next[k].empty();
+    });
+    bins.prefetch_after(bin, K * N);
+    locate(lesser(bin + 1, bins.count - 1));
+    if (is_empty) continue;
+    Vector<float> totals[K];
+    unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+      totals[k] =
+          lanes[k].load(sums + k * N) + load<float>(bins.values + bin * bins.stride + k * N);
+    });
+    unrolled<K>([&](int k) ROIPOOL_LAMBDA { lanes[k].store(sums + k * N, totals[k]); });
+  }
 }
+#endif
 
 // Sums are [cell][channel].
 template <class T, class Real>
 void scatter_channels_last(const ScatterProblem& problem, const ScatterJob& job, Real* sums) {
-  constexpr int64_t kBinsAhead = 32;
   const Regions& regions = problem.regions;
-  const auto* const pooled = static_cast<const T*>(problem.pooled);
-  const int64_t bins = regions.rois * regions.bins();
-  int64_t at = regions.offset(job.entry, bins, job.first_channel);
-  for (int64_t bin = 0; bin < bins; ++bin, at += regions.channels) {
-    if (bin + kBinsAhead < bins) {
-      prefetch_run(pooled + at + kBinsAhead * regions.channels, job.channels);
-      prefetch_run(problem.argmax + at + kBinsAhead * regions.channels, job.channels);
-    }
-    add_run(pooled + at, problem.argmax + at, job.channels, job.cells, sums, job.channels, 1);
+  const int64_t count = regions.rois * regions.bins();
+  const int64_t first = regions.offset(job.entry, count, job.first_channel);
+  const BinRows<T> bins{static_cast<const T*>(problem.pooled) + first, problem.argmax + first,
+                        count, regions.channels};
+  int done = 0;
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<Real, float>) {
+    if (int64_t{job.cells.size()} * job.channels <= INT32_MAX) done = job.channels / 16 * 16;
+    for_vector_groups<2, 16>(done, [&](auto vectors, int channel) {
+      add_vectors<vectors>(bins.from_channel(channel), job.cells, sums + channel, job.channels);
+    });
+  }
+#endif
+  const BinRows<T> rest = bins.from_channel(done);
+  for (int64_t bin = 0; done < job.channels && bin < count; ++bin) {
+    rest.prefetch_after(bin, job.channels - done);
+    add_run(rest.values + bin * rest.stride, rest.argmax + bin * rest.stride, job.channels - done,
+            job.cells, sums + done, job.channels, 1);
   }
   const auto target =
       slice_of<T>(problem.gradient, regions, job.entry, problem.map.images * problem.map.cells(),
@@ -75,8 +123,8 @@ void scatter_channels_first(const ScatterProblem& problem, const ScatterJob& job
     int64_t at = regions.offset(job.entry * regions.rois + roi, bins, job.first_channel);
     for (int c = 0; c < job.channels; ++c, at += bins) {
       if (roi + 2 < regions.rois) {
-        prefetch_run(pooled + at + ahead, bins);
-        prefetch_run(problem.argmax + at + ahead, bins);
+        prefetch<Cache::kSecond>(pooled + at + ahead, bins);
+        prefetch<Cache::kSecond>(problem.argmax + at + ahead, bins);
       }
       add_run(pooled + at, problem.argmax + at, bins, job.cells, sums + c * length, 1, 0);
     }
