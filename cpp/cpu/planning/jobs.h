@@ -12,6 +12,14 @@ enum class Access : std::uint8_t {
   kScalar,       // one channel at a time: the slow way that needs no scratch
 };
 
+// What one box reads. A box that reads nothing has an empty window.
+struct Footprint {
+  int32_t level;
+  int64_t image;  // counted through the whole batch
+  Window window;
+  double reads;  // cells, with repeats
+};
+
 // Some boxes of one image and a block of channels. The boxes touch no cell outside the window.
 struct Job {
   int32_t level;
@@ -23,6 +31,10 @@ struct Job {
   int64_t first_channel;
   int32_t channels;
   bool bypass_cache;
+  // If not 0, a packed tile holds only this many rows of the window, and rolls down it. The boxes
+  // are in the order of their top rows, and none is taller.
+  int32_t rolling_rows = 0;
+  const Footprint* footprints = nullptr;  // by box number
 };
 
 // Channels-first bins are transposed a whole box at a time, unless the box is huge.

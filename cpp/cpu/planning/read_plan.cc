@@ -44,12 +44,13 @@ std::vector<int64_t> order_by_place(const std::vector<Footprint>& footprints) {
 }
 
 ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
-                   const std::vector<Footprint>& footprints, int64_t max_job_boxes,
+                   const std::vector<Footprint>& footprints, int64_t max_job_boxes, bool may_roll,
                    const Team& team)
     : regions_(regions),
       maps_(std::move(maps)),
       footprints_(footprints),
       max_job_boxes_(max_job_boxes),
+      may_roll_(may_roll && regions.depth == 1),
       team_(team),
       lanes_(vector_bytes() / real_bytes(regions.element)),
       order_(order_by_place(footprints)) {
@@ -75,17 +76,23 @@ ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
 ReadPlan::Group ReadPlan::group(int64_t begin, int64_t end, int64_t max_cells,
                                 double max_reads) const {
   end = std::min(end, begin + max_job_boxes_);
-  Group run{begin, begin, {}, 0, 0};
+  Group run{begin, begin, {}, 0, 0, 0};
   for (; run.end < end && run.reads < max_reads; ++run.end) {
     const Footprint& next = at(run.end);
     const Window window = bounding(run.window, next.window);
     if (next.level != at(begin).level || next.image != at(begin).image) break;
-    if (run.end > begin && window.cells() > max_cells) break;
+    const int32_t tallest = std::max(run.tallest, next.window.y.size());
+    if (run.end > begin && tile_cells(window, tallest) > max_cells) break;
+    run.tallest = tallest;
     run.window = window;
     run.reads += reads_and_writes(regions_, next);
     run.box_cells += static_cast<double>(next.window.cells());
   }
   return run;
+}
+
+int64_t ReadPlan::tile_cells(const Window& window, int32_t tallest) const {
+  return may_roll_ ? int64_t{tallest} * window.x.size() : window.cells();
 }
 
 // Boxes in one job share a tile and the cache, so they are split only when jobs would be too few.
@@ -137,12 +144,13 @@ void ReadPlan::add_packed(const Group& boxes) {
   const int64_t budget = tuning().tile_bytes;
   const int64_t most = tuning().oversize_tiles * budget;
   int64_t block = max_packed_channels(regions_);
-  while (block > tuning().min_packed_channels && boxes.window.cells() * block * real > budget)
+  while (block > tuning().min_packed_channels &&
+         tile_cells(boxes.window, boxes.tallest) * block * real > budget)
     block /= 2;
   block = std::min(block, round_up(regions_.channels, lanes_));
 
   const auto add = [&](const Group& part) {
-    const int64_t channel_bytes = part.window.cells() * real;
+    const int64_t channel_bytes = tile_cells(part.window, part.tallest) * real;
     if (channel_bytes * block <= most) {
       add_jobs(part, Access::kPacked, block);
     } else {
@@ -182,7 +190,9 @@ void ReadPlan::add_deep(const Group& image) {
 void ReadPlan::add_jobs(const Group& boxes, Access access, int64_t block) {
   const Footprint& first = at(boxes.begin);
   first_jobs_.push_back({first.level, first.image, boxes.window, access, &order_[boxes.begin],
-                         boxes.end - boxes.begin, 0, static_cast<int32_t>(block), false});
+                         boxes.end - boxes.begin, 0, static_cast<int32_t>(block), false,
+                         may_roll_ && access == Access::kPacked ? boxes.tallest : 0,
+                         footprints_.data()});
   job_ends_.push_back((job_ends_.empty() ? 0 : job_ends_.back()) +
                       ceil_div(regions_.channels, block));
 }

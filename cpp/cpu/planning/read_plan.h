@@ -9,14 +9,6 @@
 
 namespace roipool::cpu {
 
-// What one box reads. A box that reads nothing has an empty window.
-struct Footprint {
-  int32_t level;
-  int64_t image;  // counted through the whole batch
-  Window window;
-  double reads;  // cells, with repeats
-};
-
 // A rough time on one core for reading these footprints and writing the result.
 double estimated_nanoseconds(const Regions& regions, const std::vector<Footprint>& footprints);
 
@@ -31,7 +23,8 @@ std::vector<int64_t> order_by_place(const std::vector<Footprint>& footprints);
 class ReadPlan {
  public:
   ReadPlan(const Regions& regions, std::vector<MapShape> maps,
-           const std::vector<Footprint>& footprints, int64_t max_job_boxes, const Team& team);
+           const std::vector<Footprint>& footprints, int64_t max_job_boxes, bool may_roll,
+           const Team& team);
 
   // Calls body(job, thread) for every job.
   void run(bool bypass_cache, const std::function<void(const Job&, int)>& body) const;
@@ -42,10 +35,12 @@ class ReadPlan {
     int64_t begin, end;
     Window window;
     double reads, box_cells;
+    int32_t tallest;
   };
 
   const Footprint& at(int64_t position) const { return footprints_[order_[position]]; }
   Group group(int64_t begin, int64_t end, int64_t max_cells, double max_reads) const;
+  int64_t tile_cells(const Window& window, int32_t tallest) const;
   double share_of_reads(int64_t block) const;
   bool worth_packing(const Group& image) const;
   bool overruns_array(const Footprint& footprint) const;
@@ -58,6 +53,7 @@ class ReadPlan {
   std::vector<MapShape> maps_;
   const std::vector<Footprint>& footprints_;
   int64_t max_job_boxes_;
+  bool may_roll_;
   const Team& team_;
   int64_t lanes_;
   double total_reads_ = 0;

@@ -30,10 +30,11 @@ void align(const AlignProblem& problem, const Job& job, const TapList& list, Wor
   const AlignLevel& level = problem.levels[job.level];
   with_elements(problem, [&](auto type, auto source) {
     using T = decltype(type);
-    for_tiles<decltype(source)>(regions, level.map, level.data, job, space, [&](const auto& tile) {
-      sum_bins<T>(regions, problem.pooled, job, list.boxes, list.count, tile, space,
-                  bins_in<RealOf<T>>(regions, list));
-    });
+    for_boxes<decltype(source)>(regions, level, job, list.boxes, list.count, space,
+                                [&](const auto& tile, int64_t i) {
+                                  sum_bins<T>(regions, problem.pooled, job, list.boxes[i], tile,
+                                              space, bins_in<RealOf<T>>(regions, list)(i));
+                                });
   });
 }
 

@@ -8,38 +8,33 @@
 
 namespace roipool::cpu::ROIPOOL_ISA {
 
-template <class T, class Source, int N, class BinsOf>
-void sum_bins(const Regions& regions, void* pooled, const Job& job, const int64_t* boxes,
-              int64_t count, const Tile<const Source, N> tile, Workspace& space,
-              const BinsOf& bins_of) {
+template <class T, class Source, int N, class Bins>
+void sum_bins(const Regions& regions, void* pooled, const Job& job, int64_t box,
+              const Tile<const Source, N> tile, Workspace& space, const Bins bins) {
   using Real = RealOf<T>;
   using Values = Vector<Real, N>;
   const int width = tile.width();
   const BinWriter<T, Real> writer(regions, pooled, tile, 1, space.values, space.transposed,
                                   job.bypass_cache);
-  for (int64_t i = 0; i < count; ++i) {
-    const auto bins = bins_of(i);
-    const auto start = broadcast<Values>(bins.fill);
-    int64_t own_lanes = 0;
-    for (int32_t p = 0; p < regions.bins_y; ++p) {
-      Real* bin = writer.row(0, p);
-      for (int32_t q = 0; q < regions.bins_x; ++q, bin += width, own_lanes += tile.bin_stride) {
-        for_vector_groups<N == 1 ? 1 : 8, N>(width, [&](auto vectors, int channel) ROIPOOL_LAMBDA {
-          constexpr int K = decltype(vectors)::value;
-          Values sums[K];
-          unrolled<K>([&](int k) ROIPOOL_LAMBDA { sums[k] = start; });
-          bins.for_cells(p, q, [&](int32_t y, int32_t x, Real weight) ROIPOOL_LAMBDA {
-            const Source* const cell = tile.at(y, x) + (own_lanes + channel);
-            unrolled<K>([&](int k) ROIPOOL_LAMBDA {
-              sums[k] =
-                  multiply_add(broadcast<Values>(weight), load<Real, N>(cell + k * N), sums[k]);
-            });
+  const auto start = broadcast<Values>(bins.fill);
+  int64_t own_lanes = 0;
+  for (int32_t p = 0; p < regions.bins_y; ++p) {
+    Real* bin = writer.row(0, p);
+    for (int32_t q = 0; q < regions.bins_x; ++q, bin += width, own_lanes += tile.bin_stride) {
+      for_vector_groups<N == 1 ? 1 : 8, N>(width, [&](auto vectors, int channel) ROIPOOL_LAMBDA {
+        constexpr int K = decltype(vectors)::value;
+        Values sums[K];
+        unrolled<K>([&](int k) ROIPOOL_LAMBDA { sums[k] = start; });
+        bins.for_cells(p, q, [&](int32_t y, int32_t x, Real weight) ROIPOOL_LAMBDA {
+          const Source* const cell = tile.at(y, x) + (own_lanes + channel);
+          unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+            sums[k] = multiply_add(broadcast<Values>(weight), load<Real, N>(cell + k * N), sums[k]);
           });
-          unrolled<K>([&](int k) ROIPOOL_LAMBDA { store(bin + channel + k * N, sums[k]); });
         });
-      }
-      writer.finish_row(boxes[i], 0, p, p == regions.bins_y - 1);
+        unrolled<K>([&](int k) ROIPOOL_LAMBDA { store(bin + channel + k * N, sums[k]); });
+      });
     }
+    writer.finish_row(box, 0, p, p == regions.bins_y - 1);
   }
 }
 

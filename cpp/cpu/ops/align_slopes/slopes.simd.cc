@@ -74,10 +74,11 @@ void push_slopes(const SlopeProblem& problem, const Job& job, const TapList& lis
       return TangentBins<Real>{{regions, list, i},
                                static_cast<const Real*>(problem.corners) + 4 * list.boxes[i]};
     };
-    for_tiles<decltype(source)>(regions, level.map, level.data, job, space, [&](const auto& tile) {
-      sum_bins<decltype(type)>(regions, problem.pooled, job, list.boxes, list.count, tile, space,
-                               bins_of);
-    });
+    for_boxes<decltype(source)>(regions, level, job, list.boxes, list.count, space,
+                                [&](const auto& tile, int64_t i) {
+                                  sum_bins<decltype(type)>(regions, problem.pooled, job,
+                                                           list.boxes[i], tile, space, bins_of(i));
+                                });
   });
 }
 
@@ -87,12 +88,11 @@ void pull_slopes(const SlopeProblem& problem, const Job& job, const TapList& lis
   const AlignLevel& level = problem.levels[job.level];
   with_elements(problem, [&](auto type, auto source) {
     using Real = RealOf<decltype(type)>;
-    for_tiles<decltype(source)>(regions, level.map, level.data, job, space, [&](const auto& tile) {
-      for (int64_t i = 0; i < list.count; ++i) {
-        pull_box<decltype(type)>(problem, list.boxes[i], BoxTaps<Sloped<Real>>(regions, list, i),
-                                 tile, static_cast<Real*>(shares) + 4 * list.boxes[i], space);
-      }
-    });
+    for_boxes<decltype(source)>(
+        regions, level, job, list.boxes, list.count, space, [&](const auto& tile, int64_t i) {
+          pull_box<decltype(type)>(problem, list.boxes[i], BoxTaps<Sloped<Real>>(regions, list, i),
+                                   tile, static_cast<Real*>(shares) + 4 * list.boxes[i], space);
+        });
   });
 }
 

@@ -71,10 +71,11 @@ void rotated_align(const AlignProblem& problem, const Job& job, Workspace& space
   const AlignLevel& level = problem.levels[job.level];
   with_element(regions.element, [&](auto type) {
     using T = decltype(type);
-    for_tiles<T>(regions, level.map, level.data, job, space, [&](const auto& tile) {
-      sum_bins<T>(regions, problem.pooled, job, job.boxes, job.box_count, tile, space,
-                  bins_in<RealOf<T>>(problem, job));
-    });
+    for_boxes<T>(regions, level, job, job.boxes, job.box_count, space,
+                 [&](const auto& tile, int64_t i) {
+                   sum_bins<T>(regions, problem.pooled, job, job.boxes[i], tile, space,
+                               bins_in<RealOf<T>>(problem, job)(i));
+                 });
   });
 }
 
