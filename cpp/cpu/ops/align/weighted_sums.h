@@ -1,10 +1,10 @@
 // Bins as weighted sums of cells, and the transpose, for any source of weights.
 //
-// `bins_of(i)` describes the `i`th box: its `fill` value, whether it `has_row(p)` of bins in the
-// window, and `for_cells(p, q, visit(y, x, weight))`.
+// Bins describe a box: its `fill` value, whether it `has_row(p)` of bins in the window, and
+// `for_cells(p, q, visit(y, x, weight))`.
 #pragma once
 
-#include "cpu/simd/tile.h"
+#include "cpu/ops/align/cotangent.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
 
@@ -38,29 +38,7 @@ void sum_bins(const Regions& regions, void* pooled, const Job& job, int64_t box,
   }
 }
 
-// Calls body(p, q, lanes) for the bins of a box's cotangent, in the rows that `bins` has.
-template <class T, class AnyTile, class Bins, class Body>
-ROIPOOL_INLINE void for_cotangent_bins(const Regions& regions, const void* pooled, int64_t box,
-                                       const AnyTile& tile, const Bins& bins, Scratch& scratch,
-                                       const Body& body) {
-  using Real = RealOf<T>;
-  const auto width = static_cast<int>(round_up(tile.channels, kLanes<Real>));
-  const bool whole_boxes = moves_whole_boxes(regions);
-  const int64_t row_lanes = int64_t{regions.bins_x} * width;
-  Real* const staging = scratch.reserve<Real>(row_lanes * (whole_boxes ? regions.bins_y : 1));
-  const auto cotangent =
-      slice_of<const T>(pooled, regions, box, regions.bins(), tile.first_channel, tile.channels);
-  if (whole_boxes) pack(cotangent, regions.bins(), staging, width);
-  for (int32_t p = 0; p < regions.bins_y; ++p) {
-    if (!bins.has_row(p)) continue;
-    if (!whole_boxes) {
-      pack(cotangent.from_cell(int64_t{p} * regions.bins_x), regions.bins_x, staging, width);
-    }
-    const Real* const row = staging + (whole_boxes ? p * row_lanes : 0);
-    for (int32_t q = 0; q < regions.bins_x; ++q) body(p, q, row + int64_t{q} * width);
-  }
-}
-
+// `bins_of(i)` describes `boxes[i]`.
 template <class T, class BinsOf>
 void spread_bins(const Regions& regions, const void* pooled, const Job& job, const int64_t* boxes,
                  int64_t count, void* block, Workspace& space, const BinsOf& bins_of) {
@@ -85,7 +63,10 @@ void spread_bins(const Regions& regions, const void* pooled, const Job& job, con
         });
       });
     };
-    for_cotangent_bins<T>(regions, pooled, boxes[i], sums, bins, space.values, spread_bin);
+    const int64_t next = lesser(i + 1, count - 1);
+    for_cotangent_bins<T>(regions, pooled, sums, rows_in_window(regions, boxes[i], bins),
+                          rows_in_window(regions, boxes[next], bins_of(next)), space.values,
+                          spread_bin);
   }
 }
 

@@ -20,16 +20,17 @@ struct TangentBins : BoxTaps<Sloped<Real>> {
 
 // Each cell's product with its bin's cotangent is taken once, and serves all four corners.
 template <class T, class Source, int N, class Real>
-void pull_box(const SlopeProblem& problem, int64_t box, const BoxTaps<Sloped<Real>>& taps,
-              const Tile<const Source, N>& tile, Real* share, Workspace& space) {
+void pull_box(const SlopeProblem& problem, int64_t box, int64_t next_box,
+              const BoxTaps<Sloped<Real>>& taps, const Tile<const Source, N>& tile, Real* share,
+              Workspace& space) {
   using Values = Vector<Real, N>;
   // The lanes past the last channel hold anything, so their vector has sums of its own.
   const int whole = tile.channels / N * N;
   Values sums[4]{};
   Values last_sums[4]{};
   for_cotangent_bins<T>(
-      problem.regions, problem.pooled, box, tile, taps, space.values,
-      [&](int32_t p, int32_t q, const Real* bin) ROIPOOL_LAMBDA {
+      problem.regions, problem.pooled, tile, rows_in_window(problem.regions, box, taps),
+      {next_box, {}}, space.values, [&](int32_t p, int32_t q, const Real* bin) ROIPOOL_LAMBDA {
         const auto add = [&](auto vectors, int channel, Values* totals) ROIPOOL_LAMBDA {
           constexpr int K = decltype(vectors)::value;
           Values values[K];
@@ -90,8 +91,10 @@ void pull_slopes(const SlopeProblem& problem, const Job& job, const TapList& lis
     using Real = RealOf<decltype(type)>;
     for_boxes<decltype(source)>(
         regions, level, job, list.boxes, list.count, space, [&](const auto& tile, int64_t i) {
-          pull_box<decltype(type)>(problem, list.boxes[i], BoxTaps<Sloped<Real>>(regions, list, i),
-                                   tile, static_cast<Real*>(shares) + 4 * list.boxes[i], space);
+          pull_box<decltype(type)>(problem, list.boxes[i],
+                                   list.boxes[lesser(i + 1, list.count - 1)],
+                                   BoxTaps<Sloped<Real>>(regions, list, i), tile,
+                                   static_cast<Real*>(shares) + 4 * list.boxes[i], space);
         });
   });
 }
