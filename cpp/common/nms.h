@@ -60,9 +60,9 @@ template <class Rule>
 constexpr int kFieldsOf = sizeof(ShapeOf<Rule>) / sizeof(typename Rule::Real);
 
 // A shape as an array.
-template <class Rule, class Values = typename Rule::Real>
+template <class Rule>
 struct Fields {
-  Values at[kFieldsOf<Rule>];
+  typename Rule::Real at[kFieldsOf<Rule>];
 };
 
 template <class Rule>

@@ -65,7 +65,7 @@ struct RotatedRule {
   static constexpr int kNumbers = 5;
 
   Real threshold;
-  Real border;  // not used
+  Real border;  // always 0: only so that one initialiser serves every rule
 
   ROIPOOL_INLINE RotatedBox<Real> box(const Real* row) const {
     const Real area = row[2] * row[3];

@@ -189,10 +189,12 @@ void ReadPlan::add_deep(const Group& image) {
 
 void ReadPlan::add_jobs(const Group& boxes, Access access, int64_t block) {
   const Footprint& first = at(boxes.begin);
+  const bool rolls =
+      may_roll_ && access == Access::kPacked &&
+      boxes.window.cells() * block * real_bytes(regions_.element) > tuning().still_tile_bytes;
   first_jobs_.push_back({first.level, first.image, boxes.window, access, &order_[boxes.begin],
                          boxes.end - boxes.begin, 0, static_cast<int32_t>(block), false,
-                         may_roll_ && access == Access::kPacked ? boxes.tallest : 0,
-                         footprints_.data()});
+                         rolls ? boxes.tallest : 0, footprints_.data()});
   job_ends_.push_back((job_ends_.empty() ? 0 : job_ends_.back()) +
                       ceil_div(regions_.channels, block));
 }

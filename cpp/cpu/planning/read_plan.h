@@ -22,6 +22,7 @@ std::vector<int64_t> order_by_place(const std::vector<Footprint>& footprints);
 
 class ReadPlan {
  public:
+  // `may_roll` says whether the kernel heeds `Job::rolling_rows`.
   ReadPlan(const Regions& regions, std::vector<MapShape> maps,
            const std::vector<Footprint>& footprints, int64_t max_job_boxes, bool may_roll,
            const Team& team);

@@ -14,6 +14,7 @@ void override_tuning(int threads, int access, int64_t tile_bytes) {
   if (threads != 0) current.pairs_that_repay_helpers = 0;
   if (tile_bytes == 0) return;
   current.tile_bytes = tile_bytes;
+  current.still_tile_bytes = tile_bytes / 4;
   current.sum_bytes = tile_bytes / 2;
   current.large_result_bytes = 1;
   current.kept_bytes = 0;  // scratch of the exact size, so that sanitizers see an overrun

@@ -22,6 +22,8 @@ struct Tuning {
 
   // A packed tile stays in one core's share of the last cache.
   int64_t tile_bytes = 4 << 20;
+  // A window that stays in the second cache is packed at once, as short rows transpose badly.
+  int64_t still_tile_bytes = 1 << 20;
   // One box may take this many tiles' space before it is read without scratch, which is far slower.
   int64_t oversize_tiles = 12;
   // Packing a channels-last window pays once its boxes cover each cell this often.
@@ -52,6 +54,10 @@ struct Tuning {
 
   // Align: the taps that are listed at a time, a few megabytes.
   int64_t listed_taps = 1 << 18;
+  // With a few channels: past these, adding up whole rows reads far more than the taps do, or takes
+  // much scratch.
+  int64_t row_cells_for_a_tap = 32;
+  int64_t row_elements = 1 << 20;
 
   // NMS: a round with fewer tests than this is over before a helper has joined.
   int64_t pairs_that_repay_helpers = 20000;

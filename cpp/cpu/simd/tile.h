@@ -1,7 +1,6 @@
 // How forward kernels read a job's window and write its bins, whatever the layout and type.
 #pragma once
 
-#include "common/align.h"
 #include "cpu/planning/jobs.h"
 #include "cpu/runtime/memory.h"
 #include "cpu/simd/blocks.h"
@@ -17,7 +16,7 @@ struct Tile {
   int64_t first_channel;
   int channels;
   int64_t bin_stride = 0;      // unless each bin has channels of its own
-  int32_t rows = kMaxMapSide;  // after which they begin again at `data`
+  int32_t rows = kMaxMapSide;  // a tile that rolls has so many, and then wraps around once
 
   int width() const { return static_cast<int>(round_up(channels, N)); }
   Source* at(int32_t y, int32_t x) const {
@@ -116,35 +115,6 @@ void for_tiles(const Regions& regions, const MapShape& map, const void* features
         space.tile.reserve<Real>(window.cells() * round_up(job.channels, N) * regions.depth);
     pack_window(regions, map, image, window, tile_over(block, regions, job));
     body(tile_over<const Real>(block, regions, job));
-  }
-  finish_streams();
-}
-
-// Calls body(tile, i) for each of `count` boxes of the job, with tiles as above or one that rolls.
-template <class T, class Body>
-void for_boxes(const Regions& regions, const AlignLevel& level, const Job& job,
-               const int64_t* boxes, int64_t count, Workspace& space, const Body& body) {
-  using Real = RealOf<T>;
-  const int32_t rows = job.rolling_rows;
-  if (rows == 0) {
-    return for_tiles<T>(regions, level.map, level.data, job, space, [&](const auto& tile) {
-      for (int64_t i = 0; i < count; ++i) body(tile, i);
-    });
-  }
-  const auto image = image_slice<const T>(level.data, regions, level.map, job);
-  Real* const block = space.tile.reserve<Real>(int64_t{rows} * job.window.x.size() *
-                                               round_up(job.channels, kLanes<Real>));
-  auto written = tile_over(block, regions, job);
-  auto read = tile_over<const Real>(block, regions, job);
-  read.rows = written.rows = rows;
-  int32_t next_row = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const Range y = job.footprints[boxes[i]].window.y;
-    read.top = written.top = y.begin / rows * rows;
-    for (next_row = greater(next_row, y.begin); next_row < y.end; ++next_row) {
-      pack_window(regions, level.map, image, {{next_row, next_row + 1}, job.window.x}, written);
-    }
-    body(read, i);
   }
   finish_streams();
 }

@@ -26,15 +26,10 @@ auto bins_in(const Regions& regions, const TapList& list) {
 }  // namespace
 
 void align(const AlignProblem& problem, const Job& job, const TapList& list, Workspace& space) {
-  const Regions& regions = problem.regions;
-  const AlignLevel& level = problem.levels[job.level];
   with_elements(problem, [&](auto type, auto source) {
     using T = decltype(type);
-    for_boxes<decltype(source)>(regions, level, job, list.boxes, list.count, space,
-                                [&](const auto& tile, int64_t i) {
-                                  sum_bins<T>(regions, problem.pooled, job, list.boxes[i], tile,
-                                              space, bins_in<RealOf<T>>(regions, list)(i));
-                                });
+    sum_bins<T, decltype(source)>(problem, job, list.boxes, list.count, space,
+                                  bins_in<RealOf<T>>(problem.regions, list));
   });
 }
 

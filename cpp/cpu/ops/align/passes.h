@@ -70,7 +70,8 @@ class ReadingPass {
   void run_plan(const std::function<void(const Job&, int)>& body) const {
     std::vector<MapShape> maps(problem_.level_count);
     for (int32_t i = 0; i < problem_.level_count; ++i) maps[i] = problem_.levels[i].map;
-    ReadPlan(problem_.regions, std::move(maps), footprints_, problem_.regions.boxes(), true, team_)
+    ReadPlan(problem_.regions, std::move(maps), footprints_, problem_.regions.boxes(),
+             /*may_roll=*/true, team_)
         .run(is_large_, body);
   }
 

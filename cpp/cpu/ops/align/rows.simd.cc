@@ -1,13 +1,10 @@
 // A row of bins first adds up its rows of the map, whole, and then each bin its columns of the sum.
 #include "cpu/ops/align/box_taps.h"
+#include "cpu/runtime/tuning.h"
 #include "cpu/simd/blocks.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
 namespace {
-
-// Past these, adding up whole rows reads far more than the taps do, or takes much scratch.
-constexpr int64_t kMostCellsForATap = 32;
-constexpr int64_t kMostElements = 1 << 20;
 
 template <int N, class Real, class Source>
 ROIPOOL_INLINE Vector<Real, N> sum_down(const Source* top, int64_t row_stride, Taps<Real> rows) {
@@ -45,8 +42,9 @@ void align_plane(const Regions& regions, const Source* plane, int64_t width,
       unrolled<kChannels>([&](int c) ROIPOOL_LAMBDA { bins[c] = convert<T>(Real{sums[c][0]}); });
     }
   };
-  const bool whole_rows = length >= N && length <= kMostElements &&
-                          span.size() <= kMostCellsForATap * (columns.end() - columns.begin());
+  const bool whole_rows =
+      length >= N && length <= tuning().row_elements &&
+      span.size() <= tuning().row_cells_for_a_tap * (columns.end() - columns.begin());
   Real* const row = whole_rows ? scratch.reserve<Real>(length) : nullptr;
   for (int32_t p = 0; p < regions.bins_y; ++p) {
     const Taps<Real> rows = taps.y(p);

@@ -1,16 +1,17 @@
 // Bins as weighted sums of cells, and the transpose, for any source of weights.
 //
-// Bins describe a box: its `fill` value, whether it `has_row(p)` of bins in the window, and
-// `for_cells(p, q, visit(y, x, weight))`.
+// `bins_of(i)` describes `boxes[i]`: its `fill` value, whether it `has_row(p)` of bins in the
+// window, and `for_cells(p, q, visit(y, x, weight))`.
 #pragma once
 
 #include "cpu/ops/align/cotangent.h"
+#include "cpu/ops/align/rolling_tile.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
 
 template <class T, class Source, int N, class Bins>
-void sum_bins(const Regions& regions, void* pooled, const Job& job, int64_t box,
-              const Tile<const Source, N> tile, Workspace& space, const Bins bins) {
+void sum_box(const Regions& regions, void* pooled, const Job& job, int64_t box,
+             const Tile<const Source, N> tile, Workspace& space, const Bins bins) {
   using Real = RealOf<T>;
   using Values = Vector<Real, N>;
   const int width = tile.width();
@@ -38,7 +39,14 @@ void sum_bins(const Regions& regions, void* pooled, const Job& job, int64_t box,
   }
 }
 
-// `bins_of(i)` describes `boxes[i]`.
+template <class T, class Source, class BinsOf>
+void sum_bins(const AlignProblem& problem, const Job& job, const int64_t* boxes, int64_t count,
+              Workspace& space, const BinsOf& bins_of) {
+  for_boxes<Source>(problem, job, boxes, count, space, [&](const auto& tile, int64_t i) {
+    sum_box<T>(problem.regions, problem.pooled, job, boxes[i], tile, space, bins_of(i));
+  });
+}
+
 template <class T, class BinsOf>
 void spread_bins(const Regions& regions, const void* pooled, const Job& job, const int64_t* boxes,
                  int64_t count, void* block, Workspace& space, const BinsOf& bins_of) {

@@ -68,29 +68,24 @@ void pull_box(const SlopeProblem& problem, int64_t box, int64_t next_box,
 void push_slopes(const SlopeProblem& problem, const Job& job, const TapList& list,
                  Workspace& space) {
   const Regions& regions = problem.regions;
-  const AlignLevel& level = problem.levels[job.level];
   with_elements(problem, [&](auto type, auto source) {
     using Real = RealOf<decltype(type)>;
     const auto bins_of = [&](int64_t i) {
       return TangentBins<Real>{{regions, list, i},
                                static_cast<const Real*>(problem.corners) + 4 * list.boxes[i]};
     };
-    for_boxes<decltype(source)>(regions, level, job, list.boxes, list.count, space,
-                                [&](const auto& tile, int64_t i) {
-                                  sum_bins<decltype(type)>(regions, problem.pooled, job,
-                                                           list.boxes[i], tile, space, bins_of(i));
-                                });
+    sum_bins<decltype(type), decltype(source)>(problem, job, list.boxes, list.count, space,
+                                               bins_of);
   });
 }
 
 void pull_slopes(const SlopeProblem& problem, const Job& job, const TapList& list, void* shares,
                  Workspace& space) {
   const Regions& regions = problem.regions;
-  const AlignLevel& level = problem.levels[job.level];
   with_elements(problem, [&](auto type, auto source) {
     using Real = RealOf<decltype(type)>;
     for_boxes<decltype(source)>(
-        regions, level, job, list.boxes, list.count, space, [&](const auto& tile, int64_t i) {
+        problem, job, list.boxes, list.count, space, [&](const auto& tile, int64_t i) {
           pull_box<decltype(type)>(problem, list.boxes[i],
                                    list.boxes[lesser(i + 1, list.count - 1)],
                                    BoxTaps<Sloped<Real>>(regions, list, i), tile,

@@ -74,7 +74,8 @@ void solve(const PoolProblem& problem) {
   const Workspaces spaces(team);
   std::vector<StripSchedule> schedules(team.size());
   const auto pool = pool_kernel();
-  ReadPlan(regions, {problem.map}, footprints, StripSchedule::max_boxes(problem), false, team)
+  ReadPlan(regions, {problem.map}, footprints, StripSchedule::max_boxes(problem),
+           /*may_roll=*/false, team)
       .run(large, [&](const Job& job, int thread) {
         pool(problem, job, schedules[thread].strips(problem, job), spaces[thread]);
       });

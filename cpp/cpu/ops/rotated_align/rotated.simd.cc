@@ -9,8 +9,8 @@ namespace {
 template <class Real>
 class BinsInWindow {
  public:
-  BinsInWindow(const AlignProblem& problem, const Job& job, int64_t index)
-      : box_(Rotated::box<Real>(problem, job.boxes[index])), window_(job.window) {
+  BinsInWindow(const AlignProblem& problem, int64_t box, const Window& window)
+      : box_(Rotated::box<Real>(problem, box)), window_(window) {
     fill = fill_value<Real>(box_.kind);
   }
 
@@ -59,31 +59,23 @@ class BinsInWindow {
   mutable Cell cells_[kMostCells];
 };
 
-template <class Real>
-auto bins_in(const AlignProblem& problem, const Job& job) {
-  return [&](int64_t i) { return BinsInWindow<Real>(problem, job, i); };
-}
-
 }  // namespace
 
 void rotated_align(const AlignProblem& problem, const Job& job, Workspace& space) {
-  const Regions& regions = problem.regions;
-  const AlignLevel& level = problem.levels[job.level];
-  with_element(regions.element, [&](auto type) {
+  with_element(problem.regions.element, [&](auto type) {
     using T = decltype(type);
-    for_boxes<T>(regions, level, job, job.boxes, job.box_count, space,
-                 [&](const auto& tile, int64_t i) {
-                   sum_bins<T>(regions, problem.pooled, job, job.boxes[i], tile, space,
-                               bins_in<RealOf<T>>(problem, job)(i));
-                 });
+    sum_bins<T, T>(problem, job, job.boxes, job.box_count, space, [&](int64_t i) {
+      return BinsInWindow<RealOf<T>>(problem, job.boxes[i], job.footprints[job.boxes[i]].window);
+    });
   });
 }
 
 void rotated_spread(const AlignProblem& problem, const Job& job, void* sums, Workspace& space) {
   with_element(problem.regions.element, [&](auto type) {
     using T = decltype(type);
-    spread_bins<T>(problem.regions, problem.pooled, job, job.boxes, job.box_count, sums, space,
-                   bins_in<RealOf<T>>(problem, job));
+    spread_bins<T>(
+        problem.regions, problem.pooled, job, job.boxes, job.box_count, sums, space,
+        [&](int64_t i) { return BinsInWindow<RealOf<T>>(problem, job.boxes[i], job.window); });
   });
 }
 
