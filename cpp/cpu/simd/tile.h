@@ -15,13 +15,12 @@ struct Tile {
   int32_t top, left;
   int64_t first_channel;
   int channels;
-  int64_t bin_stride = 0;      // unless each bin has channels of its own
-  int32_t rows = kMaxMapSide;  // a tile that rolls has so many, and then wraps around once
+  int64_t bin_stride = 0;  // unless each bin has channels of its own
 
   int width() const { return static_cast<int>(round_up(channels, N)); }
+  // In this order, a loop along a row has one multiplication and one addition left.
   Source* at(int32_t y, int32_t x) const {
-    const int32_t row = y - top;
-    return data + (row < rows ? row : row - rows) * row_stride + (x - left) * cell_stride;
+    return data + ((y - top) * row_stride - left * cell_stride + x * cell_stride);
   }
 };
 

@@ -11,7 +11,7 @@ namespace roipool::cpu::ROIPOOL_ISA {
 
 template <class T, class Source, int N, class Bins>
 void sum_box(const Regions& regions, void* pooled, const Job& job, int64_t box,
-             const Tile<const Source, N> tile, Workspace& space, const Bins bins) {
+             const RollingTile<Source, N> tile, Workspace& space, const Bins bins) {
   using Real = RealOf<T>;
   using Values = Vector<Real, N>;
   const int width = tile.width();
@@ -25,9 +25,11 @@ void sum_box(const Regions& regions, void* pooled, const Job& job, int64_t box,
       for_vector_groups<N == 1 ? 1 : 8, N>(width, [&](auto vectors, int channel) ROIPOOL_LAMBDA {
         constexpr int K = decltype(vectors)::value;
         Values sums[K];
+        auto part = tile;
+        part.data += own_lanes + channel;
         unrolled<K>([&](int k) ROIPOOL_LAMBDA { sums[k] = start; });
         bins.for_cells(p, q, [&](int32_t y, int32_t x, Real weight) ROIPOOL_LAMBDA {
-          const Source* const cell = tile.at(y, x) + (own_lanes + channel);
+          const Source* const cell = part.at(y, x);
           unrolled<K>([&](int k) ROIPOOL_LAMBDA {
             sums[k] = multiply_add(broadcast<Values>(weight), load<Real, N>(cell + k * N), sums[k]);
           });
@@ -61,9 +63,11 @@ void spread_bins(const Regions& regions, const void* pooled, const Job& job, con
       for_vector_groups<8, N>(sums.width(), [&](auto vectors, int channel) ROIPOOL_LAMBDA {
         constexpr int K = decltype(vectors)::value;
         Values values[K];
+        auto part = sums;
+        part.data += own_lanes + channel;
         unrolled<K>([&](int k) ROIPOOL_LAMBDA { values[k] = load<Real>(bin + channel + k * N); });
         bins.for_cells(p, q, [&](int32_t y, int32_t x, Real weight) ROIPOOL_LAMBDA {
-          Real* const cell = sums.at(y, x) + (own_lanes + channel);
+          Real* const cell = part.at(y, x);
           unrolled<K>([&](int k) ROIPOOL_LAMBDA {
             store(cell + k * N,
                   multiply_add(broadcast<Values>(weight), values[k], load<Real>(cell + k * N)));

@@ -21,7 +21,7 @@ struct TangentBins : BoxTaps<Sloped<Real>> {
 // Each cell's product with its bin's cotangent is taken once, and serves all four corners.
 template <class T, class Source, int N, class Real>
 void pull_box(const SlopeProblem& problem, int64_t box, int64_t next_box,
-              const BoxTaps<Sloped<Real>>& taps, const Tile<const Source, N>& tile, Real* share,
+              const BoxTaps<Sloped<Real>>& taps, const RollingTile<Source, N>& tile, Real* share,
               Workspace& space) {
   using Values = Vector<Real, N>;
   // The lanes past the last channel hold anything, so their vector has sums of its own.
