@@ -35,8 +35,6 @@ ROIPOOL_INLINE void for_cotangent_bins(const Regions& regions, const void* poole
         .from_cell(p * columns);
   };
   const bool whole_boxes = moves_whole_boxes(regions);
-  const bool in_place = std::is_same_v<T, Real> && regions.channels_last && width == channels;
-  const int64_t lane_step = in_place ? regions.channels : width;
   const int64_t ahead_step = whole_boxes ? channels : regions.strides(regions.bins()).cell;
   Real* const staging = scratch.reserve<Real>((whole_boxes ? regions.bins() : columns) * width);
   if (whole_boxes && !own.rows.empty()) {
@@ -53,16 +51,12 @@ ROIPOOL_INLINE void for_cotangent_bins(const Regions& regions, const void* poole
       lanes += p * columns * width;
       ahead = from_row(next.box, 0).data + p * columns * channels;
     } else {
-      if (in_place) {
-        lanes = reinterpret_cast<const Real*>(from_row(own.box, p).data);
-      } else {
-        pack(from_row(own.box, p), columns, staging, width);
-      }
+      pack(from_row(own.box, p), columns, staging, width);
       ahead =
           (p + 1 < own.rows.end ? from_row(own.box, p + 1) : from_row(next.box, next.rows.begin))
               .data;
     }
-    for (int32_t q = 0; q < columns; ++q, lanes += lane_step, ahead += ahead_step) {
+    for (int32_t q = 0; q < columns; ++q, lanes += width, ahead += ahead_step) {
       prefetch<Cache::kSecond>(ahead, channels);
       body(p, q, lanes);
     }
