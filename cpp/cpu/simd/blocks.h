@@ -72,7 +72,7 @@ void pack(const Slice<const T>& source, int64_t cells, Lane* block, int width) {
         for (int i = 0; i < N; ++i) {
           rows[i] = first + i < channels ? load<Lane>(source.at(cell, first + i)) : Vector<Lane>{};
           // So many short runs at once are more than the processor follows by itself.
-          prefetch<Cache::kSecond>(source.at(cell, first + i) + 128 / sizeof(T), 1);
+          prefetch<Cache::kSecond>(source.at(cell, first + i) + 128 / sizeof(T));
         }
         transpose(rows);
 #pragma GCC unroll 16

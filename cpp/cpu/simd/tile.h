@@ -142,6 +142,17 @@ class BinWriter {
     return staging_ + (slot * regions_.bins() + int64_t{row} * regions_.bins_x) * width_;
   }
 
+  // Runs of channels that are not whole lines cannot be streamed, so their lines must be fetched.
+  ROIPOOL_INLINE void prefetch_row(int64_t box, int32_t index) const {
+    if (!bypass_cache_ || !regions_.channels_last || regions_.channels * sizeof(T) % 64 == 0)
+      return;
+    const auto target =
+        slice_of<T>(result_, regions_, box, regions_.bins(), first_channel_, channels_);
+    for (int32_t q = 0; q < regions_.bins_x; ++q) {
+      prefetch<Cache::kSecond>(target.at(int64_t{index} * regions_.bins_x + q, 0), channels_);
+    }
+  }
+
   void finish_row(int64_t box, int32_t slot, int32_t index, bool is_last) const {
     const int64_t bins = regions_.bins();
     const auto target = slice_of<T>(result_, regions_, box, bins, first_channel_, channels_);

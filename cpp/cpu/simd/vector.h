@@ -143,11 +143,15 @@ ROIPOOL_INLINE void stream(void* target, V values) {
 // The second cache can wait for several times as many lines as the first.
 enum class Cache : std::uint8_t { kFirst = 3, kSecond = 2 };
 
+template <Cache Into>
+ROIPOOL_INLINE void prefetch(const void* data) {
+  __builtin_prefetch(data, 0, static_cast<int>(Into));
+}
+
 template <Cache Into, class T>
 ROIPOOL_INLINE void prefetch(const T* data, int64_t count) {
-  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) {
-    __builtin_prefetch(data + i, 0, static_cast<int>(Into));
-  }
+  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) prefetch<Into>(data + i);
+  prefetch<Into>(data + count - 1);  // the run may begin inside a line
 }
 
 // Makes streamed stores visible to other threads.

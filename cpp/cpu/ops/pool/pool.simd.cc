@@ -90,6 +90,8 @@ void pool_strips(const PoolProblem& problem, const Job& job, const StripList& li
       WithArgmax ? space.positions : space.values, space.transposed, job.bypass_cache);
   StripPooler<Real, WithArgmax, Source, N> pooler(problem, job, list, tile, space);
   for (const Strip* strip = list.strips; strip != list.strips + list.count; ++strip) {
+    values.prefetch_row(strip->box, strip->row);
+    if (WithArgmax) argmax.prefetch_row(strip->box, strip->row);
     pooler.pool(*strip, {values.row(strip->slot, strip->row), argmax.row(strip->slot, strip->row)});
     values.finish_row(strip->box, strip->slot, strip->row, strip->last);
     if (WithArgmax) argmax.finish_row(strip->box, strip->slot, strip->row, strip->last);
