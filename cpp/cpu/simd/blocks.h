@@ -36,7 +36,6 @@ ROIPOOL_INLINE void in_overlapping_steps(int64_t count, const Body& body) {
 template <class T, class Lane>
 ROIPOOL_INLINE void store_run(const Lane* source, int64_t count, T* target, bool bypass_cache) {
   constexpr int N = kLanes<Lane>;
-  constexpr int64_t kLine = 64 / sizeof(T);
   const auto copy = [&](int64_t begin, int64_t end) {
     if (end - begin < N) {
       for (int64_t i = begin; i < end; ++i) target[i] = convert<T>(source[i]);
@@ -49,11 +48,11 @@ ROIPOOL_INLINE void store_run(const Lane* source, int64_t count, T* target, bool
   // Only whole cache lines are streamed: a part of one is far slower than a plain store.
   const auto head =
       static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(target) % 64 / sizeof(T));
-  if (!bypass_cache || count < head + kLine || (head != 0 && count < 16 * kLine)) {
+  if (!bypass_cache || count < head + kLine<T> || (head != 0 && count < 16 * kLine<T>)) {
     copy(0, count);
     return;
   }
-  const int64_t tail = count - (count - head) % kLine;
+  const int64_t tail = count - (count - head) % kLine<T>;
   copy(0, head);
   for (int64_t i = head; i < tail; i += N) stream(target + i, narrow<T>(load<Lane>(source + i)));
   copy(tail, count);
@@ -72,7 +71,7 @@ void pack(const Slice<const T>& source, int64_t cells, Lane* block, int width) {
         for (int i = 0; i < N; ++i) {
           rows[i] = first + i < channels ? load<Lane>(source.at(cell, first + i)) : Vector<Lane>{};
           // So many short runs at once are more than the processor follows by itself.
-          prefetch<Cache::kSecond>(source.at(cell, first + i) + 128 / sizeof(T));
+          prefetch<Cache::kSecond>(source.at(cell + 2 * kLine<T>, first + i));
         }
         transpose(rows);
 #pragma GCC unroll 16

@@ -144,8 +144,7 @@ class BinWriter {
 
   // Runs of channels that are not whole lines cannot be streamed, so their lines must be fetched.
   ROIPOOL_INLINE void prefetch_row(int64_t box, int32_t index) const {
-    if (!bypass_cache_ || !regions_.channels_last || regions_.channels * sizeof(T) % 64 == 0)
-      return;
+    if (!bypass_cache_ || !regions_.channels_last || regions_.channels % kLine<T> == 0) return;
     const auto target =
         slice_of<T>(result_, regions_, box, regions_.bins(), first_channel_, channels_);
     for (int32_t q = 0; q < regions_.bins_x; ++q) {

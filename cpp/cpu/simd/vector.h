@@ -25,6 +25,10 @@ constexpr int kVectorBytes = ROIPOOL_VECTOR_BYTES;
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 
+// The elements in a cache line.
+template <class T>
+constexpr int64_t kLine = 64 / sizeof(T);
+
 template <class T, int N>
 struct VectorType {
   // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias.
@@ -150,7 +154,7 @@ ROIPOOL_INLINE void prefetch(const void* data) {
 
 template <Cache Into, class T>
 ROIPOOL_INLINE void prefetch(const T* data, int64_t count) {
-  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) prefetch<Into>(data + i);
+  for (int64_t i = 0; i < count; i += kLine<T>) prefetch<Into>(data + i);
   prefetch<Into>(data + count - 1);  // the run may begin inside a line
 }
 
