@@ -53,10 +53,13 @@ def pooler(function: Callable[..., Any], shape: Any, is_turned: bool, times: int
     return lambda *x: function(*x, shape.output, 1 / shape.stride), [features, boxes]
 
 
-def box_gradient(features: jax.Array, boxes: jax.Array, *settings: Any) -> jax.Array:
-    return jax.grad(lambda x: ops.roi_align(features, x, *settings, box_gradients=True).sum())(
-        boxes
-    )
+def box_gradient(times: int) -> Work:
+    align, arrays = pooler(functools.partial(ops.roi_align, box_gradients=True), BOX, False, times)
+
+    def gradient(features: jax.Array, boxes: jax.Array, cotangent: jax.Array) -> Any:
+        return jax.vjp(functools.partial(align, features), boxes)[1](cotangent)
+
+    return gradient, [*arrays, jnp.ones_like(align(*arrays))]
 
 
 CASES: dict[str, Callable[[int], Work]] = {
@@ -82,7 +85,7 @@ CASES: dict[str, Callable[[int], Work]] = {
     ),
     "ps_roi_align, 300 boxes: boxes": functools.partial(pooler, ops.ps_roi_align, RFCN, False),
     "ps_roi_pool, 300 boxes: boxes": functools.partial(pooler, ops.ps_roi_pool, RFCN, False),
-    "the boxes' gradient, 300 boxes: boxes": functools.partial(pooler, box_gradient, BOX, False),
+    "the boxes' gradient, 300 boxes: boxes": box_gradient,
 }
 
 
