@@ -148,6 +148,26 @@ assert pool()
 
 
 @pytest.mark.process
+@pytest.mark.parametrize(
+    ("name", "size", "outcome"),
+    [
+        ("OMP_STACKSIZE", "1000000 g", "RESOURCE_EXHAUSTED"),
+        ("GOMP_STACKSIZE", str(2**40), "RESOURCE_EXHAUSTED"),
+        ("OMP_STACKSIZE", "4194304B", "True"),
+    ],
+)
+def test_threads_are_tried_with_openmps_stack_size(name, size, outcome):
+    script = f"""{POOL_ONES}
+jax_roipool._cpu.override(4, 0, 0)
+try:
+    print(pool())
+except Exception as error:
+    print(error)
+"""
+    assert run_python("-c", script, **{name: size}).startswith(outcome)
+
+
+@pytest.mark.process
 def test_many_threads_keep_little_scratch():
     setup = (
         "features = jax.block_until_ready(jax.numpy.ones((64, 16, 400, 400)))\n"

@@ -4,13 +4,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
+#include <cstring>
 #include <exception>
 #include <future>
 #include <mutex>
+#include <string_view>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -61,9 +64,22 @@ bool soon(const Condition& condition) {
 
 struct NoThreads : std::bad_alloc {
   const char* what() const noexcept override {
-    return "could not start its threads: lower OMP_NUM_THREADS, or raise the process's limits";
+    return "could not start its threads: lower OMP_NUM_THREADS or OMP_STACKSIZE, or raise the "
+           "process's limits";
   }
 };
+
+// The stack that OpenMP will give a thread, or 0 for the system's default.
+size_t stack_bytes() {
+  const char* setting = std::getenv("OMP_STACKSIZE");
+  if (setting == nullptr) setting = std::getenv("GOMP_STACKSIZE");
+  if (setting == nullptr) return 0;
+  char* rest = nullptr;
+  const size_t size = std::strtoull(setting, &rest, 10);
+  const auto letter = static_cast<char>(std::tolower(rest[std::strspn(rest, " \t")]));
+  const size_t unit = std::string_view("bkmg").find(letter);
+  return size << 10 * (unit == std::string_view::npos ? 1 : unit);
+}
 
 // GNU's OpenMP ends the process if it cannot start a thread, so as many are tried first.
 bool can_start_threads(int count) {
@@ -74,10 +90,14 @@ bool can_start_threads(int count) {
     const std::lock_guard passing(*static_cast<std::mutex*>(mutex));
     return nullptr;
   };
+  pthread_attr_t stack;
+  pthread_attr_init(&stack);
+  pthread_attr_setstacksize(&stack, stack_bytes());  // one that is too small changes nothing
   gate.lock();
   int started = 0;
-  while (started < count && pthread_create(&threads[started], nullptr, pass, &gate) == 0) ++started;
+  while (started < count && pthread_create(&threads[started], &stack, pass, &gate) == 0) ++started;
   gate.unlock();
+  pthread_attr_destroy(&stack);
   for (int i = 0; i < started; ++i) pthread_join(threads[i], nullptr);
   return started == count;
 }
