@@ -116,3 +116,13 @@ def test_empty_axes(implementation, empty):
         for x in [shape, (shape[0], count, 5), (shape[0], count, 2, 2, shape[3])]
     )
     assert not any(result.any() for result in jax.jit(both)(*arrays))
+
+
+def test_large_boxes_far_from_the_map_cost_nothing(implementation):
+    # Visiting their rows of samples would take minutes.
+    boxes = np.tile(np.float32([[1e12, 4, 1e6, 1e6, 0], [4, -1e12, 1e6, 1e6, 30]]), (1000, 1))
+    boxes[0] = [4, 4, 8, 8, 0]
+    pooled = rotated_roi_align(
+        np.ones((8, 8, 1), np.float32), boxes, 7, implementation=implementation
+    )
+    np.testing.assert_allclose(pooled.mean((1, 2, 3)), np.arange(2000) == 0, atol=1e-6)

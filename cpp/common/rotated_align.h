@@ -168,15 +168,17 @@ struct Rotated {
     if (problem.sampling_ratio == 0 && greater(width, height) > kLongestSide) return bins;
     const Real largest =
         greater(greater(absolute(x), absolute(y)), greater(absolute(width), absolute(height)));
-    return {BoxKind::kLive,
-            problem.level[index],
-            image_of(problem, level->map, index),
-            align_axis(problem, level->map, 1, -height / 2, height),
-            align_axis(problem, level->map, 0, -width / 2, width),
-            x,
-            y,
-            Turn<Real>::of(row[4]),
-            Real{0.01} + largest * Real{2e-6}};
+    const TurnedBins<Real> live{BoxKind::kLive,
+                                problem.level[index],
+                                image_of(problem, level->map, index),
+                                align_axis(problem, level->map, 1, -height / 2, height),
+                                align_axis(problem, level->map, 0, -width / 2, width),
+                                x,
+                                y,
+                                Turn<Real>::of(row[4]),
+                                Real{0.01} + largest * Real{2e-6}};
+    // Far from the map, the slack would make a box visit all its samples, to find nothing.
+    return live.window(problem.regions).empty() ? bins : live;
   }
 };
 
