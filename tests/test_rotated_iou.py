@@ -151,6 +151,40 @@ def test_the_gradient_equals_finite_differences(dtype):
         )
 
 
+def test_the_gradient_where_a_corner_lies_on_the_line_of_a_side(rng):
+    pairs = rng.integers([0, 0, 1, 1, -4], [4, 4, 6, 6, 5], (2, 1000, 5)) * [1.0, 1, 1, 1, 45]
+    pairs[:, 0] = [3, 7, 3, 2, -90], [2, 8, 3, 3, 45]
+    iou = jax.jit(lambda x: paired_rotated_box_iou(x[0], x[1]))
+    gradient = jax.jit(jax.grad(lambda x: iou(x).sum()))
+    with jax.enable_x64():
+        steps = 1e-7 * np.eye(10).reshape(10, 2, 1, 5)
+        ahead, behind = (
+            np.array([sign * (iou(pairs + sign * step) - iou(pairs)) / 1e-7 for step in steps])
+            for sign in (1, -1)
+        )
+        is_smooth = (abs(ahead - behind) < 1e-5).all(0)
+        assert (is_smooth & ahead.any(0)).sum() > 400
+        for dtype in (np.float64, np.float32):
+            slopes = np.swapaxes(np.asarray(gradient(dtype(pairs))), 1, 2).reshape(10, -1)
+            np.testing.assert_allclose(slopes[:, is_smooth], ahead[:, is_smooth], atol=1e-5)
+
+
+def test_second_derivatives_equal_finite_differences():
+    pair = np.array([[3, 7, 5, 2, -70], [2.5, 7.5, 3, 4, 33]])
+    gradient = jax.jit(jax.grad(lambda x: paired_rotated_box_iou(*x)))
+    step = np.linspace(-1, 2, 10).reshape(2, 5)
+    with jax.enable_x64():
+        expected = (gradient(pair + 1e-6 * step) - gradient(pair - 1e-6 * step)) / 2e-6
+        np.testing.assert_allclose(jax.jvp(gradient, [pair], [step])[1], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("counts", [(5, 200_000), (200_000, 5)], ids=str)
+def test_the_plain_matrix_needs_little_memory(counts):
+    shapes = [jax.ShapeDtypeStruct((count, 5), np.float32) for count in counts]
+    matrix = jax.jit(functools.partial(rotated_box_iou, implementation="xla"))
+    assert matrix.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 150e6
+
+
 def test_the_gradient_is_finite_for_hard_and_odd_pairs():
     a, b = (np.concatenate([ODD, ODD, *(case[key] for case in PAIRS.values())]) for key in "ab")
     b[:7] = [0, 0, 4, 4, 0]

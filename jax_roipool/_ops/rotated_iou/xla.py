@@ -1,19 +1,22 @@
 """The rotated IoU, by the kernels' method, and differentiable."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jax_roipool._core.staging import standard_promotion
 from jax_roipool._ops.boxes.geometry import ratio, unfused, unless_zero
 from jax_roipool._ops.nms.xla import keep_in_groups
 
+_Pair: TypeAlias = tuple[jax.Array, jax.Array]  # for x and for y
+
 _SIGNS = np.array([[-1, 1, 1, -1], [-1, -1, 1, 1]], np.int8)
-# Each pair has 20 points, so a matrix is made this many rows at a time.
-_ROWS_IN_A_STEP = 64
+# Each pair has 20 points, so a matrix is made a few rows at a time.
+_PAIRS_IN_A_STEP = 1 << 14
 
 
 def turn(degrees: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -31,9 +34,7 @@ def _dot(a: Any, b: Any, c: Any, d: Any) -> jax.Array:
     return unfused(a * b) + unfused(c * d)
 
 
-def corners(
-    x: Any, y: Any, half_width: Any, half_height: Any, cos: Any, sin: Any
-) -> tuple[jax.Array, jax.Array]:
+def corners(x: Any, y: Any, half_width: Any, half_height: Any, cos: Any, sin: Any) -> _Pair:
     """Their x and their y, `[..., 4]` each."""
     across, down = half_width[..., None] * _SIGNS[0], half_height[..., None] * _SIGNS[1]
     x, y, cos, sin = (value[..., None] for value in (x, y, cos, sin))
@@ -53,21 +54,51 @@ def _crossings(start: jax.Array, step: jax.Array, limit: jax.Array) -> tuple[jax
     return jnp.minimum(low, high), jnp.maximum(low, high)
 
 
-def _pressed_area(x: jax.Array, y: jax.Array, half_width: Any, half_height: Any) -> jax.Array:
-    """Of the polygon of these corners, once it is pressed into an upright box around the origin."""
-    limits = half_width[..., None], half_height[..., None]
-    steps = [jnp.roll(points, -1, -1) - points for points in (x, y)]
-    (x_in, x_out), (y_in, y_out) = map(_crossings, (x, y), steps, limits)
+def _edges(corners: jax.Array) -> jax.Array:
+    return jnp.roll(corners, -1, -1) - corners
+
+
+def _bends(points: _Pair, limits: _Pair) -> jax.Array:
+    """Five parts of the way along each edge: 0, and where pressing it into a box may bend it."""
+    (x_in, x_out), (y_in, y_out) = map(_crossings, points, map(_edges, points), limits)
     enters, leaves = jnp.maximum(x_in, y_in), jnp.minimum(x_out, y_out)
     middle = jnp.minimum(enters, leaves), jnp.maximum(enters, leaves)
-    bends = jnp.stack([0 * x_in, jnp.minimum(x_in, y_in), *middle, jnp.maximum(x_out, y_out)], -1)
-    x, y = (
-        jnp.clip(
-            lax.collapse(start[..., None] + unfused(bends * step[..., None]), -2), -limit, limit
-        )
-        for start, step, limit in zip((x, y), steps, limits, strict=True)
-    )
+    return jnp.stack([0 * x_in, jnp.minimum(x_in, y_in), *middle, jnp.maximum(x_out, y_out)], -1)
+
+
+@jax.custom_jvp
+def _pressed_area(points: _Pair, limits: _Pair) -> jax.Array:
+    """Of the polygon of these corners, once it is pressed into an upright box around the origin."""
+    bends = _bends(points, limits)
+
+    def pressed(corners: jax.Array, limit: jax.Array) -> jax.Array:
+        outline = corners[..., None] + unfused(bends * _edges(corners)[..., None])
+        return jnp.clip(lax.collapse(outline, -2), -limit, limit)
+
+    x, y = map(pressed, points, limits)
     return (x * (jnp.roll(y, -1, -1) - jnp.roll(y, 1, -1))).sum(-1) / 2
+
+
+@_pressed_area.defjvp
+@standard_promotion()
+def _pressed_area_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """What the edges sweep inside the box. The bends' own slopes are wrong where two coincide."""
+    area, starts = _pressed_area(*primals), _bends(*primals)
+    ends = jnp.concatenate([starts[..., 1:], jnp.ones_like(starts[..., :1])], -1)
+
+    def at_middles(corners: jax.Array) -> jax.Array:
+        return corners[..., None] + (starts + ends) / 2 * _edges(corners)[..., None]
+
+    def on_axis(corners: Any, limit: Any, moves: Any, widening: Any) -> tuple[jax.Array, ...]:
+        place, growth = at_middles(corners), widening / unless_zero(limit)
+        inside = (1 + jnp.sign(limit[..., None] - abs(place))) / 2  # half, if it lies on a side
+        # To widen the box is to narrow the polygon, and then to stretch both.
+        speed = at_middles(moves) - place * growth[..., None]
+        return inside, (ends - starts) * _edges(corners)[..., None], speed, growth[..., 0]
+
+    inside, run, speed, growth = zip(*map(on_axis, *primals, *tangents), strict=True)
+    swept = (inside[0] * inside[1] * (speed[0] * run[1] - speed[1] * run[0])).sum((-2, -1))
+    return area, swept + area * (growth[0] + growth[1])
 
 
 def paired_iou(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -88,7 +119,7 @@ def paired_iou(a: jax.Array, b: jax.Array) -> jax.Array:
     is_near &= (abs(u) < aw + (bw * c + bh * s)) & (abs(v) < ah + (bw * s + bh * c))
     is_near &= abs(u * cos - v * sin) < bw + (aw * c + ah * s)
     is_near &= abs(u * sin + v * cos) < bh + (aw * s + ah * c)
-    shared = _pressed_area(*corners(u, v, bw, bh, cos, sin), aw, ah)
+    shared = _pressed_area(corners(u, v, bw, bh, cos, sin), (aw[..., None], ah[..., None]))
     # Rounding may take it past either bound. That is put right without changing its slope.
     shared += lax.stop_gradient(jnp.clip(shared, 0, jnp.minimum(a_area, b_area)) - shared)
     shared = jnp.where(is_near & (a_area > 0) & (b_area > 0), shared, 0)
@@ -98,11 +129,14 @@ def paired_iou(a: jax.Array, b: jax.Array) -> jax.Array:
 
 def all_pairs(a: jax.Array, b: jax.Array) -> list[jax.Array]:
     *batch, rows, _ = a.shape
-    steps = (rows + _ROWS_IN_A_STEP - 1) // _ROWS_IN_A_STEP
-    padded = jnp.pad(a, [*[(0, 0)] * len(batch), (0, steps * _ROWS_IN_A_STEP - rows), (0, 0)])
-    runs = jnp.moveaxis(padded.reshape(*batch, steps, _ROWS_IN_A_STEP, 5), -3, 0)
+    columns = b.shape[-2]
+    is_known = isinstance(rows, int) and isinstance(columns, int)
+    height = max(min(_PAIRS_IN_A_STEP // max(columns, 1), rows), 1) if is_known else 1
+    steps = (rows + height - 1) // height
+    padded = jnp.pad(a, [*[(0, 0)] * len(batch), (0, steps * height - rows), (0, 0)])
+    runs = jnp.moveaxis(padded.reshape(*batch, steps, height, 5), -3, 0)
     ious = lax.map(lambda run: paired_iou(run[..., None, :], b[..., None, :, :]), runs)
-    whole = jnp.moveaxis(ious, 0, -3).reshape(*batch, steps * _ROWS_IN_A_STEP, b.shape[-2])
+    whole = jnp.moveaxis(ious, 0, -3).reshape(*batch, steps * height, columns)
     return [lax.slice_in_dim(whole, 0, rows, axis=len(batch))]
 
 
