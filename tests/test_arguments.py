@@ -131,6 +131,7 @@ def _zeros(*shapes):
     return [np.zeros(shape, np.float32) for shape in shapes]
 
 
+TURNED_ON_TWO = [np.ones((1, 1, 5)), 2, [1, 0.5]]
 NMS = [*_zeros((3, 4), (3,)), 0.5]
 RPN = _zeros((2, 3, 24), (2, 3, 48), (3,))
 LEVEL = _zeros((2, 3, 1), (2, 3, 1, 4), (2, 3, 1, 4), (2,))
@@ -193,6 +194,15 @@ SIZES = {"pre_nms_size": 2, "size": 2}
         ("ps_roi_pool", [FEATURES, BOXES, 2], {}, ValueError, "multiple of 4, but got 3"),
         ("rotated_nms", NMS, {}, ValueError, r"boxes must have shape \[..., R, 5\]"),
         ("rotated_roi_align", [FEATURES, np.ones((1, 5)), 2], {}, ValueError, r"\[N, R, 5\]"),
+        ("rotated_roi_align", [FEATURES, *TURNED_ON_TWO], {}, ValueError, "spatial_scale must"),
+        (
+            "rotated_roi_align",
+            [_zeros((8, 8, 3), (4, 4, 3)), *TURNED_ON_TWO],
+            {},
+            ValueError,
+            r"features.*\(8, 8, 3\)",
+        ),
+        ("rotated_nms", [np.ones((2, 5))] * 2 + [0.5], {}, ValueError, r"got \(2, 5\)\.$"),
         ("roi_score_pool", [_zeros((2, 3), (1, 3)), 2], {}, ValueError, "scores.*same first axis"),
         ("roi_score_pool", [[], 2], {}, ValueError, "scores must hold at least one array"),
         ("roi_score_pool", [NMS[0], 0], {}, ValueError, "num_classes must be between 1"),

@@ -74,3 +74,13 @@ def test_tiny_boxes_have_their_true_gradient(side):
 def test_boxes_whose_area_underflows_have_a_finite_gradient(function, side):
     boxes = np.float32([[[0, 0, 1, 1]], [[0, 0, 2, 2]]]) * np.float32(side)
     assert np.isfinite(jax.grad(lambda *x: function(*x).sum(), (0, 1))(*boxes)).all()
+
+
+@pytest.mark.parametrize("kind", ["iou", "giou", "diou", "ciou", "ioa"])
+def test_boxes_that_are_not_finite_pass_no_gradient_to_any_box(kind):
+    good = np.float32([[0, 0, 3, 3], [1, 0, 2, 5]])
+    boxes = np.concatenate([good, np.float32([[0, 0, np.nan, 1], [0, 0, np.inf, 1]])])
+    gradient = jax.grad(lambda x: box_iou(x, x[::-1] + 0.25, kind=kind).sum())
+    np.testing.assert_allclose(gradient(boxes), np.pad(gradient(good), [(0, 2), (0, 0)]), atol=1e-6)
+    _, slopes = jax.jvp(lambda x: box_iou(x, good, kind=kind), [boxes], [np.ones_like(boxes)])
+    assert not slopes[2:].any()

@@ -166,6 +166,27 @@ def test_a_sharded_batch_needs_no_collectives(stage, style):
         assert_only_loop_conditions(collectives(function.lower(*sharded)), implementation)
 
 
+def test_arrays_on_an_explicit_mesh_need_no_mesh_context(stage):
+    function, arguments, expected = stage
+    with host_mesh(AxisType.Explicit):
+        sharded = jax.device_put(arguments, P("data"))
+    assert_same(function(*sharded), expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["encode_boxes", "decode_boxes", "box_iou", "paired_box_iou", "paired_rotated_box_iou"]
+)
+@pytest.mark.parametrize("split", [0, 1])
+def test_box_helpers_with_one_argument_sharded(rng, name, split):
+    function = getattr(ops, name)
+    arguments = list(rng.random((2, 4, 3, 4 + ("rotated" in name)), np.float32).cumsum(-1))
+    both = jax.jit(jax.value_and_grad(lambda x: function(*x).sum()))
+    expected = jax.device_get(both(arguments))
+    with host_mesh(AxisType.Explicit):
+        arguments[split] = jax.device_put(arguments[split], P("data"))
+        assert_same(both(arguments), expected)
+
+
 def test_export_with_symbolic_sizes(stage):
     function, arguments, expected = stage
     batch, boxes = jax.export.symbolic_shape("batch, boxes")

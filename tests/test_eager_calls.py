@@ -66,3 +66,16 @@ def test_a_sweep_compiles_once_and_passes_debug_nans(name, caplog):
         message.split()[1] for message in caplog.messages if message.startswith("Compiling")
     ]
     assert len(compiled) == 1, compiled
+
+
+def test_only_the_callers_own_arrays_trip_the_transfer_guard():
+    boxes, scores, level = jax.device_put((BOXES, SCORES, [np.asarray(x) for x in LEVEL]))
+    maps = jax.device_put((MAP[..., :2], MAP[..., :4], np.float32([99, 99, 1])))
+    with jax.transfer_guard("disallow"):
+        ops.nms(boxes, scores, 0.5, score_threshold=0.1).take(boxes)
+        ops.generate_proposals(*level, pre_nms_size=3, size=4)
+        ops.multi_proposal(*maps, scales=1, ratios=1)
+        ops.soft_nms(boxes, scores, size=2)
+        ops.match_boxes(boxes, boxes, 0.5, 0.5)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed host-to-device"):
+            ops.nms(BOXES, scores, 0.5)

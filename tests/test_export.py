@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import export
 
-from jax_roipool import grid_anchors, nms, roi_pool
+from jax_roipool import generate_proposals, grid_anchors, nms, roi_pool
 from operators import SIZE, every_kernel, every_operator, small_problem
 from support import (
     assert_all_rounded,
@@ -64,7 +64,26 @@ def test_a_proposal_stage_for_any_image_size(rng):
         assert restored(scores).indices.tolist() == propose(scores).indices.tolist()
 
 
+def test_proposals_for_a_symbolic_image_size(rng):
+    def propose(scores):
+        height, width, _ = scores.shape
+        anchors = grid_anchors((height, width), 8, sizes=20, ratios=1)
+        level = scores, 0 * anchors, anchors, (8 * height, 8 * width)
+        return generate_proposals(*level, pre_nms_size=9, size=9).boxes
+
+    scores = rng.random((3, 5, 1), np.float32)
+    restored = round_trip(propose, export.symbolic_shape("h, w, 1"))
+    assert restored(scores).tolist() == propose(scores).tolist()
+
+
 @needs_cpu_kernels
-def test_a_constant_threshold_exports_with_the_first_releases_calls():
-    lowered = jax.jit(lambda b: nms(b, b[:, 0], 0.5, score_threshold=0)).lower(np.ones((3, 4)))
+@pytest.mark.parametrize("closed_over", [False, True])
+def test_a_constant_threshold_exports_with_the_first_releases_calls(closed_over):
+    boxes = np.ones((3, 4), np.float32)
+
+    def keep(traced):
+        given = boxes if closed_over else traced
+        return nms(given, given[:, 0], 0.5, score_threshold=0)
+
+    lowered = jax.jit(keep).lower(boxes)
     assert our_calls(lowered) == ["jax_roipool_rank_v1", "jax_roipool_suppress_v1"]

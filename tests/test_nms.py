@@ -230,3 +230,10 @@ def test_the_manuals_recipe_passes_the_onnx_standards_cases():
         boxes, scores, *limits = case["inputs"]
         rows = recipe(boxes, scores, *(limit.item() for limit in limits), **settings)
         assert rows.tolist() == case["outputs"][0].tolist(), case["name"]
+
+
+def test_take_refuses_integers_that_it_would_cut_short():
+    kept = nms([SQUARE], [1], 0.5)
+    assert kept.take([2**31 - 1]).tolist() == [2**31 - 1]
+    with pytest.raises(ValueError, match="array holds integers that do not fit in int32"):
+        kept.take([2**40])

@@ -145,6 +145,8 @@ def _array(name: str, value: Any) -> Any:
                 "Pad every image to one number of boxes, and pass `valid` to mark the real ones."
             )
         raise ValueError(f"{name} must be rectangular, but got a ragged list. {remedy}") from error
+    if array.dtype == object and any(map(jax.export.is_symbolic_dim, array.ravel())):
+        return jnp.asarray(value)
     if array.dtype.kind in "OSU":
         raise TypeError(f"{name} must be an array of numbers, but got {type(value).__name__}.")
     return array
@@ -166,7 +168,13 @@ def _canonical(array: Any) -> Any:
 
 
 def any_array(name: str, value: Any) -> jax.Array:
-    return cast(jax.Array, _canonical(_array(name, value)))
+    given = _array(name, value)
+    array = _canonical(given)
+    if array.dtype != given.dtype and given.dtype.kind in "iu" and np.any(array != given):
+        raise ValueError(
+            f"{name} holds integers that do not fit in {array.dtype}. Turn on jax_enable_x64."
+        )
+    return cast(jax.Array, array)
 
 
 def float_array(name: str, value: Any, or_bytes: bool = False) -> jax.Array:

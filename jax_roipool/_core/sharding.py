@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.extend.mlir import ir
 from jax.sharding import PartitionSpec
@@ -28,18 +29,25 @@ def without_reductions(array: Any) -> Any:
     )
 
 
-def with_axes(array: jax.Array, leading: Sequence[Any]) -> jax.Array:
-    """On an Explicit mesh, splits the leading axes as given and no others."""
+def with_axes(array: jax.Array, leading: Sequence[Any], like: Any = None) -> jax.Array:
+    """Splits the leading axes as given and no others, on its Explicit mesh or that of `like`."""
     aval = jax.typeof(array)
     wanted = (*leading, *[None] * (array.ndim - len(leading)))
     if explicit_axes(aval) == wanted:
         return array
     spec = PartitionSpec(*wanted)
-    own_mesh = not aval.sharding.mesh.empty
+    known = (like if aval.sharding.mesh.empty and like is not None else aval).sharding
     resharded: jax.Array = jax.sharding.reshard(
-        array, aval.sharding.update(spec=spec) if own_mesh else spec
+        array, spec if known.mesh.empty else known.update(spec=spec)
     )
     return resharded
+
+
+def broadcast_together(a: jax.Array, b: jax.Array) -> list[jax.Array]:
+    """Gives both one shape, type and sharding, as `select` and the slope of `maximum` need."""
+    like = jax.typeof(a + b)
+    arrays = (jnp.broadcast_to(x.astype(like.dtype), like.shape) for x in (a, b))
+    return [with_axes(x, explicit_axes(like), like) for x in arrays]
 
 
 def agree(operands: Sequence[jax.Array], batch_rank: int) -> list[jax.Array]:
@@ -49,14 +57,14 @@ def agree(operands: Sequence[jax.Array], batch_rank: int) -> list[jax.Array]:
     replicated features over the devices.
     """
     avals = [jax.typeof(operand) for operand in operands]
-    splits = (explicit_axes(aval)[:batch_rank] for aval in avals)
-    leading = next((split for split in splits if any(split)), ())
+    like = next((aval for aval in avals if any(explicit_axes(aval)[:batch_rank])), avals[0])
+    leading = explicit_axes(like)[:batch_rank]
     varying = frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
     agreed = []
     for operand, aval in zip(operands, avals, strict=True):
         if missing := varying - aval.manual_axis_type.varying:
             operand = lax.pcast(operand, tuple(sorted(missing, key=str)), to="varying")
-        agreed.append(with_axes(operand, leading))
+        agreed.append(with_axes(operand, leading, like))
     return agreed
 
 

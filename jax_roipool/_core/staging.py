@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
+import numpy as np
 from jax import export
 
 from jax_roipool._core import sharding
@@ -31,7 +32,16 @@ def staged(function: Callable[P, T]) -> Callable[P, T]:
             return function(*jax.tree.map(sharding.without_reductions, arrays), **settings)
 
     static = inspect.getfullargspec(function).kwonlyargs
-    return cast(Callable[P, T], jax.jit(inner, static_argnames=static, inline=True))
+    jitted = jax.jit(inner, static_argnames=static, inline=True)
+
+    def call(*arrays: Any, **settings: Any) -> Any:
+        if any(isinstance(x, np.ndarray) and x.ndim > 0 for x in jax.tree.leaves(arrays)):
+            return jitted(*arrays, **settings)
+        # The caller passed a threshold as a setting, and did not ask for its transfer.
+        with jax.transfer_guard_host_to_device("allow"):
+            return jitted(*arrays, **settings)
+
+    return cast(Callable[P, T], call)
 
 
 def result_type(named_tuple: type[T]) -> type[T]:

@@ -119,10 +119,12 @@ def multilevel_roi_align(
         aligned=check.flag("aligned", aligned),
         box_gradients=check.flag("box_gradients", box_gradients),
     )
-    maps = pyramid.checked_maps(features, len(settings.scales))
+    maps = pyramid.checked_maps(features, len(settings.scales), "spatial_scales", or_bytes=True)
     boxes = regions.checked_boxes(boxes, maps[0].ndim)
     grids = [regions.check_features("features", x, boxes, settings.channels_last) for x in maps]
-    levels = pyramid.checked_levels(levels, grids, settings.scales, boxes, settings.channels_last)
+    levels = pyramid.checked_levels(
+        levels, grids, settings.scales, boxes, settings.channels_last, "spatial_scales"
+    )
     return sample_upright(
         maps, boxes, levels, check.valid_mask(valid, boxes.shape[:-1]), settings=settings
     )

@@ -74,7 +74,7 @@ def level_indices(levels: jax.Array | None, boxes: jax.Array, scales: Sequence[f
     )
 
 
-def checked_maps(features: Any, count: int, or_bytes: bool = True) -> list[jax.Array]:
+def checked_maps(features: Any, count: int, scales_name: str, or_bytes: bool) -> list[jax.Array]:
     if not isinstance(features, list | tuple):
         raise TypeError(
             f"features must be a list or tuple of maps, but got {type(features).__name__}. "
@@ -82,7 +82,7 @@ def checked_maps(features: Any, count: int, or_bytes: bool = True) -> list[jax.A
         )
     if len(features) != count:
         raise ValueError(
-            f"spatial_scales must have one scale for each of the {len(features)} maps in features, "
+            f"{scales_name} must have one scale for each of the {len(features)} maps in features, "
             f"but has {count}."
         )
     check.check_limit("The number of maps in features", count, _MAX_LEVELS)
@@ -101,6 +101,7 @@ def checked_levels(
     scales: Sequence[float],
     boxes: jax.Array,
     channels_last: bool,
+    scales_name: str,
 ) -> jax.Array | None:
     if len({(grid.items, grid.channels) for grid in grids}) > 1:
         shapes = [grid.shape(channels_last)[1:] for grid in grids]
@@ -113,14 +114,14 @@ def checked_levels(
             * fits_other
         )
     if levels is None:
-        _check_order(grids, scales)
+        _check_order(grids, scales, scales_name)
         return None
     array = check.real_array("levels", levels)
     check.check_shape("levels", array, boxes.shape[:-1], "one entry for each box")
     return array
 
 
-def _check_order(grids: Sequence[Grid], scales: Sequence[float]) -> None:
+def _check_order(grids: Sequence[Grid], scales: Sequence[float], scales_name: str) -> None:
     sizes = [(grid.height, grid.width) for grid in grids]
     known = [
         (scale, *size)
@@ -130,7 +131,7 @@ def _check_order(grids: Sequence[Grid], scales: Sequence[float]) -> None:
     for a, b in itertools.permutations(known, 2):
         if a[0] > b[0] and a[1] < b[1] and a[2] < b[2]:
             raise ValueError(
-                f"spatial_scales must be larger for larger maps, but got {list(scales)} for maps "
+                f"{scales_name} must be larger for larger maps, but got {list(scales)} for maps "
                 f"of {sizes} cells. Pass scales such as 1 / 16, not strides, and in the same order "
                 "as the features."
             )

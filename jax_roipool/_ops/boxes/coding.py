@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.geometry import centres, ratio, sides, unless_zero
@@ -70,6 +71,7 @@ def encode_boxes(
 
 @staged
 def _encode(boxes: jax.Array, anchors: jax.Array, *, weights: tuple[float, ...]) -> jax.Array:
+    boxes, anchors = sharding.broadcast_together(boxes, anchors)
     unit = unless_zero(sides(anchors))
     shift = ratio(centres(boxes) - centres(anchors), unit)
     growth = jnp.log(ratio(unless_zero(sides(boxes), unit), unit))

@@ -14,7 +14,7 @@ from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.rows import take_selected
 from jax_roipool._core.staging import result_type, staged
-from jax_roipool._ops.boxes.overlap import paired
+from jax_roipool._ops.boxes.overlap import overlap
 
 # Truths are taken this many at a time, so that the IoU of all pairs is never held.
 _TRUTHS_IN_A_STEP = 4
@@ -127,7 +127,7 @@ def _best_truths(
         rows, live = (
             lax.dynamic_slice_in_dim(x, first, _TRUTHS_IN_A_STEP, axis) for x in (truth, valid)
         )
-        ious = paired(rows[..., None, :], by_corner.mT[..., None, :, :], kind="iou")
+        ious = overlap(rows[..., None, :], by_corner.mT[..., None, :, :])
         ious = jnp.where(live[..., None], ious, -jnp.inf)
         highest = ious.max(-1, keepdims=True, initial=0)
         for i in range(_TRUTHS_IN_A_STEP):

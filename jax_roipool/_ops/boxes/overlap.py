@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.geometry import (
@@ -62,17 +63,26 @@ def paired_box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.
     """
     a, b = check.box_array("a", a, ""), check.box_array("b", b, "")
     check.check_broadcast("a and b", a.shape[:-1], b.shape[:-1])
-    return paired(a, b, kind=check.choice("kind", kind, get_args(_Kind)))
+    return _paired(a, b, kind=check.choice("kind", kind, get_args(_Kind)))
 
 
 @staged
 def _all_pairs(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
-    return paired(a[..., :, None, :], b[..., None, :, :], kind=kind)
+    return _paired(a[..., :, None, :], b[..., None, :, :], kind=kind)
 
 
 @staged
-def paired(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
-    a, b = (x.astype(jnp.result_type(a, b)) for x in (a, b))
+def _paired(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
+    def cut_off(values: jax.Array, is_live: jax.Array) -> jax.Array:
+        return jnp.where(is_live, values, lax.stop_gradient(values))
+
+    # Pair by pair, or a box that is not finite would put a NaN in every partner's gradient.
+    live = jnp.isfinite(a).all(-1) & jnp.isfinite(b).all(-1)
+    a, b = (cut_off(x, live[..., None]) for x in sharding.broadcast_together(a, b))
+    return cut_off(overlap(a, b, kind), live)
+
+
+def overlap(a: jax.Array, b: jax.Array, kind: str = "iou") -> jax.Array:
     shared = unfused(intersection(a, b))
     if kind == "ioa":
         return ratio(shared, unless_zero(area(b)))

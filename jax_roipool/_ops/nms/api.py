@@ -100,14 +100,15 @@ def check_and_select(
         threshold,
         score_threshold,
         size=scores.shape[-1] if size is None else check.length("size", size),
-        fixed=fixed_value(threshold, boxes, scores, groups, valid),
+        fixed=fixed_value(threshold),
         implementation=check.implementation(implementation),
         primitive=primitive,
     )
 
 
 def check_one_score_each(boxes: jax.Array, scores: jax.Array) -> None:
-    remedy = "For a score for each class, use multiclass_nms." * (scores.ndim == boxes.ndim)
+    fits_multiclass = scores.ndim == boxes.ndim and boxes.shape[-1] == 4
+    remedy = "For a score for each class, use multiclass_nms." * fits_multiclass
     check.check_shape("scores", scores, boxes.shape[:-1], "one entry for each box", remedy)
     check.check_limit("The number of boxes", scores.shape[-1], check.MAX_INDEX)
 

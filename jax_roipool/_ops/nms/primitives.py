@@ -82,13 +82,16 @@ def rank(
     return order
 
 
-def fixed_value(threshold: Any, *arrays: Any) -> float | None:
+def fixed_value(threshold: Any) -> float | None:
     """The threshold, if it can be a constant of the caller's program.
 
     That program then has the version 1 call, which may be the only one that its export allows. An
     eager call has no such program, and a constant would make it compile for each value.
     """
-    return float(threshold) if is_traced(arrays) and not is_traced(threshold) else None
+    if is_traced(threshold):
+        return None
+    is_in_a_program = is_traced(jax.device_put(threshold))
+    return float(threshold) if is_in_a_program else None
 
 
 def suppress(

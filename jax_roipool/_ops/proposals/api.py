@@ -100,7 +100,7 @@ def generate_proposals(
         score_threshold,
         pre_nms_size=check.length("pre_nms_size", pre_nms_size),
         size=check.length("size", size),
-        fixed=fixed_value(threshold, levels, image_size),
+        fixed=fixed_value(threshold),
         min_size=check.number("min_size", min_size),
         implementation=check.implementation(implementation),
     )

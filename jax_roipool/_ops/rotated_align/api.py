@@ -50,12 +50,15 @@ def rotated_roi_align(
     scales = check.several("spatial_scale", spatial_scale, check.positive)
     settings = checked_settings(output_size, scales, sampling_ratio, layout, implementation)
     boxes = check.box_array("boxes", boxes, numbers=5)
-    given = check.one_or_several("features", features, boxes.ndim + 1)
-    maps = pyramid.checked_maps(given, len(scales), or_bytes=False)
+    if len(scales) == 1 or not isinstance(features, list | tuple):
+        features = check.one_or_several("features", features, boxes.ndim + 1)
+    maps = pyramid.checked_maps(features, len(scales), "spatial_scale", or_bytes=False)
     grids = [
         regions.check_features("features", x, boxes, settings.channels_last, True) for x in maps
     ]
-    levels = pyramid.checked_levels(levels, grids, scales, boxes, settings.channels_last)
+    levels = pyramid.checked_levels(
+        levels, grids, scales, boxes, settings.channels_last, "spatial_scale"
+    )
     return _align(maps, boxes, levels, check.valid_mask(valid, boxes.shape[:-1]), settings=settings)
 
 

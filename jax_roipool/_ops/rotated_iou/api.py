@@ -90,8 +90,7 @@ def paired_rotated_box_iou(a: ArrayInput, b: ArrayInput) -> jax.Array:
 
 @staged
 def _paired(a: jax.Array, b: jax.Array) -> jax.Array:
-    real = jnp.result_type(a, b)
-    return plain.paired_iou(a.astype(real), b.astype(real))
+    return plain.paired_iou(*sharding.broadcast_together(a, b))
 
 
 def rotated_nms(
