@@ -37,6 +37,23 @@ class KeptBoxes {
   int64_t size_ = 0;
 };
 
+// A tree, which no choice of ids makes slow, behind a table that ordinary ids all fit in.
+template <class Rule>
+class Groups {
+ public:
+  explicit Groups(int64_t most) : recent_(std::clamp<int64_t>(most, 1, 2048)) {}
+
+  KeptBoxes<Rule>& operator[](int32_t id) {
+    auto*& entry = recent_[static_cast<uint32_t>(id) % recent_.size()];
+    if (entry == nullptr || entry->first != id) entry = &*all_.try_emplace(id).first;
+    return entry->second;
+  }
+
+ private:
+  std::map<int32_t, KeptBoxes<Rule>> all_;
+  std::vector<std::pair<const int32_t, KeptBoxes<Rule>>*> recent_;
+};
+
 // The indices of up to `size` kept candidates. `next()` gives them best first, then a negative
 // index. Threads that have no image of their own help with each round's first test.
 template <class Rule, class Next>
@@ -48,7 +65,7 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
     KeptBoxes<Rule>* rivals;
     int64_t tested;
   } round[kRound];
-  std::map<int32_t, KeptBoxes<Rule>> groups;  // a tree, which no choice of ids makes slow
+  Groups<Rule> groups(size);
   std::vector<int32_t> kept;
   const auto room = [&] { return size - static_cast<int64_t>(kept.size()); };
   for (bool more = true; more && room() > 0;) {
