@@ -5,7 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_roipool import box_iou, clip_boxes, decode_boxes, encode_boxes, grid_anchors
+from jax_roipool import (
+    box_area,
+    box_iou,
+    clip_boxes,
+    decode_boxes,
+    encode_boxes,
+    grid_anchors,
+    rotated_box_corners,
+)
 from support import golden
 
 WEIGHTS = (10, 9, 5, 3)
@@ -84,3 +92,31 @@ def test_boxes_that_are_not_finite_pass_no_gradient_to_any_box(kind):
     np.testing.assert_allclose(gradient(boxes), np.pad(gradient(good), [(0, 2), (0, 0)]), atol=1e-6)
     _, slopes = jax.jvp(lambda x: box_iou(x, good, kind=kind), [boxes], [np.ones_like(boxes)])
     assert not slopes[2:].any()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        pytest.param(encode_boxes, id="encoded boxes"),
+        pytest.param(lambda rows, shared: encode_boxes(shared, rows), id="encoding anchors"),
+        pytest.param(decode_boxes, id="deltas"),
+        pytest.param(lambda rows, shared: decode_boxes(shared, rows), id="decoding anchors"),
+        pytest.param(lambda rows, _: box_area(rows), id="area"),
+        pytest.param(lambda rows, _: rotated_box_corners(rows[:, [0, 1, 2, 3, 2]]), id="corners"),
+    ],
+)
+def test_rows_that_are_not_finite_pass_no_gradient(function):
+    good, shared = np.float32([[0, 0, 3, 3], [1, 0, 2, 4]]), np.float32([1, 1, 2, 3])
+    rows = np.concatenate([good, np.float32([[0, 0, np.nan, 1], [np.inf, 0, 1, 1]])])
+    gradients = jax.grad(lambda *x: function(*x).sum(), (0, 1))
+    of_good, of_shared = gradients(good, shared)
+    np.testing.assert_allclose(gradients(rows, shared)[0], np.pad(of_good, [(0, 2), (0, 0)]), 1e-6)
+    np.testing.assert_allclose(gradients(rows, shared)[1], of_shared, 1e-6)
+    _, slopes = jax.jvp(function, [rows, shared], [np.ones_like(rows), np.ones_like(shared)])
+    assert not slopes[2:].any()
+
+
+def test_an_infinite_log_scale_decodes_to_a_finite_box_with_a_gradient():
+    deltas = np.float32([0, 0, np.inf, -np.inf])
+    gradient = jax.grad(lambda x: decode_boxes(x, [0, 0, 2, 3]).sum())(deltas)
+    assert gradient.tolist() == [4, 6, 0, 0]

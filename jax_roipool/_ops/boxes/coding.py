@@ -12,7 +12,14 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput
 from jax_roipool._core.staging import staged
-from jax_roipool._ops.boxes.geometry import centres, ratio, sides, unless_zero
+from jax_roipool._ops.boxes.geometry import (
+    are_finite,
+    centres,
+    differentiable_where,
+    ratio,
+    sides,
+    unless_zero,
+)
 
 _MAX_LOG_SCALE = math.log(1000 / 16)
 
@@ -71,11 +78,14 @@ def encode_boxes(
 
 @staged
 def _encode(boxes: jax.Array, anchors: jax.Array, *, weights: tuple[float, ...]) -> jax.Array:
-    boxes, anchors = sharding.broadcast_together(boxes, anchors)
-    unit = unless_zero(sides(anchors))
-    shift = ratio(centres(boxes) - centres(anchors), unit)
-    growth = jnp.log(ratio(unless_zero(sides(boxes), unit), unit))
-    return jnp.concatenate([shift, growth], axis=-1) * np.array(weights, shift.dtype)
+    def formula(boxes: jax.Array, anchors: jax.Array) -> jax.Array:
+        unit = unless_zero(sides(anchors))
+        shift = ratio(centres(boxes) - centres(anchors), unit)
+        growth = jnp.log(ratio(unless_zero(sides(boxes), unit), unit))
+        return jnp.concatenate([shift, growth], axis=-1) * np.array(weights, shift.dtype)
+
+    live = are_finite(boxes, anchors)
+    return differentiable_where(live, formula, *sharding.broadcast_together(boxes, anchors))
 
 
 def decode_boxes(
@@ -110,11 +120,15 @@ def decode_boxes(
 def _decode(
     deltas: jax.Array, anchors: jax.Array, *, weights: tuple[float, ...], limit: float
 ) -> jax.Array:
-    deltas = deltas / np.array(weights, deltas.dtype)
-    log_scale = jnp.minimum(deltas[..., 2:], limit)
-    middle = deltas[..., :2] * sides(anchors) + centres(anchors)
-    reach = 0.5 * jnp.exp(log_scale) * sides(anchors)
-    return jnp.concatenate([middle - reach, middle + reach], axis=-1)
+    def formula(deltas: jax.Array, anchors: jax.Array) -> jax.Array:
+        log_scale = jnp.minimum(deltas[..., 2:], limit)
+        middle = deltas[..., :2] * sides(anchors) + centres(anchors)
+        reach = 0.5 * jnp.exp(log_scale) * sides(anchors)
+        return jnp.concatenate([middle - reach, middle + reach], axis=-1)
+
+    rows = sharding.broadcast_together(deltas / np.array(weights, deltas.dtype), anchors)
+    # Judged by the result, as an infinite `dw` or `dh` still gives a finite box.
+    return differentiable_where(are_finite(formula(*rows)), formula, *rows)
 
 
 def _checked_weights(weights: Any) -> tuple[float, ...]:

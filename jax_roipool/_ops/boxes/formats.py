@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput
 from jax_roipool._core.staging import staged
-from jax_roipool._ops.boxes.geometry import area
+from jax_roipool._ops.boxes.geometry import are_finite, area, differentiable_where
 
 _Format: TypeAlias = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
 # For the formats that hold a point and the sides: how far along each side the point is.
@@ -33,7 +33,7 @@ def box_area(boxes: ArrayInput) -> jax.Array:
 
 @staged
 def _area(boxes: jax.Array) -> jax.Array:
-    return area(boxes)
+    return differentiable_where(are_finite(boxes), area, boxes)
 
 
 def convert_boxes(boxes: ArrayInput, source: _Format, target: _Format) -> jax.Array:

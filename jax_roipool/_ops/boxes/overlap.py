@@ -1,5 +1,6 @@
 """How much boxes overlap."""
 
+import functools
 import math
 from typing import Literal, TypeAlias, get_args
 
@@ -12,8 +13,10 @@ from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.geometry import (
+    are_finite,
     area,
     centres,
+    differentiable_where,
     intersection,
     ratio,
     sides,
@@ -73,13 +76,9 @@ def _all_pairs(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
 
 @staged
 def _paired(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
-    def cut_off(values: jax.Array, is_live: jax.Array) -> jax.Array:
-        return jnp.where(is_live, values, lax.stop_gradient(values))
-
     # Pair by pair, or a box that is not finite would put a NaN in every partner's gradient.
-    live = jnp.isfinite(a).all(-1) & jnp.isfinite(b).all(-1)
-    a, b = (cut_off(x, live[..., None]) for x in sharding.broadcast_together(a, b))
-    return cut_off(overlap(a, b, kind), live)
+    formula = functools.partial(overlap, kind=kind)
+    return differentiable_where(are_finite(a, b), formula, *sharding.broadcast_together(a, b))
 
 
 def overlap(a: jax.Array, b: jax.Array, kind: str = "iou") -> jax.Array:

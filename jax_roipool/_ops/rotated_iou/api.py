@@ -9,6 +9,7 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.staging import staged
+from jax_roipool._ops.boxes.geometry import are_finite, differentiable_where
 from jax_roipool._ops.nms.api import Selection, check_and_select
 from jax_roipool._ops.rotated_iou import xla as plain
 from jax_roipool._ops.rotated_iou.primitives import iou_p, suppress_p
@@ -32,8 +33,11 @@ def rotated_box_corners(boxes: ArrayInput) -> jax.Array:
 
 @staged
 def _corners(boxes: jax.Array) -> jax.Array:
-    x, y, width, height, degrees = jnp.unstack(boxes, axis=-1)
-    return jnp.stack(plain.corners(x, y, width / 2, height / 2, *plain.turn(degrees)), axis=-1)
+    def formula(boxes: jax.Array) -> jax.Array:
+        x, y, width, height, degrees = jnp.unstack(boxes, axis=-1)
+        return jnp.stack(plain.corners(x, y, width / 2, height / 2, *plain.turn(degrees)), axis=-1)
+
+    return differentiable_where(are_finite(boxes), formula, boxes)
 
 
 def rotated_box_iou(
