@@ -1,6 +1,7 @@
 """Inputs, comparisons and kernel settings that several test files use."""
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -239,8 +240,9 @@ print((read("{field}") - before) / 1024)
     return float(run_python("-c", script, **environment))
 
 
+@functools.cache
 def python_in(page):
-    """Runs the examples of a page of the manual, and returns the names that they define."""
+    """Runs the examples of a page of the manual once, and returns the names that they define."""
     names = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(compile(block, page.name, "exec"), names)

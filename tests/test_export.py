@@ -9,10 +9,12 @@ from jax import export
 from jax_roipool import generate_proposals, grid_anchors, nms, roi_pool
 from operators import SIZE, every_kernel, every_operator, small_problem
 from support import (
+    ROOT,
     assert_all_rounded,
     lower_for,
     needs_cpu_kernels,
     our_calls,
+    python_in,
     round_trip,
     with_gradient,
 )
@@ -87,3 +89,12 @@ def test_a_constant_threshold_exports_with_the_first_releases_calls(closed_over)
 
     lowered = jax.jit(keep).lower(boxes)
     assert our_calls(lowered) == ["jax_roipool_rank_v1", "jax_roipool_suppress_v1"]
+
+
+@needs_cpu_kernels
+def test_the_manuals_stand_in_loads_a_result_type_saved_under_a_users_name():
+    python_in(ROOT / "docs" / "transformations.md")
+    loaded = export.deserialize(bytearray((ROOT / "tests/saved/own_name.bin").read_bytes()))
+    boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 9, 9]])
+    kept = loaded.call(boxes, np.float32([2, 3, 1]))
+    assert (kept.indices.tolist(), kept.valid.tolist()) == ([1, 2, -1], [True, True, False])
