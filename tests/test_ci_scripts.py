@@ -1,6 +1,8 @@
 """The scripts of the build and of .ci, among made-up programs."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -40,6 +42,19 @@ def test_run_fails_if_the_readme_has_no_test_command(tmp_path):
     done = run_with(tmp_path, "run", grep="exit 1")
     assert done.returncode == 1
     assert "README.md has no test command" in done.stderr
+
+
+def test_run_names_what_it_skipped_in_its_last_line(tmp_path):
+    bash = shutil.which("bash")
+    for name in ["dirname", "grep", "mkdir", "mktemp", "rm"]:
+        (tmp_path / name).symlink_to(shutil.which(name))
+    idle = ["bash", "c++", "cmake", "find", "git", "id", "mypy", "pip", "python", "python3", "ruff"]
+    # Nothing else is on the PATH: no nvcc, no qemu and no newer Python.
+    script = ["env", f"PATH={tmp_path}", bash, ROOT / ".ci" / "run"]
+    # The copy of the tree, of which the script needs only its helpers.
+    copy = f'case "$*" in *--parents*) /bin/ln -s {ROOT}/.ci "$5" ;; esac'
+    done = run_among(tmp_path, script, dict.fromkeys([*idle, "uname"], "") | {"xargs": copy})
+    assert re.search("Skipped:.*nvcc.*newest jax.*NEON", done.stdout.splitlines()[-1]), done.stderr
 
 
 @pytest.mark.parametrize(
