@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jax_roipool as ops
 from jax_roipool import nms
 from jax_roipool._core.order import as_bits
+from jax_roipool._ops.nms import by_group
 from jax_roipool._ops.nms.exact_iou import iou_exceeds
 from oracles import nms as oracle
 from support import (
@@ -21,6 +23,7 @@ from support import (
     needs_cpu_kernels,
     on_every_path,
     python_in,
+    runs_cpu_kernels,
     with_odd_values,
 )
 
@@ -198,6 +201,58 @@ def test_keeping_thousands_in_groups(implementation, rng, ids):
     options = {"size": 2100, "groups": groups, "valid": valid, "implementation": implementation}
     expected = [oracle.nms(boxes[i], scores[i], 0.3, 2100, valid[i], groups[i]) for i in (0, 1)]
     assert nms(boxes, scores, 0.3, **options).indices.tolist() == expected
+
+
+def sparse_boxes(rng, *shape):
+    """Most survive, so that a CUDA block finds several rounds of kept boxes before it."""
+    low = rng.uniform(0, 400, (*shape, 2))
+    return np.concatenate([low, low + rng.uniform(5, 30, low.shape)], -1).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        pytest.param({"ids": [-3, 0, 1, 9], "lengths": [600, 100, 900, 448]}, id="in order"),
+        pytest.param({"ids": [1, 0, 1], "lengths": [512, 768, 768]}, id="back between rounds"),
+        pytest.param({"ids": [1, 0, 1], "lengths": [300, 980, 768]}, id="back within a round"),
+        pytest.param({"ids": [0, 1, 0], "lengths": [900, 1100, 48]}, id="back in the last round"),
+    ],
+)
+def test_groups_that_follow_the_scores(implementation, rng, runs):
+    groups, scores = np.repeat(runs["ids"], runs["lengths"]), -np.arange(2048)
+    boxes = sparse_boxes(rng, 2048)
+    expected = oracle.nms(boxes, scores, 0.3, 2048, np.ones(2048, bool), groups)
+    boxes, scores, groups = (np.stack([x] * 6) for x in (boxes, scores, groups))
+    selection = nms(boxes, scores, 0.3, groups=groups, implementation=implementation)
+    assert selection.indices.tolist() == [expected] * 6
+
+
+@pytest.mark.skipif(runs_cpu_kernels(), reason="is about the CUDA kernels")
+@pytest.mark.parametrize("size", [700, 1300])
+@pytest.mark.parametrize("function", ["nms", "rotated_nms", "multiclass_nms"])
+def test_cuda_sorts_by_group_to_keep_many(monkeypatch, rng, function, size):
+    boxes, scores = sparse_boxes(rng, 2, 1200), rng.random((2, 1200), np.float32)
+    groups = rng.choice(np.int32([-(2**31), 7, 2**31 - 1]), scores.shape)
+    options = {"groups": groups, "valid": np.arange(1200) < [[1200], [300]]}
+    if function == "rotated_nms":
+        boxes = np.concatenate(
+            [boxes[..., :2], boxes[..., 2:] - boxes[..., :2], boxes[..., :1]], -1
+        )
+    if function == "multiclass_nms":
+        boxes, scores, options = boxes[:, :400], scores.reshape(2, 400, 3), {"score_threshold": 0.1}
+
+    def sorts_and_results():
+        jax.clear_caches()
+        select = functools.partial(getattr(ops, function), size=size, **options)
+        lowered = jax.jit(select).lower(boxes, scores, 0.3)
+        return lowered.as_text().count("stablehlo.sort"), lowered.compile()(boxes, scores, 0.3)
+
+    sorts, expected = sorts_and_results()
+    monkeypatch.setattr(by_group, "_FEW_KEPT", 699)
+    more_sorts, actual = sorts_and_results()
+    jax.clear_caches()
+    assert more_sorts == sorts + 1
+    jax.tree.map(np.testing.assert_array_equal, actual, expected)
 
 
 def test_a_chain_in_which_each_box_frees_the_next(kept):

@@ -2,6 +2,7 @@
 //
 // All blocks test their round against itself at once, and then against the kept boxes as earlier
 // blocks publish them. A block waits only for blocks with earlier tickets, which have all started.
+// While the candidates come in the order of their groups, earlier groups' kept boxes are skipped.
 #pragma once
 
 #include "common/nms.h"
@@ -17,7 +18,9 @@ constexpr int kWords = kRound / 32;
 
 // The workspace is zeroed words: the ticket, and then this for each batch entry.
 struct alignas(8) Progress {
-  int32_t rounds, kept;
+  uint32_t rounds : 31;
+  uint32_t is_mixed : 1;  // whether those rounds' groups were out of order
+  int32_t kept;
 };
 
 // The first four fields, which the cheap test needs, are read in one access.
@@ -70,6 +73,17 @@ __device__ __forceinline__ const uint32_t* settle(const uint32_t* alive,
   }
 }
 
+// Of kept boxes in the order of their groups, a place up to a round before the first of `group`.
+template <class GroupOf>
+__device__ __forceinline__ int skip_to(int32_t group, const int32_t* kept, int low, int high,
+                                       GroupOf group_of) {
+  while (high - low > kRound) {
+    const int middle = low + (high - low) / 2;
+    (group_of(__ldcg(kept + middle)) < group ? low : high) = middle;
+  }
+  return low;
+}
+
 // Asking for one block to a processor leaves it the registers that it needs not to spill.
 template <class Rule>
 __global__ void __launch_bounds__(kThreads, 1)
@@ -99,15 +113,20 @@ __global__ void __launch_bounds__(kThreads, 1)
 
   const Rule rule = problem.rule<Rule>(entry);
   const int64_t place = int64_t{round} * kRound + own;
-  const Candidate<Rule> candidate = problem.candidate(
-      rule, entry, place < end ? problem.order[entry * problem.candidates + place] : -1);
+  const int32_t* const order = problem.order + entry * problem.candidates;
+  const Candidate<Rule> candidate = problem.candidate(rule, entry, place < end ? order[place] : -1);
 
+  bool is_mixed = false;
   if (slice == 0) {
     tile.put(own, candidate);
     const unsigned present = __ballot_sync(kWholeWarp, candidate.index >= 0);
     if (own % 32 == 0) alive[own / 32] = present;
+  } else if (slice == 1 && candidate.index >= 0 && place > 0) {
+    const Candidate<Rule> previous = problem.candidate(rule, entry, order[place - 1]);
+    is_mixed = previous.index < 0 || previous.group > candidate.group;
   }
-  __syncthreads();
+  is_mixed = __syncthreads_or(is_mixed);
+  const int32_t first_group = tile.group[0];
   for (int word = slice; word < kWords; word += kSlices) {
     uint32_t bits = 0;
     if (word <= own / 32) {
@@ -122,7 +141,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
   int kept = 0;
   bool beaten = candidate.index < 0;
-  for (Progress progress{0, 0}; progress.rounds < round;) {
+  for (Progress progress{}; progress.rounds < round;) {
     __syncthreads();
     if (threadIdx.x == 0) {
       do {
@@ -132,6 +151,11 @@ __global__ void __launch_bounds__(kThreads, 1)
     __syncthreads();
     progress = bit_cast<Progress>(message);
     if (progress.kept == problem.size) return;
+    is_mixed |= progress.is_mixed;
+    if (!is_mixed) {
+      kept = skip_to(first_group, result, kept, progress.kept,
+                     [&](int32_t index) { return problem.candidate(rule, entry, index).group; });
+    }
     while (kept < progress.kept) {
       const int count = min(kRound, progress.kept - kept);
       if (slice == 0 && own < count) {
@@ -163,7 +187,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   kept = static_cast<int>(lesser<int64_t>(kept + total, problem.size));
   __syncthreads();
   if (threadIdx.x == 0) {
-    store_release(shared_progress, bit_cast<unsigned long long>(Progress{round + 1, kept}));
+    const Progress progress{static_cast<uint32_t>(round) + 1, is_mixed, kept};
+    store_release(shared_progress, bit_cast<unsigned long long>(progress));
   }
   if ((int64_t{round} + 1) * kRound < end) return;
   for (int64_t i = int64_t{kept} + threadIdx.x; i < problem.size; i += kThreads) result[i] = -1;

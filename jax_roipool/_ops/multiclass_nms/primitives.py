@@ -14,15 +14,29 @@ from jax_roipool._core.operator import Operator
 from jax_roipool._core.order import passes
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.multiclass_nms import xla as plain
-from jax_roipool._ops.nms.primitives import CHAIN_WORKSPACE, indices_result, rank
+from jax_roipool._ops.nms.by_group import suppress_by_group
+from jax_roipool._ops.nms.primitives import CHAIN_WORKSPACE, indices_result, rank, with_size
 
 
 def _suppress_on_cuda(
-    call: Call, boxes: jax.Array, thresholds: jax.Array, order: jax.Array, *, classes: int, **_: Any
+    call: Call,
+    boxes: jax.Array,
+    thresholds: jax.Array,
+    order: jax.Array,
+    *,
+    classes: int,
+    size: Any,
 ) -> list[jax.Array]:
-    operands = boxes, order, (order >= 0).sum(-1, jnp.int32), thresholds
-    target = "jax_roipool_suppress_classes_v1"
-    return call(target, *operands, workspaces=CHAIN_WORKSPACE, classes=classes)
+    def run(order: jax.Array, size: Any) -> jax.Array:
+        operands = boxes, order, (order >= 0).sum(-1, jnp.int32), thresholds
+        return with_size(call, size)(
+            "jax_roipool_suppress_classes_v1",
+            *operands,
+            workspaces=CHAIN_WORKSPACE,
+            classes=classes,
+        )[0]
+
+    return [suppress_by_group(run, lambda i: i % classes, order, boxes.shape[-3] * classes, size)]
 
 
 _suppress_p = make_primitive(

@@ -13,6 +13,7 @@ from jax_roipool._core.custom_call import Call, Kernel, direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.nms import xla as plain
+from jax_roipool._ops.nms.by_group import suppress_by_group
 
 CHAIN_WORKSPACE = [((4,), jnp.int32)]
 
@@ -34,6 +35,29 @@ def chained(target: str, *attributes: str) -> Kernel:
         return call(
             target, *_with_groups(*per_box), order, thresholds, workspaces=CHAIN_WORKSPACE, **chosen
         )
+
+    return kernel
+
+
+def with_size(call: Call, size: Any) -> Call:
+    return call._replace(results=indices_result(size=size))
+
+
+def sorting_groups(chain: Kernel) -> Kernel:
+    """A `chained` call for CUDA."""
+
+    def kernel(call: Call, *operands: jax.Array, size: Any, **params: Any) -> list[jax.Array]:
+        boxes, *groups, _, order = operands
+
+        def run(order: jax.Array, size: Any) -> jax.Array:
+            return chain(with_size(call, size), *operands[:-1], order, **params)[0]
+
+        def group_of(indices: jax.Array) -> jax.Array:
+            return jnp.take_along_axis(groups[0], indices, -1)
+
+        if not groups:
+            return [run(order, size)]
+        return [suppress_by_group(run, group_of, order, boxes.shape[-2], size)]
 
     return kernel
 
@@ -64,7 +88,7 @@ _rank_p = make_primitive(
 suppress_p = make_primitive(
     Operator(
         name="nms_suppress",
-        kernels={"cpu": _suppress_on_cpu, "cuda": _suppress_v2},
+        kernels={"cpu": _suppress_on_cpu, "cuda": sorting_groups(_suppress_v2)},
         results=indices_result,
         plain=plain.suppress,
         last_operand_rank=1,

@@ -3,7 +3,7 @@
 from jax_roipool._core.custom_call import direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
-from jax_roipool._ops.nms.primitives import chained, indices_result
+from jax_roipool._ops.nms.primitives import chained, indices_result, sorting_groups
 from jax_roipool._ops.rotated_iou import xla as plain
 
 iou_p = make_primitive(
@@ -16,10 +16,12 @@ iou_p = make_primitive(
     )
 )
 
+_suppress = chained("jax_roipool_rotated_suppress_v1")
+
 suppress_p = make_primitive(
     Operator(
         name="rotated_nms_suppress",
-        kernels=dict.fromkeys(["cpu", "cuda"], chained("jax_roipool_rotated_suppress_v1")),
+        kernels={"cpu": _suppress, "cuda": sorting_groups(_suppress)},
         results=indices_result,
         plain=plain.suppress,
         last_operand_rank=1,
