@@ -14,6 +14,7 @@ from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.nms import xla as plain
 from jax_roipool._ops.nms.by_group import suppress_by_group
+from jax_roipool._ops.nms.indices import at
 
 CHAIN_WORKSPACE = [((4,), jnp.int32)]
 
@@ -52,12 +53,9 @@ def sorting_groups(chain: Kernel) -> Kernel:
         def run(order: jax.Array, size: Any) -> jax.Array:
             return chain(with_size(call, size), *operands[:-1], order, **params)[0]
 
-        def group_of(indices: jax.Array) -> jax.Array:
-            return jnp.take_along_axis(groups[0], indices, -1)
-
         if not groups:
             return [run(order, size)]
-        return [suppress_by_group(run, group_of, order, boxes.shape[-2], size)]
+        return [suppress_by_group(run, lambda i: at(groups[0], i), order, boxes.shape[-2], size)]
 
     return kernel
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 
 from jax_roipool._core.order import sort_key
-from jax_roipool._core.sharding import over_batch
 from jax_roipool._ops.boxes.geometry import area, intersection
 from jax_roipool._ops.nms.exact_iou import iou_exceeds
+from jax_roipool._ops.nms.indices import append, at, places_of, resized, sorted_by_group
 
 _TILE = 128
 # Candidates are taken this many at a time. Each tile of kept boxes thins out those that are left.
@@ -27,26 +27,11 @@ _LookUp = Callable[[jax.Array], jax.Array]
 _Beats = Callable[[jax.Array, jax.Array], jax.Array]
 
 
-def _resized(indices: jax.Array, size: Any) -> jax.Array:
-    """Cut short, or padded with -1."""
-    padding = [(0, 0, 0)] * (indices.ndim - 1) + [(0, size - indices.shape[-1], 0)]
-    return lax.pad(indices, jnp.int32(-1), padding)
-
-
-def _at(array: jax.Array, indices: jax.Array) -> jax.Array:
-    """-1 past the end."""
-    return jnp.take_along_axis(array, indices, -1, mode="fill", fill_value=-1)
-
-
-def _places(like: jax.Array) -> jax.Array:
-    return lax.broadcasted_iota(jnp.int32, like.shape, like.ndim - 1)
-
-
 def rank(scores: jax.Array, takes_part: jax.Array, *, size: Any, **_: Any) -> list[jax.Array]:
     keys = -sort_key(scores)
     absent = np.iinfo(keys.dtype).max
-    keys, order = lax.sort((jnp.where(takes_part, keys, absent), _places(scores)), is_stable=True)
-    return [_resized(jnp.where(keys == absent, -1, order), size)]
+    keys, order = lax.sort((jnp.where(takes_part, keys, absent), places_of(scores)), is_stable=True)
+    return [resized(jnp.where(keys == absent, -1, order), size)]
 
 
 def overlaps(
@@ -63,7 +48,7 @@ def suppress(*operands: jax.Array, size: Any, inclusive: bool, **_: Any) -> list
 
 def keep_in_groups(rule: _Rule, operands: Sequence[jax.Array], size: Any) -> list[jax.Array]:
     boxes, *groups, thresholds, order = operands
-    group_of = functools.partial(_at, groups[0]) if groups else None
+    group_of = functools.partial(at, groups[0]) if groups else None
     return [keep(rule, boxes, lambda index: index, group_of, thresholds, order, size)]
 
 
@@ -92,20 +77,19 @@ def keep(
 
     if group_of is None or (isinstance(size, int) and size <= _FEW_KEPT):
         return _keep_greedily(order, size, beats)
-    return _resized(_keep_by_group(order, group_of(order), beats), size)
+    return resized(_keep_by_group(order, group_of(order), beats), size)
 
 
 def _keep_by_group(order: jax.Array, groups: jax.Array, beats: _Beats) -> jax.Array:
     """Visits one group after another, and puts what it keeps back in order."""
-    keys = (order < 0, groups, _places(order))
-    is_absent, group, places = lax.sort(keys, num_keys=3)
+    group, places = sorted_by_group(order, groups, places_of(order))
     kept = _keep_greedily(
-        jnp.where(is_absent, -1, places),
+        jnp.where(order < 0, -1, places),
         order.shape[-1],
-        lambda a, b: beats(jnp.where(a < 0, -1, _at(order, a)), _at(order, b)),
-        lambda place: (~is_absent & (group < _at(group, place))).sum(-1, jnp.int32, keepdims=True),
+        lambda a, b: beats(jnp.where(a < 0, -1, at(order, a)), at(order, b)),
+        lambda place: (group < at(group, place)).sum(-1, jnp.int32, keepdims=True),
     )
-    return _at(order, jnp.sort(jnp.where(kept < 0, order.shape[-1], kept)))
+    return at(order, jnp.sort(jnp.where(kept < 0, order.shape[-1], kept)))
 
 
 class _Progress(NamedTuple):
@@ -125,11 +109,6 @@ def _keep_greedily(
     batch, axis = order.shape[:-1], order.ndim - 1
     lanes = jnp.broadcast_to(jnp.arange(_TILE, dtype=jnp.int32), (*batch, _TILE))
     window = _WINDOW if not isinstance(size, int) else min(_WINDOW, -(-size // _TILE) * 2 * _TILE)
-    put = over_batch(lambda row, at, new: row.at[at].set(new, mode="drop"), len(batch))
-
-    def append(row: jax.Array, length: Any, new: jax.Array, chosen: jax.Array) -> jax.Array:
-        slots = length + chosen.cumsum(-1, jnp.int32) - 1
-        return cast(jax.Array, put(row, jnp.where(chosen, slots, row.shape[-1]), new))
 
     def thinned(queue: jax.Array, rivals: jax.Array) -> jax.Array:
         def test_tile(step: jax.Array, alive: jax.Array) -> jax.Array:
@@ -147,16 +126,14 @@ def _keep_greedily(
         return _Progress(
             append(state.kept, state.found, tile, wins),
             state.found + wins.sum(-1, jnp.int32, keepdims=True),
-            thinned(_resized(state.queue[..., _TILE:], window), jnp.where(wins, tile, -1)),
+            thinned(resized(state.queue[..., _TILE:], window), jnp.where(wins, tile, -1)),
         )
 
     def is_open(state: _Progress) -> jax.Array:
         return jnp.any((state.queue[..., :1] >= 0) & (state.found < size))
 
     def window_at(start: jax.Array) -> jax.Array:
-        return _at(
-            order, jnp.broadcast_to(start + jnp.arange(window, dtype="i4"), (*batch, window))
-        )
+        return at(order, jnp.broadcast_to(start + jnp.arange(window, dtype="i4"), (*batch, window)))
 
     def take_window(carry: tuple[jax.Array, _Progress]) -> tuple[jax.Array, _Progress]:
         start, (kept, found, queue) = carry
@@ -166,7 +143,7 @@ def _keep_greedily(
         queue = lax.fori_loop(
             jnp.int32(0),
             _tiles(found - first),
-            lambda step, queue: thinned(queue, _at(kept, first + step * _TILE + lanes)),
+            lambda step, queue: thinned(queue, at(kept, first + step * _TILE + lanes)),
             queue,
         )
         state = lax.while_loop(is_open, settle_tile, _Progress(kept, found, queue))
