@@ -209,6 +209,15 @@ def sparse_boxes(rng, *shape):
     return np.concatenate([low, low + rng.uniform(5, 30, low.shape)], -1).astype(np.float32)
 
 
+@pytest.mark.parametrize("ids", [2, 3, 7])
+def test_plain_xla_keeps_the_rivals_of_a_group_that_spans_its_windows(rng, ids):
+    boxes, scores = sparse_boxes(rng, 4, 4500), rng.random((4, 4500), np.float32)
+    groups, valid = rng.integers(ids, size=scores.shape), np.ones(4500, bool)
+    expected = [oracle.nms(boxes[i], scores[i], 0.3, 4500, valid, groups[i]) for i in range(4)]
+    actual = nms(boxes, scores, 0.3, groups=groups, implementation="xla").indices
+    np.testing.assert_array_equal(actual, expected)
+
+
 @pytest.mark.parametrize(
     "runs",
     [

@@ -83,13 +83,15 @@ def keep(
 def _keep_by_group(order: jax.Array, groups: jax.Array, beats: _Beats) -> jax.Array:
     """Visits one group after another, and puts what it keeps back in order."""
     group, places = sorted_by_group(order, groups, places_of(order))
-    kept = _keep_greedily(
-        jnp.where(order < 0, -1, places),
+    visited = at(order, places)
+    # Candidates go by their turn in `visited`, so that earlier groups have the lower numbers.
+    turns = _keep_greedily(
+        jnp.where(visited < 0, -1, places_of(visited)),
         order.shape[-1],
-        lambda a, b: beats(jnp.where(a < 0, -1, at(order, a)), at(order, b)),
-        lambda place: (group < at(group, place)).sum(-1, jnp.int32, keepdims=True),
+        lambda a, b: beats(jnp.where(a < 0, -1, at(visited, a)), at(visited, b)),
+        lambda turn: (group < at(group, turn)).sum(-1, jnp.int32, keepdims=True),
     )
-    return at(order, jnp.sort(jnp.where(kept < 0, order.shape[-1], kept)))
+    return at(order, jnp.sort(jnp.where(turns < 0, order.shape[-1], at(places, turns))))
 
 
 class _Progress(NamedTuple):
