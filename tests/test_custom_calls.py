@@ -97,3 +97,13 @@ def test_mismatched_operands_are_an_error(operands, message):
     message = f"INVALID_ARGUMENT.*{message}"
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message):
         call("jax_roipool_pool_v1", [POOLED], *operands, **POOL)
+
+
+@pytest.mark.parametrize("byte", [2, 128, 255])
+def test_a_boolean_is_true_if_its_byte_is_not_zero(byte):
+    scores, valid = -np.arange(500, dtype="f4"), np.full(500, byte, np.uint8).view(bool)
+    every = np.arange(500, dtype="i4")
+    check("jax_roipool_rank_v1", [every], scores, valid)
+    boxes = np.float32(every[:, None, None] + [0, 0, 1, 1])
+    operands = boxes, scores[:, None], valid[:, None], np.float32(0.5), np.float32(np.nan)
+    check("jax_roipool_multiclass_nms_v1", [every], *operands, candidates=np.int64(500))

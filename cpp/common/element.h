@@ -17,6 +17,11 @@ struct Float16 {
   uint16_t bits;
 };
 
+// One of XLA's booleans. It is no `bool`, as its byte may be anything: Pillow's masks hold 255.
+enum class Boolean : std::uint8_t {};
+
+ROIPOOL_INLINE bool is_true(Boolean value) { return value != Boolean{}; }
+
 // The type of the geometry and the sums that go with features of type T.
 template <class T>
 using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;

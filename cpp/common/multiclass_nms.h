@@ -10,7 +10,7 @@ struct MulticlassProblem : SuppressProblem {
   Element score_element;
   const void* scores;            // [batch, count]
   const void* score_thresholds;  // [batch], of the scores' type; NaN for none
-  const bool* valid;             // for each score, or for each row of them
+  const Boolean* valid;          // for each score, or for each row of them
   bool valid_by_rows;
 };
 

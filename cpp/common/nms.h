@@ -10,7 +10,7 @@ struct RankProblem {
   Element element;
   int64_t batch, count, size;
   const void* scores;
-  const bool* takes_part;
+  const Boolean* takes_part;
   int32_t* order;
 };
 

@@ -49,7 +49,7 @@ struct MulticlassNmsV1 {
         element,
         batch.data("scores", scores, real_type(element), {rows, classes}),
         batch.data("score thresholds", score_thresholds, real_type(element), {}),
-        batch.data<bool>("valid", valid, DataType::PRED, {rows, by_rows ? 1 : classes}),
+        batch.data<Boolean>("valid", valid, DataType::PRED, {rows, by_rows ? 1 : classes}),
         by_rows};
     problem.candidates = std::clamp<int64_t>(candidates, 0, problem.count);
     return problem;

@@ -26,7 +26,7 @@ struct RankV1 {
             count,
             size,
             batch.data("scores", scores, real_type(element), {count}),
-            batch.data<bool>("takes_part", takes_part, DataType::PRED, {count}),
+            batch.data<Boolean>("takes_part", takes_part, DataType::PRED, {count}),
             batch.data<int32_t>("order", *order, DataType::S32, {size})};
   }
 };

@@ -10,10 +10,10 @@ namespace {
 template <class Score>
 void detect(const MulticlassProblem& problem, int64_t entry, const Team& team) {
   const int32_t sharing = problem.valid_by_rows ? problem.classes : 1;
-  const bool* const valid = problem.valid + entry * problem.count / sharing;
+  const Boolean* const valid = problem.valid + entry * problem.count / sharing;
   Ranking ranking(static_cast<const Score*>(problem.scores) + entry * problem.count, problem.count,
                   std::min(problem.candidates, 2 * problem.size),
-                  [=](int32_t index) { return valid[index / sharing]; });
+                  [=](int32_t index) { return is_true(valid[index / sharing]); });
   ranking.only_above(static_cast<const Score*>(problem.score_thresholds)[entry]);
   int64_t allowed = problem.candidates;
   const auto next = [&] { return allowed-- > 0 ? ranking.next() : -1; };

@@ -8,8 +8,9 @@ namespace {
 template <class Real>
 void rank_entry(const RankProblem& problem, int64_t entry) {
   const Real* const scores = static_cast<const Real*>(problem.scores) + entry * problem.count;
-  const bool* const takes_part = problem.takes_part + entry * problem.count;
-  Ranking ranking(scores, problem.count, problem.size, [=](int32_t i) { return takes_part[i]; });
+  const Boolean* const takes_part = problem.takes_part + entry * problem.count;
+  Ranking ranking(scores, problem.count, problem.size,
+                  [=](int32_t i) { return is_true(takes_part[i]); });
   std::generate_n(problem.order + entry * problem.size, problem.size,
                   [&] { return ranking.next(); });
 }
