@@ -6,7 +6,7 @@ import pkgutil as _pkgutil
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
 from jax_roipool import _pickling
-from jax_roipool._core.native import build_info
+from jax_roipool._core.native import build_info, export_checks
 from jax_roipool._ops.align.api import multilevel_roi_align, roi_align
 from jax_roipool._ops.align.pyramid import assign_levels
 from jax_roipool._ops.boxes.anchors import grid_anchors
@@ -46,6 +46,7 @@ __all__ = [
     "convert_boxes",
     "decode_boxes",
     "encode_boxes",
+    "export_checks",
     "generate_proposals",
     "grid_anchors",
     "match_boxes",

@@ -12,6 +12,8 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 pytest.register_assert_rewrite("support")
+# It needs JAX's CUDA plugin, and runs only when it is named.
+collect_ignore = ["h100"]
 
 
 def pytest_addoption(parser):
@@ -24,6 +26,11 @@ def pytest_addoption(parser):
         "needs a build with -Ccmake.define.JAX_ROIPOOL_CUDA_ON_HOST=ON",
     )
     parser.addoption(
+        "--every-kernel",
+        action="store_true",
+        help="with --cuda-on-host: fail if some CUDA kernel is never launched",
+    )
+    parser.addoption(
         "--driver", help="a command that runs tests/driver, to which the CPU's calls then go"
     )
 
@@ -31,6 +38,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--cuda-on-host"):
         _use_cuda_code_on_the_cpu()
+    if config.getoption("--every-kernel"):
+        config.pluginmanager.import_plugin("kernel_coverage")
     if command := config.getoption("--driver"):
         from driver.client import Driver
 

@@ -14,8 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_roipool import _cpu
-from jax_roipool._core import native
+from jax_roipool import _cpu, export_checks
 
 ROOT = Path(__file__).parents[1]
 DTYPES = [np.float32, np.float64, jnp.bfloat16, np.float16]
@@ -181,8 +180,9 @@ def our_calls(lowered):
 
 def call_names(*names):
     """The latest calls of these names on the device that the tests run on."""
-    second = () if runs_cpu_kernels() else ("pool", "scatter", "align", "align_adjoint")
-    return [f"jax_roipool_{name}_v{1 + (name in second)}" for name in names]
+    on_cuda = {"pool": 2, "scatter": 3, "align": 2, "align_adjoint": 3}
+    versions = {} if runs_cpu_kernels() else on_cuda
+    return [f"jax_roipool_{name}_v{versions.get(name, 1)}" for name in names]
 
 
 def collectives(lowered):
@@ -206,9 +206,7 @@ def lower_for(platform, function, *arguments):
 def round_trip(function, *shapes):
     """Exports a function of float32 arrays, and returns what its bytes restore to."""
     arguments = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-    targets = {target for backend in native.backends.values() for target in backend.targets}
-    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
-    exported = jax.export.export(jax.jit(function), disabled_checks=allowed)(*arguments)
+    exported = jax.export.export(jax.jit(function), disabled_checks=export_checks())(*arguments)
     return jax.export.deserialize(exported.serialize()).call
 
 

@@ -53,7 +53,10 @@ CALLS = {
 
 
 def test_every_function_is_listed():
-    assert set(CALLS) == {name for name in ops.__all__ if name.islower()} - {"build_info"}
+    assert set(CALLS) == {name for name in ops.__all__ if name.islower()} - {
+        "build_info",
+        "export_checks",
+    }
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 
 from jax_roipool import multilevel_roi_align
-from operators import SIZE, every_kernel
+from operators import OPERATORS, SIZE, every_kernel
 from oracles import align
 from support import (
     ON_HOST,
+    POSITION_ERROR,
     assert_all_rounded,
     assert_rounded,
     assert_same_bits,
     indexed_boxes,
+    random_boxes,
     runs_cpu_kernels,
     schedule,
     with_gradient,
@@ -68,14 +70,29 @@ def test_the_order_of_blocks_does_change_atomic_sums(rng):
     assert len({run.tobytes() for run in runs}) == 3
 
 
-@every_kernel
-@pytest.mark.skipif(runs_cpu_kernels(), reason="is about the CUDA kernels")
-@pytest.mark.parametrize(("side", "parts"), [(8, 64), (64, 4), (200, None)])
-def test_only_small_maps_get_partial_sums(operator, side, parts):
-    shapes = [(side, side, 256), (2048, 4), (2048, *SIZE, 256)]
-    arguments = [jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in shapes]
-    text = jax.jit(with_gradient(operator.call)).lower(*arguments).as_text()
-    assert f"<{parts}x{side * side}x256xf32>" in text if parts else "x256xf32" not in text
+@pytest.mark.parametrize("name", ["pool", "align", "rotated", "ps_align", "ps_pool"])
+def test_a_crowded_tile_is_split_the_same_way_in_any_order_of_blocks(rng, name):
+    """The first image is padded with boxes of zeros, and the second with a crowd."""
+    features, boxes = rng.normal(size=(2, 20, 21, 5)), random_boxes(rng, (2, 330), 20, 21)
+    boxes[0, 20:], boxes[1, 20:] = 0, 12 + rng.integers(3, size=(310, 4)) + [0, 0, 3, 3]
+    if name == "rotated":
+        boxes[0, 20:] = 0, 0, 1, 1  # without `sampling_ratio`, a point has no samples
+    cotangent = rng.normal(size=(2, 330, *SIZE, 5))
+    problem, operator = [np.float32(x) for x in (features, boxes, cotangent)], OPERATORS[name]
+    first, *others = in_several_runs(jax.jit(with_gradient(operator.call)), *problem)
+    assert_rounded(first[1], operator.per_image_oracle(*problem)[1], POSITION_ERROR)
+    for other in others:
+        jax.tree.map(assert_same_bits, other, first)
+
+
+@pytest.mark.parametrize("name", ["align", "rotated"])
+def test_one_small_box_of_many_bins(rng, name):
+    """Its bins are shared out among the parts of its tile."""
+    features, boxes = np.zeros((1, 9, 9, 2), np.float32), np.float32([[[2, 1, 6, 7]]])
+    cotangent = rng.normal(size=(1, 1, 70, 50, 2)).astype(np.float32)
+    both = with_gradient(functools.partial(OPERATORS[name].call, output_size=(70, 50)))
+    _, expected = OPERATORS[name].per_image_oracle(features, boxes, cotangent)
+    assert_rounded(jax.jit(both)(features, boxes, cotangent)[1], expected, POSITION_ERROR)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -260,8 +260,20 @@ def test_cuda_sorts_by_group_to_keep_many(monkeypatch, rng, function, size):
     monkeypatch.setattr(by_group, "_FEW_KEPT", 699)
     more_sorts, actual = sorts_and_results()
     jax.clear_caches()
-    assert more_sorts == sorts + 1
+    assert (sorts, more_sorts) == (0, 1)
     jax.tree.map(np.testing.assert_array_equal, actual, expected)
+
+
+def test_more_rounds_in_a_batch_than_a_gpu_gets_blocks(implementation, rng):
+    """Each of the 520 entries then has two blocks for its three rounds."""
+    boxes, scores = sparse_boxes(rng, 520, 530), rng.random((520, 530), np.float32)
+    valid = np.arange(530) < np.where(np.arange(520) < 4, 530, 2)[:, None]
+    expected = [
+        oracle.nms(*row, 0.3, 530, ok, 0 * ok)
+        for *row, ok in zip(boxes, scores, valid, strict=True)
+    ]
+    actual = nms(boxes, scores, 0.3, valid=valid, implementation=implementation).indices
+    np.testing.assert_array_equal(actual, expected)
 
 
 def test_a_chain_in_which_each_box_frees_the_next(kept):

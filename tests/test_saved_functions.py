@@ -24,7 +24,7 @@ def load(case, platform):
 
 
 def numbered(case, prefix):
-    return [case[key] for key in sorted(case) if key.startswith(prefix)]
+    return [case[f"{prefix}{i}"] for i in range(sum(key.startswith(prefix) for key in case))]
 
 
 @pytest.mark.tiny

@@ -30,7 +30,7 @@ def test_equals_openvino(implementation):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("count", "size", "lowest"), [(1300, 60, 0.001), (70, 80, -0.3)])
+@pytest.mark.parametrize(("count", "size", "lowest"), [(4300, 60, 0.001), (70, 80, -0.3)])
 @pytest.mark.parametrize("linear", [False, True])
 def test_random_problems(implementation, rng, dtype, count, size, lowest, linear):
     boxes, groups = crowd(rng, (2, count), dtype), rng.integers(-1, 2, (2, count))

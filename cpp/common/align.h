@@ -7,7 +7,6 @@
 
 namespace roipool {
 
-constexpr int kMaxLevels = 32;
 constexpr int kMaxSamplingRatio = 1024;
 
 struct AlignLevel {
@@ -15,6 +14,9 @@ struct AlignLevel {
   void* data;
   double scale;
 };
+
+// From uint8 and bool maps, the result is float32.
+enum class MapType : std::uint8_t { kLikeResult, kBytes, kBooleans };
 
 // Reads the levels and writes `pooled`.
 struct AlignProblem {
@@ -27,13 +29,14 @@ struct AlignProblem {
   void* pooled;
   int32_t sampling_ratio;
   bool aligned;
-  bool from_bytes = false;  // the levels are uint8 or bool, and the result float32
+  MapType map_type = MapType::kLikeResult;
 };
 
 // Calls `body` with a value of the result's type, and one of the levels'.
 template <class Body>
 void with_elements(const AlignProblem& problem, const Body& body) {
-  if (problem.from_bytes) return body(float{}, std::uint8_t{});
+  if (problem.map_type == MapType::kBytes) return body(float{}, std::uint8_t{});
+  if (problem.map_type == MapType::kBooleans) return body(float{}, Boolean{});
   with_element(problem.regions.element, [&](auto type) { body(type, type); });
 }
 
@@ -42,12 +45,6 @@ struct AlignAdjointProblem : AlignProblem {};
 
 struct TiledAdjointProblem : AlignProblem {
   TileWork work;
-
-  ROIPOOL_INLINE int64_t cells_before(int32_t end) const {
-    int64_t cells = 0;
-    for (int32_t i = 0; i < end; ++i) cells += levels[i].map.images * levels[i].map.cells();
-    return cells;
-  }
 };
 
 // The same two problems for other ways to sample a box. A Sampling has the `kNumbers` of a box's
@@ -75,11 +72,13 @@ struct AlignAxis {
     return start + static_cast<Real>(bin) * step + (sample + Real{0.5}) * step / samples;
   }
 
-  // A range that holds the taps of all bins.
-  ROIPOOL_INLINE Range cells(int32_t bins) const {
+  ROIPOOL_INLINE Range cells(int32_t bins) const { return cells(0, bins); }
+
+  // A range that holds the taps of bins [begin, end).
+  ROIPOOL_INLINE Range cells(int32_t begin, int32_t end) const {
     if (samples == 0) return {};
-    const Real first = position(0, 0);
-    const Real last = position(bins - 1, samples - 1);
+    const Real first = position(begin, 0);
+    const Real last = position(end - 1, samples - 1);
     const Real low = lesser(first, last);
     const Real high = greater(first, last);
     if (high < -1 || low > static_cast<Real>(length)) return {};

@@ -11,7 +11,12 @@ struct SlopeProblem : AlignProblem {
 };
 
 // The transpose: reads the levels and `pooled`, and writes `corners`.
-struct SlopeAdjointProblem : SlopeProblem {};
+struct SlopeAdjointProblem : SlopeProblem {
+  // On a GPU: how many blocks share a box, and a workspace of [batch, rois, parts, 4] for their
+  // sums.
+  int64_t parts = 1;
+  void* shares = nullptr;
+};
 
 // A weight, and its derivatives in the low and the high corner of its axis.
 template <class Real>

@@ -105,6 +105,8 @@ ROIPOOL_INLINE To convert(From value) {
     return widen_bits<float>(From{}, uint32_t{value.bits});
   } else if constexpr (kIsHalf<To>) {
     return To{static_cast<uint16_t>(narrow_bits<uint32_t>(To{}, value))};
+  } else if constexpr (std::is_same_v<From, Boolean>) {
+    return is_true(value);
   } else {
     return static_cast<To>(value);
   }

@@ -5,15 +5,6 @@
 
 namespace roipool {
 
-// The best `size` of each entry's `count` scores that take part, as indices; then -1.
-struct RankProblem {
-  Element element;
-  int64_t batch, count, size;
-  const void* scores;
-  const Boolean* takes_part;
-  int32_t* order;
-};
-
 // One box, or a SIMD vector of boxes.
 template <class Values>
 struct Box {

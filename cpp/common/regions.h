@@ -5,6 +5,7 @@
 
 namespace roipool {
 
+constexpr int kMaxLevels = 32;
 constexpr int32_t kMaxBins = 4096;
 constexpr int32_t kMaxMapSide = 1 << 24;
 
@@ -63,13 +64,18 @@ struct Regions {
   }
 };
 
+// A workspace of `size` bytes for each batch entry.
+struct Bytes {
+  void* data;
+  int64_t size;
+};
+
 // What a backward pass on a GPU needs beside its problem.
 struct TileWork {
-  int64_t images, cells;  // of one batch entry; the cells are those of all images and levels
+  int64_t images;        // of one batch entry
   const int32_t* order;  // [batch, rois]: the boxes by rising image. Not read if there is only one.
   int32_t* starts;       // [batch, images + 1]: a workspace, for where each image's boxes begin
-  int64_t parts;         // into how many shares an image's boxes are split
-  void* partial;         // [batch, parts, cells, channels]: a workspace, or null for one part
+  Bytes room;            // for splitting crowded tiles; of any size, even 0
 };
 
 enum class BoxKind : std::uint8_t {

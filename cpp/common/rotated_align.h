@@ -18,15 +18,27 @@ struct TurnedBins {
   Turn<Real> turn;
   Real slack;  // more than rounding can move a sample
 
+  // The cells that the box's samples can read.
   ROIPOOL_INLINE Window window(const Regions& /*regions*/) const {
-    return around(0, 0, {u.start, v.start});
+    if (u.samples == 0 || v.samples == 0) return {};
+    const Reach<Real> reach = Reach<Real>{u.start, v.start}.turned(turn.cos, turn.sin);
+    const auto cells = [&](Real middle, Real way, int32_t length) {
+      return within(middle - way - slack, middle + way + slack, static_cast<Real>(length));
+    };
+    return {cells(y, reach.y, v.length), cells(x, reach.x, u.length)};
   }
 
-  ROIPOOL_INLINE Window window(int32_t bin_y, int32_t bin_x) const {
-    const auto middle = [](const AlignAxis<Real>& axis, int32_t bin) {
-      return axis.start + (static_cast<Real>(bin) + Real{0.5}) * axis.step;
+  // The rows and columns of bins whose samples can read these cells.
+  ROIPOOL_INLINE Window bins_near(const Regions& regions, const Window& cells) const {
+    if (!overlap(window(regions), cells)) return {};
+    const auto bins = [](const AlignAxis<Real>& axis, int32_t count, Real middle, Real way) {
+      const Real first = (middle - way - axis.start) / axis.step;
+      const Real second = (middle + way - axis.start) / axis.step;
+      if (first != first || second != second) return Range{0, count};
+      return within(lesser(first, second), greater(first, second) - 1, static_cast<Real>(count));
     };
-    return around(middle(u, bin_x), middle(v, bin_y), {u.step / 2, v.step / 2});
+    const auto [middle, reach] = in_own_frame(cells);
+    return {bins(v, regions.bins_y, middle.y, reach.y), bins(u, regions.bins_x, middle.x, reach.x)};
   }
 
   ROIPOOL_INLINE double reads(const Regions& regions, const Window& cells) const {
@@ -90,17 +102,6 @@ struct TurnedBins {
             static_cast<int32_t>(greater(lesser(end, std::ceil(high) + 1), Real{0}))};
   }
 
-  // The cells that samples in a part of the box can read.
-  ROIPOOL_INLINE Window around(Real across, Real down, Reach<Real> half) const {
-    if (u.samples == 0 || v.samples == 0) return {};
-    const Reach<Real> reach = half.turned(turn.cos, turn.sin);
-    const auto cells = [&](Real middle, Real way, int32_t length) {
-      return within(middle - way - slack, middle + way + slack, static_cast<Real>(length));
-    };
-    return {cells(y_of(across, down), reach.y, v.length),
-            cells(x_of(across, down), reach.x, u.length)};
-  }
-
   ROIPOOL_INLINE static Range all_of(const AlignAxis<Real>& axis) {
     return {0, static_cast<int32_t>(axis.samples)};
   }
@@ -124,11 +125,21 @@ struct TurnedBins {
     return static_cast<Real>(cells.size() + 1) / 2 + slack;
   }
 
+  struct Surround {
+    Reach<Real> middle, reach;
+  };
+
+  // An upright box in the box's own frame, around all samples that can read these cells.
+  ROIPOOL_INLINE Surround in_own_frame(const Window& cells) const {
+    const Real dx = middle_of(cells.x) - x;
+    const Real dy = middle_of(cells.y) - y;
+    return {{dx * turn.cos - dy * turn.sin, dx * turn.sin + dy * turn.cos},
+            Reach<Real>{reach_of(cells.x), reach_of(cells.y)}.turned(turn.cos, turn.sin)};
+  }
+
   ROIPOOL_INLINE Range rows_near(int32_t bin, const Window& cells) const {
-    const Real middle = (middle_of(cells.x) - x) * turn.sin + (middle_of(cells.y) - y) * turn.cos;
-    const Real reach =
-        Reach<Real>{reach_of(cells.x), reach_of(cells.y)}.turned(turn.cos, turn.sin).y;
-    return samples_between(v, bin, middle - reach, middle + reach);
+    const auto [middle, reach] = in_own_frame(cells);
+    return samples_between(v, bin, middle.y - reach.y, middle.y + reach.y);
   }
 
   ROIPOOL_INLINE Range columns_near(int32_t bin, Real down, const Window& cells) const {

@@ -53,6 +53,11 @@ struct Leader {
   ROIPOOL_INLINE void take(Leader other) {
     if (other.score > score || (other.score == score && other.index < index)) *this = other;
   }
+
+  // The same, for an index above all that came before.
+  ROIPOOL_INLINE void take_later(Leader other) {
+    if (other.score > score) *this = other;
+  }
 };
 
 struct SoftProblem {

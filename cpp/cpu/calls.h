@@ -10,6 +10,7 @@
 #include "ffi/nms.h"
 #include "ffi/pool.h"
 #include "ffi/position_sensitive.h"
+#include "ffi/rank.h"
 #include "ffi/rotated_align.h"
 #include "ffi/rotated_iou.h"
 #include "ffi/score_pool.h"

@@ -1,26 +1,15 @@
 // RoI Align, channels last. A block takes one box, a patch of its bins and a slab of channels.
-#include "common/align.h"
-#include "cuda/launch.cuh"
-#include "cuda/packet.cuh"
+#include "cuda/align_rows.h"
+#include "cuda/patch.cuh"
 
 namespace roipool::cuda {
 namespace {
 
 constexpr int kThreads = 224;  // a warp for each of 7 columns of bins
 constexpr int kBlocksPerProcessor = 4;
-constexpr int kPatchBins = 16;
-constexpr int kCachedTaps = 16;
 
 template <class T, class S>
 constexpr uint32_t kWidening = std::is_same_v<T, S> ? 1 : sizeof(T);
-
-// Along one axis. The odd row length spreads the bins over the banks.
-template <class Real>
-struct PatchTaps {
-  int32_t cells[kPatchBins][kCachedTaps + 1];
-  Real weights[kPatchBins][kCachedTaps + 1];
-  int32_t counts[kPatchBins];
-};
 
 // One thread's work: a column of bins, or every `step`th bin of it, for one packet of channels.
 // The map is of type S, and `cell_bytes` are its own.
@@ -118,60 +107,46 @@ template <class T, class S, int N>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     align(const __grid_constant__ AlignProblem problem, int lane_bits, uint32_t cell_bytes) {
   using Real = RealOf<T>;
-  __shared__ PatchTaps<Real> taps[2];  // down, with cells counted by whole rows, and across
+  __shared__ PatchTaps<Real> taps[2];
   __shared__ const S* image;
   __shared__ Real fill;
 
   const Regions& regions = problem.regions;
-  const int across = (regions.bins_x + kPatchBins - 1) / kPatchBins;
-  const auto top = static_cast<int>(blockIdx.z / across * kPatchBins);
-  const auto left = static_cast<int>(blockIdx.z % across * kPatchBins);
-  const int height = min(kPatchBins, regions.bins_y - top);
-  const int width = min(kPatchBins, regions.bins_x - left);
+  const Patch patch = Patch::at(regions, blockIdx.z);
 
-  int count = 0;
-  if (threadIdx.x < 2 * kPatchBins) {
+  bool overflows = false;
+  if (threadIdx.x < 32) {
     const AlignBox<Real> box = align_box<Real>(problem, blockIdx.x);
-    const bool is_x = threadIdx.x >= kPatchBins;
-    const auto bin = static_cast<int>(threadIdx.x % kPatchBins);
-    if (bin < (is_x ? width : height)) {
-      const AlignAxis<Real> axis = is_x ? box.x : box.y;
-      axis.for_taps((is_x ? left : top) + bin, {0, axis.length}, [&](Tap<Real> tap) {
-        if (count < kCachedTaps) {
-          taps[is_x].cells[bin][count] = is_x ? tap.cell : tap.cell * box.x.length;
-          taps[is_x].weights[bin][count] = tap.weight;
-        }
-        ++count;
-      });
-    }
-    taps[is_x].counts[bin] = count;
+    overflows = list_taps(box, patch, taps);
     if (threadIdx.x == 0) {
       const AlignLevel& level = problem.levels[box.level];
       image = static_cast<const S*>(level.data) + box.image * level.map.cells() * regions.channels;
       fill = fill_value<Real>(box.kind);
     }
   }
-  const bool overflows = __syncthreads_or(count > kCachedTaps);
+  overflows = __syncthreads_or(overflows);
 
   const uint32_t channel = ((blockIdx.y << lane_bits) + (threadIdx.x & ((1 << lane_bits) - 1))) * N;
   if (channel >= regions.channels) return;
   T* const pooled =
       static_cast<T*>(problem.pooled) + blockIdx.x * regions.bins() * regions.channels + channel;
   const int slots = kThreads >> lane_bits;
-  const int step = slots >= 2 * width ? slots / width : 1;
+  const int step = slots >= 2 * patch.width ? slots / patch.width : 1;
   const auto for_columns = [&](const auto& body) {
 #pragma unroll 1
-    for (auto item = static_cast<int>(threadIdx.x >> lane_bits); item < width * step;
+    for (auto item = static_cast<int>(threadIdx.x >> lane_bits); item < patch.width * step;
          item += slots) {
-      const int first = step == 1 ? 0 : item / width;
-      const int x = item - first * width;
-      body(BinColumn<T, S, N>{
-          image + channel,
-          advance(pooled, top * regions.bins_x + left + x, cell_bytes * kWidening<T, S>),
-          cell_bytes, static_cast<uint32_t>(regions.bins_x), x, first, step, height});
+      const int first = step == 1 ? 0 : item / patch.width;
+      const int x = item - first * patch.width;
+      body(BinColumn<T, S, N>{image + channel,
+                              advance(pooled, patch.top * regions.bins_x + patch.left + x,
+                                      cell_bytes * kWidening<T, S>),
+                              cell_bytes, static_cast<uint32_t>(regions.bins_x), x, first, step,
+                              patch.height});
     }
   };
-  if (overflows) return for_columns([&](auto column) { sum_uncached(problem, column, top, left); });
+  if (overflows)
+    return for_columns([&](auto column) { sum_uncached(problem, column, patch.top, patch.left); });
   for_columns([&](auto column) {
     switch (taps[1].counts[column.x]) {
       case 2:
@@ -191,21 +166,19 @@ void launch_align(const AlignProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
   const int bits = lane_bits(regions.channels / N);
   const Grid grid{regions.boxes(), ceil_div(regions.channels / N, 1 << bits),
-                  ceil_div(regions.bins_y, kPatchBins) * ceil_div(regions.bins_x, kPatchBins)};
+                  Patch::count(regions)};
   if (!regions.channels_last || !grid.fits()) return solve_simply(problem, stream);
-  launch(align<T, S, N>, grid, kThreads, stream, problem, bits,
-         static_cast<uint32_t>(regions.channels * sizeof(S)));
+  launch<align<T, S, N>>(grid, kThreads, stream, problem, bits,
+                         static_cast<uint32_t>(regions.channels * sizeof(S)));
 }
 
 }  // namespace
 
 template <>
 void solve(const AlignProblem& problem, Stream stream) {
-  with_elements(problem, [&](auto type, auto source) {
-    using T = decltype(type);
-    using S = decltype(source);
-    const bool wide = problem.regions.channels % kWide<T> == 0 && arrays_are_aligned(problem);
-    (wide ? launch_align<T, S, kWide<T>> : launch_align<T, S, 1>)(problem, stream);
+  if (suits_rows(problem)) return enqueue_rows(problem, stream);
+  with_packets(problem, [&](auto type, auto source, auto lanes) {
+    launch_align<decltype(type), decltype(source), decltype(lanes)::value>(problem, stream);
   });
 }
 

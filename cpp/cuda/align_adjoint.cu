@@ -1,16 +1,36 @@
-// The transpose of RoI Align, channels last. A warp takes one row of the tile for 32 packets, and
-// keeps its sums in registers.
-#include "common/align.h"
-#include "cuda/tiles.cuh"
+// The transpose of RoI Align, channels last.
+//
+// A block owns a tile of 8 x 8 cells, and each of its warps one row of that, with a packet of
+// channels for each lane and the sums in registers. The block scans its image's boxes for those
+// that may reach the tile, and takes them in batches. Bins are separable, so for each box of a
+// batch one warp works out two small tables: each row of bins' weight on each row of the tile, and
+// likewise for columns. Every warp then goes through the batch. It adds up the rows of bins that
+// have weight on its own row, and shares out each column of that sum among its 8 cells.
+#include "cuda/patch.cuh"
+#include "cuda/sampled_tiles.cuh"
 
 namespace roipool::cuda {
 namespace {
 
-constexpr int kSide = 8;
-constexpr int kPatchBins = 16;  // half a warp
 constexpr int kBatchBoxes = 16;
 constexpr int kLoadsInFlight = 4;
-using Square = Tile<kSide, kSide>;
+
+// Lists the items that are not negative, in the threads' order, and returns how many there are.
+__device__ __forceinline__ int list_hits(int item, int* list, int* warp_counts) {
+  const unsigned votes = __ballot_sync(kWholeWarp, item >= 0);
+  const unsigned lane = threadIdx.x % 32;
+  const unsigned warp = threadIdx.x / 32;
+  if (lane == 0) warp_counts[warp] = __popc(votes);
+  const int total = __syncthreads_count(item >= 0);
+  if (total == 0) return 0;
+  if (item >= 0) {
+    int place = __popc(votes & ((1U << lane) - 1));
+    for (unsigned i = 0; i < warp; ++i) place += warp_counts[i];
+    list[place] = item;
+  }
+  __syncthreads();
+  return total;
+}
 
 // Whether a box may have weight on a side of the tile, without a division. It errs toward yes.
 template <class Real>
@@ -48,7 +68,7 @@ struct PatchWeights {
 
   // By a whole warp: half of its lanes for each axis, a lane for each bin.
   __device__ __forceinline__ void fill(const AlignBox<Real>& box, const Regions& regions,
-                                       const Square& tile, int bin_y, int bin_x) {
+                                       const Tile& tile, int bin_y, int bin_x) {
     const auto lane = static_cast<int>(threadIdx.x % 32);
     const bool is_x = lane >= kPatchBins;
     const int bin = (is_x ? bin_x : bin_y) + lane % kPatchBins;
@@ -69,6 +89,12 @@ struct PatchWeights {
       const unsigned bins = __ballot_sync(kWholeWarp, touched >> row & 1);
       if (lane == 0) bins_of_row[row] = bins & 0xFFFFU;
     }
+  }
+
+  // By a whole warp.
+  __device__ __forceinline__ void clear() {
+    if (threadIdx.x % 32 < kSide) bins_of_row[threadIdx.x % 32] = 0;
+    if (threadIdx.x % 32 == 0) bins_across = 0;
   }
 
   // Adds the patch's share of one packet of a box's cotangent to a row of the tile.
@@ -100,21 +126,58 @@ struct PatchWeights {
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
         if (q + k >= end) break;
-        const auto shares = *reinterpret_cast<const Packet<Real, kSide>*>(x[q + k]);
-        // A zero weight is skipped, so that a NaN reaches only the cells that its bin read.
-#pragma unroll
-        for (int c = 0; c < kSide; ++c) {
-          if (shares.lanes[c] != 0) sums[c].add(shares.lanes[c], columns[k]);
-        }
+        add_to_row(x[q + k], columns[k], sums);
       }
     }
   }
 };
 
+// The box at a place of the run, if it may reach the tile; else -1. Its loads do not wait for
+// each other.
+template <class Real>
+__device__ __forceinline__ int box_near(const AlignProblem& problem, const BoxRun& run,
+                                        const Tile& tile, unsigned place) {
+  const int own = run.at(place);
+  if (own < 0) return -1;
+  const int64_t box = tile.entry * problem.regions.rois + own;
+  const Real* const corners = static_cast<const Real*>(problem.boxes) + 4 * box;
+  const auto scale = static_cast<Real>(problem.levels[tile.level].scale);
+  const bool is_near =
+      run.has(own) & (problem.level[box] == tile.level) &
+      may_reach(corners[0] * scale, corners[2] * scale, problem.aligned, tile.left) &
+      may_reach(corners[1] * scale, corners[3] * scale, problem.aligned, tile.top);
+  return is_near ? own : -1;
+}
+
+// For boxes of several patches: finds the bins of each that reach the tile, and returns the most
+// that any has down and across.
+template <class Real>
+__device__ __forceinline__ Window find_reach(const AlignProblem& problem, const Tile& tile,
+                                             const int* boxes, int size,
+                                             Range (&reach)[kBatchBoxes][2]) {
+  const Regions& regions = problem.regions;
+  if (static_cast<int>(threadIdx.x) < 2 * size) {
+    const AlignBox<Real> box =
+        align_box<Real>(problem, tile.entry * regions.rois + boxes[threadIdx.x / 2]);
+    const bool is_x = threadIdx.x % 2 != 0;
+    reach[threadIdx.x / 2][is_x] = bins_reaching(
+        is_x ? box.x : box.y, is_x ? regions.bins_x : regions.bins_y, is_x ? tile.left : tile.top);
+  }
+  __syncthreads();
+  Window most{{0, 1}, {0, 1}};
+#pragma unroll 1
+  for (int i = 0; i < size; ++i) {
+    most.y.end = greater(most.y.end, reach[i][0].size());
+    most.x.end = greater(most.x.end, reach[i][1].size());
+  }
+  return most;
+}
+
+// The grid is (jobs * slabs). A slab is kGroups times 32 packets.
 template <class T, int N, int kGroups, int kBlocksPerProcessor>
 __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
-    align_adjoint(const __grid_constant__ TiledAdjointProblem problem, int slabs,
-                  uint32_t bin_bytes) {
+    align_adjoint(const __grid_constant__ TiledAdjointProblem problem,
+                  const __grid_constant__ Tiling tiling, int slabs, uint32_t bin_bytes) {
   using Real = RealOf<T>;
   constexpr int kWarps = kSide * kGroups;
   constexpr int kThreads = 32 * kWarps;
@@ -123,10 +186,11 @@ __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
   __shared__ int hits[kThreads], warp_counts[kWarps];
 
   const Regions& regions = problem.regions;
-  unsigned tile_index = blockIdx.x / slabs;
-  const int level_index = Square::take_level(problem, tile_index);
-  const AlignLevel& level = problem.levels[level_index];
-  const Square tile = Square::at(level.map, tile_index);
+  const Share share = tiling.share(blockIdx.x / slabs);
+  if (share.is_idle()) return;
+  const Tile& tile = share.tile;
+  const Part& part = share.part;
+  const Window cells = tiling.cells(tile);
   const int64_t first_box = tile.entry * regions.rois;
 
   const auto warp = static_cast<int>(threadIdx.x / 32);
@@ -134,61 +198,46 @@ __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
   const auto channels = static_cast<uint32_t>(regions.channels);
   const uint32_t channel =
       ((blockIdx.x % slabs * kGroups + warp / kSide) * 32 + threadIdx.x % 32) * N;
-  const bool is_active = channel < channels && tile.top + row < level.map.height;
-  const bool has_many_bins = regions.bins_y > kPatchBins || regions.bins_x > kPatchBins;
+  const bool is_active = channel < channels && row < cells.y.size();
+  // A tile's parts take its boxes in turn; or if those have several patches, the patches.
+  const bool has_patches = regions.bins_y > kPatchBins || regions.bins_x > kPatchBins;
+  const BoxRun run(problem.work, regions, problem.image, tile, has_patches ? 0 : part.index,
+                   has_patches ? 1 : part.count);
 
   Packet<Real, N> sums[kSide];
   for (auto& cell : sums) cell = Packet<Real, N>::of(0);
 
-  const auto add_batch = [&](const int* boxes, int size) {
-    // With several patches to a box, only those that reach the tile are visited.
-    int down = 1;
-    int across = 1;
-    if (has_many_bins) {
-      if (static_cast<int>(threadIdx.x) < 2 * size) {
-        const AlignBox<Real> box = align_box<Real>(problem, first_box + boxes[threadIdx.x / 2]);
-        const bool is_x = threadIdx.x % 2 != 0;
-        reach[threadIdx.x / 2][is_x] =
-            bins_reaching(is_x ? box.x : box.y, is_x ? regions.bins_x : regions.bins_y,
-                          is_x ? tile.left : tile.top);
-      }
-      __syncthreads();
-#pragma unroll 1
-      for (int i = 0; i < size; ++i) {
-        down = greater(down, reach[i][0].size());
-        across = greater(across, reach[i][1].size());
+  // Adds one patch of each box of a batch: the `turn`th, which begins (y, x) into its reach.
+  const auto add_patches = [&](const int* boxes, int size, int y, int x, unsigned turn) {
+    for (int i = warp; i < size; i += kWarps) {
+      if (has_patches && (boxes[i] + turn) % part.count != part.index) {
+        batch[i].clear();
+      } else {
+        batch[i].fill(align_box<Real>(problem, first_box + boxes[i]), regions, tile,
+                      has_patches ? reach[i][0].begin + y : 0,
+                      has_patches ? reach[i][1].begin + x : 0);
       }
     }
-    for (int y = 0; y < down; y += kPatchBins) {
-      for (int x = 0; x < across; x += kPatchBins) {
-        for (int i = warp; i < size; i += kWarps) {
-          batch[i].fill(align_box<Real>(problem, first_box + boxes[i]), regions, tile,
-                        has_many_bins ? reach[i][0].begin + y : 0,
-                        has_many_bins ? reach[i][1].begin + x : 0);
-        }
-        __syncthreads();
-        for (int i = 0; is_active && i < size; ++i) {
-          const T* const cotangent = static_cast<const T*>(problem.pooled) + channel +
-                                     (first_box + boxes[i]) * regions.bins() * channels;
-          batch[i].spread(cotangent, regions.bins_x, bin_bytes, row, sums);
-        }
-        __syncthreads();
-      }
+    __syncthreads();
+    for (int i = 0; is_active && i < size; ++i) {
+      const T* const cotangent = static_cast<const T*>(problem.pooled) + channel +
+                                 (first_box + boxes[i]) * regions.bins() * channels;
+      batch[i].spread(cotangent, regions.bins_x, bin_bytes, row, sums);
+    }
+    __syncthreads();
+  };
+
+  const auto add_batch = [&](const int* boxes, int size) {
+    const Window most =
+        has_patches ? find_reach<Real>(problem, tile, boxes, size, reach) : Window{{0, 1}, {0, 1}};
+    unsigned turn = 0;
+    for (int y = 0; y < most.y.end; y += kPatchBins) {
+      for (int x = 0; x < most.x.end; x += kPatchBins) add_patches(boxes, size, y, x, turn++);
     }
   };
 
-  const BoxRun run(problem.work, regions, problem.image, tile.entry, tile.image);
-  const auto scale = static_cast<Real>(level.scale);
-  for (unsigned start = run.begin; start < run.end; start += kThreads) {
-    int own = run.at(start + threadIdx.x);
-    if (own >= 0) {
-      const Real* const corners = static_cast<const Real*>(problem.boxes) + 4 * (first_box + own);
-      const bool hit =
-          (problem.level[first_box + own] == level_index) &
-          may_reach(corners[0] * scale, corners[2] * scale, problem.aligned, tile.left) &
-          may_reach(corners[1] * scale, corners[3] * scale, problem.aligned, tile.top);
-      if (!hit) own = -1;
-    }
+  for (unsigned start = 0; share.has_boxes() && start < run.size; start += kThreads) {
+    const int own = box_near<Real>(problem, run, tile, start + threadIdx.x);
     const int found = list_hits(own, hits, warp_counts);
     for (int first = 0; first < found; first += kBatchBoxes) {
       add_batch(hits + first, min(kBatchBoxes, found - first));
@@ -196,14 +245,10 @@ __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
   }
 
   if (!is_active) return;
-  const MapShape& map = level.map;
-  const Sums<T> target(problem.work, regions, map, level.data, problem.cells_before(level_index));
-  const int64_t corner =
-      (int64_t{tile.image} * map.height + tile.top + row) * map.width + tile.left;
+  const TileSums<T> target(tiling, tile, share.slot);
 #pragma unroll
   for (int c = 0; c < kSide; ++c) {
-    if (tile.left + c < map.width)
-      target.store(tile.entry, (corner + c) * channels + channel, sums[c]);
+    if (c < cells.x.size()) target.store(row, c, channel, sums[c]);
   }
 }
 
@@ -211,24 +256,21 @@ template <class T, int N, int kGroups, int kBlocksPerProcessor>
 void launch_adjoint(const TiledAdjointProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
   const int64_t slabs = ceil_div(regions.channels / N, 32 * kGroups);
-  const int64_t tiles = Square::count(problem);
-  launch(align_adjoint<T, N, kGroups, kBlocksPerProcessor>, {tiles * slabs, problem.work.parts},
-         32 * kSide * kGroups, stream, problem, static_cast<int>(slabs),
-         static_cast<uint32_t>(regions.channels * sizeof(T)));
-  add_up_parts<T>(problem, stream);
+  enqueue_squares<Upright, T>(problem, stream, [&](const Tiling& tiling) {
+    launch<align_adjoint<T, N, kGroups, kBlocksPerProcessor>>(
+        {tiling.jobs() * slabs}, 32 * kSide * kGroups, stream, problem, tiling,
+        static_cast<int>(slabs), static_cast<uint32_t>(regions.channels * sizeof(T)));
+  });
 }
 
 }  // namespace
 
 template <>
 void solve(const TiledAdjointProblem& problem, Stream stream) {
-  const Regions& regions = problem.regions;
-  find_starts(problem.work, regions, problem.image, stream);
-  with_element(regions.element, [&](auto type) {
+  with_element(problem.regions.element, [&](auto type) {
     using T = decltype(type);
     constexpr int N = kWide<RealOf<T>>;
-    const bool wide = regions.channels % N == 0 && arrays_are_aligned(problem) &&
-                      is_aligned(problem.work.partial);
+    const bool wide = problem.regions.channels % N == 0 && arrays_are_aligned(problem);
     (wide ? launch_adjoint<T, N, 2, 1> : launch_adjoint<T, 1, 1, 4>)(problem, stream);
   });
 }

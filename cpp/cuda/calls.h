@@ -9,21 +9,34 @@
 #include "ffi/nms.h"
 #include "ffi/pool.h"
 #include "ffi/position_sensitive.h"
+#include "ffi/rank.h"
 #include "ffi/rotated_align.h"
 #include "ffi/rotated_iou.h"
 #include "ffi/soft_nms.h"
 
 namespace roipool::cuda {
 
+// The backward passes, which have a version for each kind of room.
+template <class Backend, ffi::Room Kind>
+ffi::Handlers tiled_handlers() {
+  using namespace ffi;
+  return handlers_of<Backend, TiledScatter<Kind>, TiledAlignAdjoint<Kind>,
+                     TiledSpread<Rotated, Kind>, TiledSpread<PsAlign, Kind>,
+                     TiledSpread<PsPool, Kind>>();
+}
+
 template <class Backend>
 ffi::Handlers handlers() {
   using namespace ffi;
-  return handlers_of<Backend, PoolV1, PoolV2, GatherV1, ScatterV1<Gradient::kSums>, ScatterV2,
-                     AlignV1, AlignV2, AlignBytesV1, AlignAdjointV1<Gradient::kSums>,
-                     AlignAdjointV2, SuppressV1, SuppressV2, SuppressClassesV1, SoftNmsV1,
-                     AlignSlopeV1, AlignSlopeAdjointV1, RotatedIouV1, RotatedSuppressV1,
-                     SampleV1<Rotated>, TiledSpreadV1<Rotated>, SampleV1<PsAlign>,
-                     TiledSpreadV1<PsAlign>, SampleV1<PsPool>, TiledSpreadV1<PsPool>>();
+  Handlers all =
+      handlers_of<Backend, PoolV1, PoolV2, GatherV1, ScatterV1<Gradient::kSums>, AlignV1, AlignV2,
+                  AlignBytesV1, AlignAdjointV1<Gradient::kSums>, AlignSlopeV1, AlignSlopeAdjointV1,
+                  AlignSlopeAdjointV2, SampleV1<Rotated>, SampleV1<PsAlign>, SampleV1<PsPool>,
+                  RotatedIouV1, RankV2, SuppressV1, SuppressV2, WithEnds<SuppressV2>,
+                  RotatedSuppressV1, WithEnds<RotatedSuppressV1>, SuppressClassesV1, SoftNmsV1>();
+  all.merge(tiled_handlers<Backend, Room::kGradients>());
+  all.merge(tiled_handlers<Backend, Room::kAnySize>());
+  return all;
 }
 
 }  // namespace roipool::cuda

@@ -15,10 +15,12 @@ if(NOT CMAKE_CUDA_COMPILER)
   unset(CMAKE_CUDA_COMPILER CACHE)  # the build folder is kept, and nvcc may have come since
 endif()
 check_language(CUDA)
+set(nvcc_release "")
 if(CMAKE_CUDA_COMPILER)
-  find_package(CUDAToolkit 12 QUIET)
+  execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --version OUTPUT_VARIABLE nvcc_banner)
+  string(REGEX MATCH "release ([0-9]+)" nvcc_release "${nvcc_banner}")
 endif()
-if(NOT CUDAToolkit_FOUND)
+if(NOT nvcc_release OR CMAKE_MATCH_1 LESS 12)
   if(cuda_choice STREQUAL "ON")
     message(FATAL_ERROR "JAX_ROIPOOL_CUDA=ON needs a working nvcc 12 or newer, on the PATH or in CUDACXX.")
   endif()
@@ -26,9 +28,12 @@ if(NOT CUDAToolkit_FOUND)
   return()
 endif()
 
-if(DEFINED ENV{CUDAARCHS})
+# The build folder is kept, so the list is made anew each time. Only one that was given with -D may
+# come from the cache; the entry that CMake itself makes from CUDAARCHS has another help text.
+get_property(architectures_help CACHE CMAKE_CUDA_ARCHITECTURES PROPERTY HELPSTRING)
+if(NOT "$ENV{CUDAARCHS}" STREQUAL "")
   set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
-elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES OR architectures_help STREQUAL "CUDA architectures")
   execute_process(
     COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/architectures.py" ${cuda_choice}
       "${CMAKE_CUDA_COMPILER}"
@@ -37,4 +42,6 @@ elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
 endif()
 message(STATUS "Building jax_roipool's CUDA kernels for: ${CMAKE_CUDA_ARCHITECTURES}")
 enable_language(CUDA)
+# Only once the language is enabled does this find the compiler's own toolkit, and not the PATH's.
+find_package(CUDAToolkit REQUIRED)
 set(cuda_built 1)

@@ -13,18 +13,22 @@
 
 namespace roipool::cuda {
 
-inline void check(cudaError_t status) {
+// CUDA keeps a failed call's error until it is read. Left unread, it would fail XLA's next check.
+inline void check_last_call() {
+  const cudaError_t status = cudaGetLastError();
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
 }
 
 inline void clear(void* data, int64_t bytes, Stream stream) {
-  if (bytes > 0) check(cudaMemsetAsync(data, 0, bytes, stream));
+  if (bytes == 0) return;
+  cudaMemsetAsync(data, 0, bytes, stream);
+  check_last_call();
 }
 
-template <class Kernel, class... Arguments>
-void enqueue(Kernel kernel, dim3 grid, int threads, Stream stream, const Arguments&... arguments) {
-  kernel<<<grid, threads, 0, stream>>>(arguments...);
-  check(cudaGetLastError());
+template <auto kKernel, class... Arguments>
+void enqueue(dim3 grid, int threads, Stream stream, const Arguments&... arguments) {
+  kKernel<<<grid, threads, 0, stream>>>(arguments...);
+  check_last_call();
 }
 
 template <class To, class From>
@@ -50,6 +54,18 @@ __device__ __forceinline__ Real max_or_nan(Real a, Real b) {
   } else
 #endif
     return b > a || b != b ? b : a;
+}
+
+// The least of all lanes' values. One instruction from sm_80 on.
+__device__ __forceinline__ uint32_t least_of_warp(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(~0U, value);
+#else
+  for (int distance = 1; distance < 32; distance *= 2) {
+    value = min(value, __shfl_xor_sync(~0U, value, distance));
+  }
+  return value;
+#endif
 }
 
 using SharedWord = ::cuda::atomic_ref<unsigned long long, ::cuda::thread_scope_device>;

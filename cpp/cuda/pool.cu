@@ -165,11 +165,13 @@ void launch_pool(const PoolProblem& problem, Stream stream) {
   if (!regions.channels_last || !grid.fits() || tasks > INT32_MAX) {
     return solve_simply(problem, stream);
   }
-  const auto kernel = problem.argmax != nullptr
-                          ? (shared ? pool<T, N, true, true> : pool<T, N, true, false>)
-                          : (shared ? pool<T, N, false, true> : pool<T, N, false, false>);
-  launch(kernel, grid, kThreads, stream, problem, bits, run,
-         static_cast<uint32_t>(regions.channels * sizeof(T)));
+  with_constant(problem.argmax != nullptr, [&](auto with_argmax) {
+    with_constant(shared, [&](auto is_shared) {
+      launch<pool<T, N, decltype(with_argmax)::value, decltype(is_shared)::value>>(
+          grid, kThreads, stream, problem, bits, run,
+          static_cast<uint32_t>(regions.channels * sizeof(T)));
+    });
+  });
 }
 
 }  // namespace

@@ -3,7 +3,8 @@
 // Each thread owns one channel of a band of its tile's rows, in shared memory. The boxes only say
 // which bins can name a cell of the tile; the argmax says which do.
 #include "common/pool.h"
-#include "cuda/tiles.cuh"
+#include "cuda/tile_plan.cuh"
+#include "cuda/warp.cuh"
 
 namespace roipool::cuda {
 namespace {
@@ -17,32 +18,19 @@ __device__ __forceinline__ Range bins_meeting(const PoolAxis<Real>& axis, int bi
           first_where(bins, [&](int bin) { return axis.bin(bin).begin >= cells.end; })};
 }
 
-// The sum of the counts of the threads before this one, and of all.
-struct PrefixSum {
-  uint32_t before, total;
+struct PoolPass {
+  template <class Real>
+  __device__ static BoxCells cells(const PoolProblem& problem, int64_t index) {
+    const PoolBox<Real> box = pool_box<Real>(problem, index);
+    return {0, {box.y.cells(0, problem.regions.bins_y), box.x.cells(0, problem.regions.bins_x)}};
+  }
 };
 
-template <int kThreads>
-__device__ __forceinline__ PrefixSum prefix_sum(uint32_t count, uint32_t* warp_totals) {
-  uint32_t through = count;
-  for (unsigned distance = 1; distance < 32; distance *= 2) {
-    const uint32_t other = __shfl_up_sync(kWholeWarp, through, distance);
-    if (threadIdx.x % 32 >= distance) through += other;
-  }
-  if (threadIdx.x % 32 == 31) warp_totals[threadIdx.x / 32] = through;
-  __syncthreads();
-  PrefixSum sum{through - count, 0};
-  for (unsigned warp = 0; warp < kThreads / 32; ++warp) {
-    sum.total += warp_totals[warp];
-    if (warp < threadIdx.x / 32) sum.before += warp_totals[warp];
-  }
-  return sum;
-}
-
-// A tile is kBands bands of kHeight rows.
+// The grid is (jobs * slabs). A tile is kBands bands of kHeight rows.
 template <class T, int kBands, int kHeight, int kWidth, int kThreads, int kLoadsInFlight>
 __global__ void __launch_bounds__(kThreads)
-    scatter(const __grid_constant__ TiledScatterProblem problem, int slabs, uint32_t argmax_bytes,
+    scatter(const __grid_constant__ TiledScatterProblem problem,
+            const __grid_constant__ Tiling tiling, int slabs, uint32_t argmax_bytes,
             uint32_t bin_bytes) {
   using Real = RealOf<T>;
   constexpr int kSlab = kThreads / kBands;
@@ -52,9 +40,10 @@ __global__ void __launch_bounds__(kThreads)
 
   const Regions& regions = problem.regions;
   const MapShape& map = problem.map;
-  const auto tile = Tile<kBands * kHeight, kWidth>::at(map, blockIdx.x / slabs);
-  const Range rows{tile.top, min(tile.top + kBands * kHeight, map.height)};
-  const Range columns{tile.left, min(tile.left + kWidth, map.width)};
+  const Share share = tiling.share(blockIdx.x / slabs);
+  if (share.is_idle()) return;
+  const Tile& tile = share.tile;
+  const auto [rows, columns] = tiling.cells(tile);
   const int band_top = min(rows.begin + static_cast<int>(threadIdx.x / kSlab) * kHeight, rows.end);
   const unsigned height = min(kHeight, rows.end - band_top);
   const unsigned width = columns.size();
@@ -97,11 +86,11 @@ __global__ void __launch_bounds__(kThreads)
 
   for (int i = 0; i < kHeight * kWidth; ++i) sums[i][threadIdx.x] = 0;
 
-  const BoxRun run(problem.work, regions, problem.image, tile.entry, tile.image);
-  for (unsigned start = run.begin; start < run.end; start += kThreads) {
+  const BoxRun run(problem.work, regions, problem.image, tile, share.part.index, share.part.count);
+  for (unsigned start = 0; share.has_boxes() && start < run.size; start += kThreads) {
     const int own = run.at(start + threadIdx.x);
     Range y{}, x{};
-    if (own >= 0) {
+    if (own >= 0 && run.has(own)) {
       const PoolBox<Real> box = pool_box<Real>(problem, first_box + own);
       if (overlap(box.y.cells(0, regions.bins_y), rows) &&
           overlap(box.x.cells(0, regions.bins_x), columns)) {
@@ -111,7 +100,7 @@ __global__ void __launch_bounds__(kThreads)
     }
     const uint32_t count = y.empty() || x.empty() ? 0 : y.size() * x.size();
     if (!__syncthreads_or(count != 0)) continue;
-    const PrefixSum listed = prefix_sum<kThreads>(count, warp_totals);
+    const PrefixSum<uint32_t> listed = prefix_sum(count, warp_totals);
 
     int bin_y = y.begin;
     int bin_x = x.begin;
@@ -128,11 +117,10 @@ __global__ void __launch_bounds__(kThreads)
   }
 
   if (channel >= channels) return;
-  const Sums<T> target(problem.work, regions, map, problem.gradient, 0);
+  const TileSums<T> target(tiling, tile, share.slot);
   for (unsigned row = 0; row < height; ++row) {
     for (unsigned column = 0; column < width; ++column) {
-      const int64_t cell = corner + row * map.width + column;
-      target.store(tile.entry, cell * channels + channel,
+      target.store(band_top - tile.top + row, column, channel,
                    Packet<Real, 1>{{sums[row * kWidth + column][threadIdx.x]}});
     }
   }
@@ -142,11 +130,18 @@ template <class T, int kBands, int kHeight, int kWidth, int kThreads, int kLoads
 void launch_scatter(const TiledScatterProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
   const int64_t slabs = ceil_div(regions.channels, kThreads / kBands);
-  const int64_t tiles = Tile<kBands * kHeight, kWidth>::count(regions, problem.map);
-  launch(scatter<T, kBands, kHeight, kWidth, kThreads, kLoadsInFlight>,
-         {tiles * slabs, problem.work.parts}, kThreads, stream, problem, static_cast<int>(slabs),
-         static_cast<uint32_t>(regions.channels * sizeof(int32_t)),
-         static_cast<uint32_t>(regions.channels * sizeof(T)));
+  Tiling maps{};
+  maps.height = kBands * kHeight;
+  maps.width = kWidth;
+  maps.level_count = 1;
+  maps.levels[0].map = problem.map;
+  maps.levels[0].gradient = problem.gradient;
+  enqueue_tiled<PoolPass, T>(problem, maps, stream, [&](const Tiling& tiling) {
+    launch<scatter<T, kBands, kHeight, kWidth, kThreads, kLoadsInFlight>>(
+        {tiling.jobs() * slabs}, kThreads, stream, problem, tiling, static_cast<int>(slabs),
+        static_cast<uint32_t>(regions.channels * sizeof(int32_t)),
+        static_cast<uint32_t>(regions.channels * sizeof(T)));
+  });
 }
 
 }  // namespace
@@ -154,7 +149,6 @@ void launch_scatter(const TiledScatterProblem& problem, Stream stream) {
 template <>
 void solve(const TiledScatterProblem& problem, Stream stream) {
   const Regions& regions = problem.regions;
-  find_starts(problem.work, regions, problem.image, stream);
   with_element(regions.element, [&](auto type) {
     using T = decltype(type);
     if (regions.channels <= 32) {
@@ -163,7 +157,6 @@ void solve(const TiledScatterProblem& problem, Stream stream) {
     } else {
       launch_scatter<T, 1, 4, 8, 128, 16>(problem, stream);
     }
-    Sums<T>(problem.work, regions, problem.map, problem.gradient, 0).add_up_parts(regions, stream);
   });
 }
 

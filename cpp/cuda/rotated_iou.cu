@@ -43,7 +43,7 @@ template <>
 void solve(const RotatedIouProblem& problem, Stream stream) {
   const int64_t tiles = ceil_div(problem.rows, kRows) * ceil_div(problem.columns, kColumns);
   with_real(problem.element, [&](auto type) {
-    launch(overlaps<decltype(type)>, {problem.batch * tiles}, kColumns, stream, problem);
+    launch<overlaps<decltype(type)>>({problem.batch * tiles}, kColumns, stream, problem);
   });
 }
 

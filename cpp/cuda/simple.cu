@@ -4,30 +4,16 @@
 #include "common/align.h"
 #include "common/nms.h"
 #include "common/pool.h"
-#include "cuda/launch.cuh"
+#include "cuda/bin_place.cuh"
 
 namespace roipool::cuda {
 namespace {
-
-struct Place {
-  int64_t box, channel;
-  int32_t y, x;
-
-  __device__ Place(const Regions& regions, int64_t index)
-      : box(index / (regions.bins() * regions.channels)),
-        channel(index / regions.strides(regions.bins()).channel % regions.channels) {
-    const auto bin =
-        static_cast<int32_t>(index / regions.strides(regions.bins()).cell % regions.bins());
-    y = bin / regions.bins_x;
-    x = bin % regions.bins_x;
-  }
-};
 
 template <class T>
 struct Pool : PoolProblem {
   __device__ void operator()(int64_t index) const {
     using Real = RealOf<T>;
-    const Place at(regions, index);
+    const BinPlace at(regions, index);
     const PoolBox<Real> box = pool_box<Real>(*this, at.box);
     Real best = fill_value<Real>(box.kind);
     int32_t where = -1;
@@ -46,7 +32,7 @@ struct Pool : PoolProblem {
 
 template <class Problem>
 __device__ int64_t source_of(const Problem& problem, int64_t index) {
-  const Place at(problem.regions, index);
+  const BinPlace at(problem.regions, index);
   return argmax_offset(problem.regions, problem.map, at.box / problem.regions.rois, at.channel,
                        problem.argmax[index]);
 }
@@ -73,7 +59,7 @@ struct Scatter : ScatterProblem {
 template <class Real, class Visit>
 __device__ BoxKind for_cells(const AlignProblem& problem, int64_t index, const Visit& visit) {
   const Regions& regions = problem.regions;
-  const Place at(regions, index);
+  const BinPlace at(regions, index);
   const AlignBox<Real> box = align_box<Real>(problem, at.box);
   const AlignLevel& level = problem.levels[box.level];
   const int64_t origin = regions.offset(box.image, level.map.cells(), at.channel);
@@ -90,8 +76,14 @@ struct Align : AlignProblem {
     using Real = RealOf<T>;
     Real sum = 0;
     const BoxKind kind = for_cells<Real>(*this, index, [&](void* map, int64_t offset, Real weight) {
-      const Real value = from_bytes ? cast<Real>(static_cast<const std::uint8_t*>(map)[offset])
-                                    : cast<Real>(static_cast<const T*>(map)[offset]);
+      Real value;
+      if (map_type == MapType::kLikeResult) {
+        value = cast<Real>(static_cast<const T*>(map)[offset]);
+      } else if (map_type == MapType::kBytes) {
+        value = cast<Real>(static_cast<const std::uint8_t*>(map)[offset]);
+      } else {
+        value = cast<Real>(static_cast<const Boolean*>(map)[offset]);
+      }
       sum = fma(weight, value, sum);
     });
     static_cast<T*>(pooled)[index] = cast<T>(sum + fill_value<Real>(kind));
@@ -178,7 +170,7 @@ void solve(const AlignAdjointProblem& problem, Stream stream) {
 template <>
 void solve(const SuppressProblem& problem, Stream stream) {
   with_real(problem.element, [&](auto type) {
-    launch(suppress_in_turn<decltype(type)>, {problem.batch}, kElementThreads, stream, problem);
+    launch<suppress_in_turn<decltype(type)>>({problem.batch}, kElementThreads, stream, problem);
   });
 }
 

@@ -1,11 +1,12 @@
 // What the backward passes share. A block owns a tile of cells and a slab of channels, adds up its
 // image's boxes in a fixed order and writes each cell once, so the bits are the same on every run.
 //
-// The grid is (tiles * slabs, parts). With several parts, each takes a share of the boxes, and a
-// second kernel adds up their sums, again in order.
+// Boxes may crowd on a few tiles, whose blocks would then outlast all others. Such a tile is split
+// into parts (tile_plan.cuh). Each part has a block of its own and a slot in a workspace for its
+// sums, and a last kernel adds up those slots, again in order.
 #pragma once
 
-#include "common/align.h"
+#include "common/regions.h"
 #include "cuda/launch.cuh"
 #include "cuda/packet.cuh"
 
@@ -26,164 +27,171 @@ __device__ __forceinline__ int first_where(int count, const Condition& holds) {
   return low;
 }
 
-// Lists the items that are not negative, in the threads' order, and returns how many there are.
-__device__ __forceinline__ int list_hits(int item, int* list, int* warp_counts) {
-  const unsigned votes = __ballot_sync(kWholeWarp, item >= 0);
-  const unsigned lane = threadIdx.x % 32;
-  const unsigned warp = threadIdx.x / 32;
-  if (lane == 0) warp_counts[warp] = __popc(votes);
-  const int total = __syncthreads_count(item >= 0);
-  if (total == 0) return 0;
-  if (item >= 0) {
-    int place = __popc(votes & ((1U << lane) - 1));
-    for (unsigned i = 0; i < warp; ++i) place += warp_counts[i];
-    list[place] = item;
-  }
-  __syncthreads();
-  return total;
-}
-
-template <int kHeight, int kWidth>
 struct Tile {
+  int level;
   unsigned entry;
   int image, top, left;
+};
 
-  ROIPOOL_INLINE static int64_t count(const Regions& regions, const MapShape& map) {
-    return regions.batch * map.images * ceil_div(map.height, kHeight) * ceil_div(map.width, kWidth);
+// One gradient, cut into tiles.
+struct TiledMap {
+  MapShape map;
+  void* gradient;
+  uint32_t first_tile, down, across;
+};
+
+// Part `index` of a tile's `count`. Their slots are adjacent. An unused slot has a count of 0.
+struct alignas(16) Part {
+  uint32_t tile, index, count;
+};
+
+// One block's work.
+struct Share {
+  Tile tile;
+  Part part;
+  int slot;  // negative if the block has the whole tile, and writes the gradient itself
+  // The tile's estimated work, or kElsewhere for a split tile's own job and for an unused slot's.
+  unsigned long long work;
+
+  static constexpr unsigned long long kElsewhere = ~0ULL;
+
+  __device__ __forceinline__ bool is_idle() const { return work == kElsewhere; }
+  __device__ __forceinline__ bool has_boxes() const { return work != 0; }
+};
+
+// The tiles of all levels are numbered together, the last level's first: coarse levels have few
+// tiles, and many boxes on each. A grid has a job for each slot, and then one for each tile.
+struct Tiling {
+  int32_t height, width;  // of a tile
+  int32_t level_count;
+  TiledMap levels[kMaxLevels];
+  uint32_t tiles;
+  int64_t channels;  // of the gradient
+
+  // The plan. Without slots, there is none.
+  uint32_t slots;
+  unsigned long long* tile_work;
+  Part* parts;
+  void* partial_sums;  // [slots, height, width, channels]
+
+  int64_t jobs() const { return int64_t{slots} + tiles; }
+  ROIPOOL_INLINE int64_t slot_size() const { return int64_t{height} * width * channels; }
+
+  __device__ __forceinline__ Tile tile(uint32_t index) const {
+    int level = 0;
+    while (index < levels[level].first_tile) ++level;
+    const TiledMap& own = levels[level];
+    index -= own.first_tile;
+    const unsigned row = index / own.across;
+    const unsigned plane = row / own.down;
+    const auto images = static_cast<unsigned>(own.map.images);
+    const unsigned entry = images == 1 ? plane : plane / images;
+    return {level, entry, static_cast<int>(plane - entry * images),
+            static_cast<int>((row - plane * own.down) * height),
+            static_cast<int>((index - row * own.across) * width)};
   }
 
-  static int64_t count(const AlignProblem& problem) {
-    int64_t tiles = 0;
-    for (int i = 0; i < problem.level_count; ++i)
-      tiles += count(problem.regions, problem.levels[i].map);
-    return tiles;
+  __device__ __forceinline__ Window cells(const Tile& tile) const {
+    const MapShape& map = levels[tile.level].map;
+    return {{tile.top, min(tile.top + height, map.height)},
+            {tile.left, min(tile.left + width, map.width)}};
   }
 
-  // Returns a tile's level, and leaves its index within that. All levels are in one grid, the last
-  // first: coarse levels have few tiles, and many boxes on each.
-  __device__ __forceinline__ static int take_level(const AlignProblem& problem, unsigned& index) {
-    int level = problem.level_count - 1;
-    while (index >= count(problem.regions, problem.levels[level].map)) {
-      index -= count(problem.regions, problem.levels[level--].map);
+  __device__ __forceinline__ Share share(uint32_t job) const {
+    Part part{job - slots, 0, 1};
+    unsigned long long work = 1;
+    if (job < slots) {
+      part = parts[job];
+      if (part.count == 0) work = Share::kElsewhere;
+    } else if (slots > 0) {
+      work = tile_work[part.tile];
     }
-    return level;
-  }
-
-  __device__ __forceinline__ static Tile at(const MapShape& map, unsigned index) {
-    const unsigned across = (map.width + kWidth - 1) / kWidth;
-    const unsigned down = (map.height + kHeight - 1) / kHeight;
-    const unsigned plane = index / across / down;
-    const auto images = static_cast<unsigned>(map.images);
-    return {plane / images, static_cast<int>(plane % images),
-            static_cast<int>(index / across % down * kHeight),
-            static_cast<int>(index % across * kWidth)};
+    return {tile(part.tile), part, job < slots ? static_cast<int>(job) : -1, work};
   }
 };
 
-// The boxes that a block looks at: its part of those of its image.
+// The boxes of a tile's image, or every `step`th of them from the `first`th on.
 struct BoxRun {
   const int32_t* order;  // null for the boxes' own order
   const int32_t* images;
-  unsigned begin, end, rois;
+  unsigned begin, size, step, rois;
   int image;
 
   __device__ __forceinline__ BoxRun(const TileWork& work, const Regions& regions,
-                                    const int32_t* box_images, unsigned entry, int own_image)
-      : order(work.images == 1 ? nullptr : work.order + entry * regions.rois),
-        images(box_images + entry * regions.rois),
-        begin(0),
-        end(regions.rois),
+                                    const int32_t* box_images, const Tile& tile, unsigned first,
+                                    unsigned step)
+      : order(work.images == 1 ? nullptr : work.order + tile.entry * regions.rois),
+        images(box_images + tile.entry * regions.rois),
+        begin(first),
+        size(regions.rois),
+        step(step),
         rois(regions.rois),
-        image(own_image) {
+        image(tile.image) {
     if (order != nullptr) {
-      const int32_t* const starts = work.starts + entry * (work.images + 1) + image;
-      begin = starts[0];
-      end = greater(starts[0], starts[1]);
+      const int32_t* const starts = work.starts + tile.entry * (work.images + 1) + image;
+      begin += starts[0];
+      size = greater(starts[1] - starts[0], 0);
     }
-    const unsigned share = (end - begin + gridDim.y - 1) / gridDim.y;
-    begin += blockIdx.y * share;
-    end = min(end, begin + share);
+    if (step > 1) size = (size + step - 1 - first) / step;
   }
 
-  // The box at a place of the run, counted within its batch entry, or -1.
+  // The box at a place of the run, counted within its batch entry, or -1. It may be of another
+  // image, if that is out of range or a saved function's order is wrong.
   __device__ __forceinline__ int at(unsigned place) const {
-    if (place >= end) return -1;
-    const unsigned box = order == nullptr ? place : order[place];
-    return box < rois && images[box] == image ? static_cast<int>(box) : -1;
+    if (place >= size) return -1;
+    const unsigned box = order == nullptr ? begin + place * step : order[begin + place * step];
+    return box < rois ? static_cast<int>(box) : -1;
   }
+
+  __device__ __forceinline__ bool has(int box) const { return images[box] == image; }
 };
 
-struct FindStarts {
-  TileWork work;
-  const int32_t* images;
-  int32_t rois;
-
-  __device__ void operator()(int64_t index) const {
-    const int64_t first_box = index / (work.images + 1) * rois;
-    const int64_t image = index % (work.images + 1);
-    work.starts[index] = first_where(rois, [&](int place) {
-      return images[first_box + clip(work.order[first_box + place], 0, rois - 1)] >= image;
-    });
-  }
-};
-
-inline void find_starts(const TileWork& work, const Regions& regions, const int32_t* images,
-                        Stream stream) {
-  if (work.images == 1) return;
-  launch_over(regions.batch * (work.images + 1), stream,
-              FindStarts{work, images, static_cast<int32_t>(regions.rois)});
-}
-
-// Where the sums for one map go: to its gradient, or with several parts to the workspace.
+// Where a block's sums go: to its tile of the gradient, or to its slot. Cells count from the
+// tile's corner.
 template <class T>
-struct Sums {
-  T* gradient;
-  RealOf<T>* partial;
-  int64_t parts, entry_size, part_size;
+class TileSums {
+ public:
+  using Real = RealOf<T>;
 
-  // `cells_before` counts one batch entry's cells of the maps that precede it in the workspace.
-  ROIPOOL_INLINE Sums(const TileWork& work, const Regions& regions, const MapShape& map, void* data,
-                      int64_t cells_before)
-      : gradient(static_cast<T*>(data)),
-        partial(work.parts == 1
-                    ? nullptr
-                    : static_cast<RealOf<T>*>(work.partial) + cells_before * regions.channels),
-        parts(work.parts),
-        entry_size(map.images * map.cells() * regions.channels),
-        part_size(work.cells * regions.channels) {}
+  __device__ __forceinline__ TileSums(const Tiling& tiling, const Tile& tile, int slot)
+      : channels_(tiling.channels) {
+    const TiledMap& level = tiling.levels[tile.level];
+    const int64_t image = tile.entry * level.map.images + tile.image;
+    const int64_t corner = (image * level.map.height + tile.top) * level.map.width + tile.left;
+    gradient_ = static_cast<T*>(level.gradient) + corner * channels_;
+    slot_ =
+        slot < 0 ? nullptr : static_cast<Real*>(tiling.partial_sums) + slot * tiling.slot_size();
+    row_cells_ = slot < 0 ? level.map.width : tiling.width;
+  }
 
   template <int N>
-  __device__ __forceinline__ void store(unsigned entry, int64_t offset,
-                                        const Packet<RealOf<T>, N>& sums) const {
-    if (partial == nullptr) {
-      sums.template as<T>().store(gradient + entry * entry_size + offset);
+  __device__ __forceinline__ void store(int row, int column, int64_t channel,
+                                        const Packet<Real, N>& sums) const {
+    if (slot_ == nullptr) {
+      sums.template as<T>().store(gradient_ + offset(row, column, channel));
     } else {
-      sums.store(partial + (entry * parts + blockIdx.y) * part_size + offset);
+      sums.store(slot_ + offset(row, column, channel));
     }
   }
 
-  __device__ void operator()(int64_t index) const {
-    const RealOf<T>* const first =
-        partial + index / entry_size * parts * part_size + index % entry_size;
-    RealOf<T> total = 0;
-#pragma unroll 4
-    for (int part = 0; part < parts; ++part) total += first[part * part_size];
-    gradient[index] = cast<T>(total);
+  // One channel. It stays in the cache, where other blocks may fill in the rest of its line.
+  __device__ __forceinline__ void store(int row, int column, int64_t channel, Real sum) const {
+    if (slot_ == nullptr) {
+      gradient_[offset(row, column, channel)] = cast<T>(sum);
+    } else {
+      slot_[offset(row, column, channel)] = sum;
+    }
   }
 
-  void add_up_parts(const Regions& regions, Stream stream) const {
-    if (parts > 1) launch_over(regions.batch * entry_size, stream, *this);
+ private:
+  __device__ __forceinline__ int64_t offset(int row, int column, int64_t channel) const {
+    return (row * row_cells_ + column) * channels_ + channel;
   }
+
+  T* gradient_;
+  Real* slot_;
+  int64_t channels_;
+  int row_cells_;
 };
-
-template <class T>
-void add_up_parts(const TiledAdjointProblem& problem, Stream stream) {
-  const Regions regions = problem.regions.with_feature_channels();
-  for (int i = 0; i < problem.level_count; ++i) {
-    const AlignLevel& level = problem.levels[i];
-    Sums<T>(problem.work, regions, level.map, level.data, problem.cells_before(i))
-        .add_up_parts(regions, stream);
-  }
-}
 
 }  // namespace roipool::cuda

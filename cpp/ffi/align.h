@@ -40,6 +40,8 @@ inline void read_levels(AlignProblem& problem, const RegionBuffers& buffers, Rem
   for (size_t i = 0; i < scales.size(); ++i) {
     const Buffer map = value_of(operands.get<Buffer>(i));
     problem.levels[i] = {buffers.map_shape(map), buffers.features(map), scales[i]};
+    if (map.element_type() == DataType::U8) problem.map_type = MapType::kBytes;
+    if (map.element_type() == DataType::PRED) problem.map_type = MapType::kBooleans;
   }
 }
 
@@ -54,7 +56,6 @@ inline AlignProblem forward_problem(RemainingArgs operands, RemainingRets result
   auto problem =
       align_problem(buffers, pooled, operands, scales.size(), scales, sampling_ratio, aligned);
   read_levels(problem, buffers, operands, scales);
-  problem.from_bytes = form.from_bytes;
   return problem;
 }
 
@@ -75,7 +76,7 @@ inline AlignProblem adjoint_problem(RemainingArgs operands, RemainingRets result
 // The same channels last, with the boxes' order as a last operand, and workspaces as last results.
 inline TiledAdjointProblem tiled_problem(RemainingArgs operands, RemainingRets results,
                                          Span<const double> scales, int64_t sampling_ratio,
-                                         bool aligned, Form form) {
+                                         bool aligned, Form form, Room room) {
   require(operands.size() == 5, "the operands", "must be five");
   TiledAdjointProblem problem{
       adjoint_problem(operands, results, scales, sampling_ratio, aligned, form, Gradient::kRounded),
@@ -84,9 +85,9 @@ inline TiledAdjointProblem tiled_problem(RemainingArgs operands, RemainingRets r
   for (int32_t i = 0; i < problem.level_count; ++i) {
     require(problem.levels[i].map.images == images, "the levels", "differ in their images");
   }
-  problem.work = RegionBuffers(value_of(operands.get<Buffer>(0)), form)
-                     .tile_work(value_of(operands.get<Buffer>(4)), results, scales.size(), images,
-                                problem.cells_before(problem.level_count));
+  problem.work =
+      RegionBuffers(value_of(operands.get<Buffer>(0)), form)
+          .tile_work(value_of(operands.get<Buffer>(4)), results, scales.size(), images, room);
   return problem;
 }
 
@@ -112,8 +113,7 @@ struct AlignBytesV1 : AlignV1 {
   static AlignProblem parse(RemainingArgs operands, RemainingRets results,
                             Span<const double> scales, int64_t sampling_ratio, bool aligned,
                             bool channels_last) {
-    Form form{channels_last};
-    form.from_bytes = true;
+    const Form form = Form{channels_last}.reading(value_of(operands.get<Buffer>(0)));
     return forward_problem(operands, results, scales, sampling_ratio, aligned, form);
   }
 };
@@ -147,13 +147,16 @@ struct AlignAdjointV1 : AlignV1 {
   }
 };
 
-struct AlignAdjointV2 : AlignV2 {
-  static constexpr const char* kName = "jax_roipool_align_adjoint_v2";
+// On CUDA: versions 2 and 3.
+template <Room Kind>
+struct TiledAlignAdjoint : AlignV2 {
+  static constexpr const char* kName =
+      Kind == Room::kGradients ? "jax_roipool_align_adjoint_v2" : "jax_roipool_align_adjoint_v3";
 
   static TiledAdjointProblem parse(RemainingArgs operands, RemainingRets results,
                                    Span<const double> scales, int64_t sampling_ratio,
                                    bool aligned) {
-    return tiled_problem(operands, results, scales, sampling_ratio, aligned, {true});
+    return tiled_problem(operands, results, scales, sampling_ratio, aligned, {true}, Kind);
   }
 };
 
@@ -192,16 +195,18 @@ struct SpreadV1 : AlignV1 {
   }
 };
 
-// On CUDA.
-template <class Sampling>
-struct TiledSpreadV1 : AlignV2 {
-  static constexpr const char* kName = SamplingNames<Sampling>::kAdjoint;
+// On CUDA: versions 1 and 2.
+template <class Sampling, Room Kind>
+struct TiledSpread : AlignV2 {
+  static constexpr const char* kName = Kind == Room::kGradients
+                                           ? SamplingNames<Sampling>::kAdjoint
+                                           : SamplingNames<Sampling>::kAdjointV2;
 
   static SpreadProblem<Sampling> parse(RemainingArgs operands, RemainingRets results,
                                        Span<const double> scales, int64_t sampling_ratio,
                                        bool aligned) {
-    return {
-        tiled_problem(operands, results, scales, sampling_ratio, aligned, form_of<Sampling>(true))};
+    return {tiled_problem(operands, results, scales, sampling_ratio, aligned,
+                          form_of<Sampling>(true), Kind)};
   }
 };
 

@@ -98,6 +98,14 @@ class Batch {
     return static_cast<T*>(buffer.untyped_data());
   }
 
+  // Words in pairs, so that each entry's part is aligned for 64-bit values.
+  Bytes workspace(const Buffer& buffer) const {
+    const int64_t pairs = from_end(buffer, 2);
+    void* const words = data("the workspace", buffer, DataType::S32, {pairs, 2});
+    require(reinterpret_cast<std::uintptr_t>(words) % 8 == 0, "the workspace", "is not aligned");
+    return {words, 8 * pairs};
+  }
+
  private:
   Span<const int64_t> axes_;
 };
@@ -116,12 +124,23 @@ struct Grid {
 // The type of a gradient: that of the features, or the one that it is summed in.
 enum class Gradient : std::uint8_t { kRounded, kSums };
 
+// The workspace in which a backward pass on CUDA splits its crowded tiles. In the older calls it is
+// optional, and shaped as two or more whole gradients.
+enum class Room : std::uint8_t { kGradients, kAnySize };
+
 // How a call's features and boxes go with its pooled array.
 struct Form {
   bool channels_last;
   int box_numbers = 4;
-  bool is_deep = false;  // whether each bin has channels of its own
-  bool from_bytes = false;
+  bool is_deep = false;                    // whether each bin has channels of its own
+  DataType byte_type = DataType::INVALID;  // U8 or PRED, if the features are of that type
+
+  // For features of this buffer's type, if that is a byte.
+  Form reading(const Buffer& features) const {
+    const DataType type = features.element_type();
+    const bool is_byte = type == DataType::U8 || type == DataType::PRED;
+    return {channels_last, box_numbers, is_deep, is_byte ? type : DataType::INVALID};
+  }
 };
 
 // Checks the operands of a pooling or aligning call against its pooled buffer.
@@ -153,10 +172,9 @@ class RegionBuffers {
   }
 
   void* features(const Buffer& buffer) const {
-    if (!form_.from_bytes) return map("features", buffer, type_);
+    if (form_.byte_type == DataType::INVALID) return map("features", buffer, type_);
     require(type_ == DataType::F32, "the result", "has the wrong type");
-    return map("features", buffer,
-               buffer.element_type() == DataType::PRED ? DataType::PRED : DataType::U8);
+    return map("features", buffer, form_.byte_type);
   }
 
   void* gradient(const Buffer& buffer, Gradient kind) const {
@@ -164,27 +182,30 @@ class RegionBuffers {
                kind == Gradient::kSums ? real_type(regions_.element) : type_);
   }
 
-  // The results from the `first`th on are workspaces: the starts, and perhaps the partial sums.
+  // The results from the `first`th on are workspaces: the starts, and the room.
   TileWork tile_work(const Buffer& order, RemainingRets results, size_t first, int64_t images,
-                     int64_t cells) const {
-    require(results.size() == first + 1 || results.size() == first + 2, "the workspaces",
-            "must be one or two");
+                     Room kind) const {
+    require(
+        results.size() == first + 2 || (kind == Room::kGradients && results.size() == first + 1),
+        "the workspaces", "are too few or too many");
     // Tiles count boxes, and the bytes of a cell, in 32 bits.
     require(regions_.rois <= kMaxIndex, "boxes", "must be fewer than 2^31 in a batch entry");
     require(feature_channels() <= 1 << 28, "channels", "must be at most 2^28 on CUDA");
     const Buffer starts = *value_of(results.get<Buffer>(first));
     TileWork work{images,
-                  cells,
                   per_box("order", order),
                   batch_.data<int32_t>("starts", starts, DataType::S32, {images + 1}),
-                  1,
-                  nullptr};
-    if (results.size() == first + 2) {
-      const Buffer partial = *value_of(results.get<Buffer>(first + 1));
-      work.parts = from_end(partial, 3);
-      require(work.parts > 1, "partial sums", "must have several parts");
-      work.partial = batch_.data("partial sums", partial, real_type(regions_.element),
-                                 {work.parts, cells, feature_channels()});
+                  {}};
+    if (results.size() == first + 1) return work;
+    const Buffer room = *value_of(results.get<Buffer>(first + 1));
+    if (kind == Room::kAnySize) {
+      work.room = batch_.workspace(room);
+    } else {
+      const int64_t parts = from_end(room, 3);
+      const int64_t cells = from_end(room, 2);
+      work.room = {batch_.data("partial sums", room, real_type(regions_.element),
+                               {parts, cells, feature_channels()}),
+                   parts * cells * feature_channels() * real_bytes(regions_.element)};
     }
     return work;
   }

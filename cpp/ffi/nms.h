@@ -7,30 +7,6 @@
 
 namespace roipool::ffi {
 
-struct RankV1 {
-  static constexpr const char* kName = "jax_roipool_rank_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<2, 1>(std::forward<Binding>(binding));
-  }
-
-  static RankProblem parse(Buffer scores, Buffer takes_part, Output order) {
-    const Batch batch(scores, 1);
-    const Element element = element_of(scores);
-    const int64_t count = from_end(scores, 1);
-    const int64_t size = from_end(*order, 1);
-    require(count <= kMaxIndex, "scores", "are too many");
-    return {element,
-            batch.size(),
-            count,
-            size,
-            batch.data("scores", scores, real_type(element), {count}),
-            batch.data<Boolean>("takes_part", takes_part, DataType::PRED, {count}),
-            batch.data<int32_t>("order", *order, DataType::S32, {size})};
-  }
-};
-
 struct SuppressV1 {
   static constexpr const char* kName = "jax_roipool_suppress_v1";
 
@@ -79,6 +55,7 @@ inline void* chain_workspace(const SuppressProblem& problem, const Batch& batch,
 // Version 1, with a threshold for each batch entry as an operand, and a workspace.
 struct SuppressV2 {
   static constexpr const char* kName = "jax_roipool_suppress_v2";
+  static constexpr const char* kNameWithEnds = "jax_roipool_suppress_v3";
 
   template <class Binding>
   static auto signature(Binding&& binding) {
@@ -95,6 +72,24 @@ struct SuppressV2 {
                                         Buffer thresholds, Buffer workspace) {
     problem.thresholds = batch.data("thresholds", thresholds, real_type(problem.element), {});
     return {problem, chain_workspace(problem, batch, workspace)};
+  }
+};
+
+// On CUDA: the same call after a first operand, which says how much of each entry's order to visit.
+template <class Call>
+struct WithEnds {
+  static constexpr const char* kName = Call::kNameWithEnds;
+
+  template <class Binding>
+  static auto signature(Binding&& binding) {
+    return Call::signature(std::forward<Binding>(binding).template Arg<Buffer>());
+  }
+
+  template <class... Others>
+  static auto parse(Buffer ends, Buffer boxes, Others... others) {
+    auto problem = Call::parse(boxes, others...);
+    problem.ends = Batch(boxes, 2).data<int32_t>("ends", ends, DataType::S32, {});
+    return problem;
   }
 };
 

@@ -83,8 +83,10 @@ struct ScatterV1 : ArgmaxSignature {
 };
 
 // Channels last, with the boxes that gave the argmax, and workspaces after the gradient.
-struct ScatterV2 {
-  static constexpr const char* kName = "jax_roipool_scatter_v2";
+template <Room Kind>
+struct TiledScatter {
+  static constexpr const char* kName =
+      Kind == Room::kGradients ? "jax_roipool_scatter_v2" : "jax_roipool_scatter_v3";
 
   template <class Binding>
   static auto signature(Binding&& binding) {
@@ -104,7 +106,7 @@ struct ScatterV2 {
     return {{regions, map, nullptr, buffers.boxes(boxes), buffers.per_box("image", image),
              pooled.untyped_data(), buffers.argmax(argmax), scale, inclusive},
             buffers.gradient(*gradient, Gradient::kRounded),
-            buffers.tile_work(order, workspaces, 0, map.images, map.images * map.cells())};
+            buffers.tile_work(order, workspaces, 0, map.images, Kind)};
   }
 };
 

@@ -11,12 +11,14 @@ template <>
 struct SamplingNames<PsAlign> {
   static constexpr const char* kForward = "jax_roipool_ps_align_v1";
   static constexpr const char* kAdjoint = "jax_roipool_ps_align_adjoint_v1";
+  static constexpr const char* kAdjointV2 = "jax_roipool_ps_align_adjoint_v2";
 };
 
 template <>
 struct SamplingNames<PsPool> {
   static constexpr const char* kForward = "jax_roipool_ps_pool_v1";
   static constexpr const char* kAdjoint = "jax_roipool_ps_pool_adjoint_v1";
+  static constexpr const char* kAdjointV2 = "jax_roipool_ps_pool_adjoint_v2";
 };
 
 }  // namespace roipool::ffi

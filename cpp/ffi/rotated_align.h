@@ -11,6 +11,7 @@ template <>
 struct SamplingNames<Rotated> {
   static constexpr const char* kForward = "jax_roipool_rotated_align_v1";
   static constexpr const char* kAdjoint = "jax_roipool_rotated_align_adjoint_v1";
+  static constexpr const char* kAdjointV2 = "jax_roipool_rotated_align_adjoint_v2";
 };
 
 }  // namespace roipool::ffi

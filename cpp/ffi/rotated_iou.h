@@ -33,6 +33,7 @@ struct RotatedIouV1 {
 // The operands and results of upright boxes' version 2.
 struct RotatedSuppressV1 {
   static constexpr const char* kName = "jax_roipool_rotated_suppress_v1";
+  static constexpr const char* kNameWithEnds = "jax_roipool_rotated_suppress_v2";
 
   template <class Binding>
   static auto signature(Binding&& binding) {

@@ -9,15 +9,16 @@ import jax.numpy as jnp
 
 from jax_roipool._core.arguments import geometry_type
 from jax_roipool._core.cells import from_layout, to_layout
-from jax_roipool._core.custom_call import Call, Kernel
+from jax_roipool._core.custom_call import Call, Kernel, Result, workspace
 from jax_roipool._core.regions import Grid
 
-# A gradient of this many elements has enough tiles to fill a card.
-_FULL_CARD = 2**22
-# Fewer channels than a warp has lanes take as many blocks.
-_LEAST_CHANNELS = 32
-_LEAST_BOXES_IN_A_PART = 32
-_MOST_PARTS = 256
+# The most elements that the sums of split tiles take. That is also a gradient which fills a card.
+_MOST_PARTIAL_SUMS = 2**22
+# The plan has a word for each tile, the least of which has these sides, and a record for each part.
+_LEAST_TILE = 4, 8
+_PART_RECORDS_BYTES = 16 * 256
+# What a symbolic batch is taken to be.
+_TYPICAL_BATCH = 16
 
 
 def transposing(kernel: Kernel) -> Kernel:
@@ -35,35 +36,56 @@ def transposing(kernel: Kernel) -> Kernel:
             return list(kernel(call, *moved, **params))
         results = [(Grid.of(shape, channels_last), dtype) for shape, dtype in call.results]
         return [
-            to_layout(x, channels_last) for x in kernel(Call(call.batch, results), *moved, **params)
+            to_layout(x, channels_last)
+            for x in kernel(call._replace(results=results), *moved, **params)
         ]
 
     return in_any_layout
 
 
 def tiled_gradient(
-    call: Call, target: str, operands: Sequence[jax.Array], image: jax.Array, **attributes: Any
+    call: Call,
+    name: str,
+    version: int,
+    operands: Sequence[jax.Array],
+    image: jax.Array,
+    **attributes: Any,
 ) -> list[jax.Array]:
-    """Calls a backward pass whose blocks each own a tile of the results."""
+    """Calls a backward pass whose blocks each own a tile of the results.
+
+    The first operand is the cotangent. The call before `version` differs only in its workspace.
+    """
     maps = [Grid(*shape) for shape, _ in call.results]
-    images, channels = maps[0].items, maps[0].channels
-    cells = sum(images * grid.height * grid.width for grid in maps)
+    images = maps[0].items
     # With one image, the kernel does not read the order.
     order = image if images == 1 else jnp.argsort(image, stable=True, dtype=jnp.int32)
-    workspaces: list[Any] = [((images + 1,), jnp.int32)]
-    parts = _parts(math.prod(call.batch) * cells, channels, images, image.shape[-1])
-    if parts > 1:
-        workspaces.append(((parts, cells, channels), geometry_type(call.results[0][1])))
+    if call.keeps_old_calls:
+        version, room = version - 1, _whole_gradients(call, maps, image.shape[-1])
+    else:
+        room = [_room_to_split_tiles(call, maps, operands[0])]
+    workspaces = [((images + 1,), jnp.int32), *room]
+    target = f"jax_roipool_{name}_v{version}"
     return call(target, *operands, order, workspaces=workspaces, **attributes)
 
 
-def _parts(*sizes: Any) -> int:
-    """Among how many blocks a tile's boxes are shared, if a small map would leave the card idle.
+def _room_to_split_tiles(call: Call, maps: Sequence[Grid], cotangent: jax.Array) -> Result:
+    """It goes by the shapes alone, so that every card adds in the same order."""
+    height, width = _LEAST_TILE
+    tiles = sum(x.items * (x.height // height + 1) * (x.width // width + 1) for x in maps)
+    batch = math.prod(call.batch)
+    batch = max(batch, 1) if isinstance(batch, int) else _TYPICAL_BATCH
+    # Sums that outnumber what they add up would gain nothing.
+    sums = jax.core.min_dim(_MOST_PARTIAL_SUMS // batch, math.prod(cotangent.shape[-4:]))
+    sum_bytes = geometry_type(cotangent.dtype).itemsize
+    return workspace(8 * tiles + _PART_RECORDS_BYTES // batch + 64 + sums * sum_bytes)
 
-    It goes by the shapes alone, so that every card adds in the same order.
-    """
+
+def _whole_gradients(call: Call, maps: Sequence[Grid], boxes: Any) -> list[Result]:
+    """The older calls' room is two or more copies of the gradient, so only small maps have any."""
+    images, channels = maps[0].items, maps[0].channels
+    cells = sum(images * grid.height * grid.width for grid in maps)
+    sizes = math.prod(call.batch) * cells, channels, images, boxes
     if not all(isinstance(size, int) and size > 0 for size in sizes):
-        return 1
-    cells, channels, images, boxes = map(int, sizes)
-    room = _FULL_CARD // (cells * max(channels, _LEAST_CHANNELS))
-    return min(room, boxes // images // _LEAST_BOXES_IN_A_PART, _MOST_PARTS)
+        return []
+    copies = min(_MOST_PARTIAL_SUMS // (sizes[0] * max(channels, 32)), boxes // images // 32, 256)
+    return [((copies, cells, channels), geometry_type(call.results[0][1]))] * (copies > 1)

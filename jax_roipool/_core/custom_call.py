@@ -20,6 +20,9 @@ class Call(NamedTuple):
 
     batch: Shape
     results: Sequence[Result]
+    # Whether the function is being exported. Its program may then allow only the calls that 0.2
+    # had, so whatever 0.2 could export must lower as it did there.
+    keeps_old_calls: bool
 
     def __call__(
         self, target: str, *operands: Any, workspaces: Sequence[Result] = (), **attributes: Any
@@ -36,6 +39,11 @@ class Call(NamedTuple):
             attributes=tuple(attributes.items()),
         )
         return arrays[: len(self.results)]
+
+
+def workspace(size: Any) -> Result:
+    """At least this many bytes for each batch entry, as pairs of words that hold 64-bit values."""
+    return ((size + 7) // 8, 2), np.int32
 
 
 # (call, operands, **params) -> the operator's results

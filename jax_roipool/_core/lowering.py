@@ -37,7 +37,7 @@ def _lower(
         if kernel and not obstacle:
             rank = operator.batch_rank(context.avals_in)
             results = [(aval.shape[rank:], aval.dtype) for aval in context.avals_out]
-            call = Call(context.avals_out[0].shape[:rank], results)
+            call = Call(context.avals_out[0].shape[:rank], results, context.is_forward_compat())
             return _inline(functools.partial(kernel, call, **params), context, operands)
         if implementation == "native":
             raise ValueError(

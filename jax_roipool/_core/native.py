@@ -117,8 +117,25 @@ check_jaxlib(_cpu.JAXLIB_VERSION, metadata.version("jaxlib"))
 backends: dict[str, Backend] = {}
 register(_cpu, "cpu", "cpu")
 _cuda_obstacle = _load_cuda()
-for _target in frozenset().union(*(backend.targets for backend in backends.values())):
+_TARGETS = sorted(frozenset().union(*(backend.targets for backend in backends.values())))
+for _target in _TARGETS:
     jax.ffi.register_ffi_target_as_batch_partitionable(_target)
+
+
+def export_checks() -> list[jax.export.DisabledSafetyCheck]:
+    """For `jax.export.export`'s `disabled_checks`: allows each of this build's custom calls.
+
+    Returns:
+      A list, to which other checks can be added.
+
+    Example:
+      >>> import jax
+      >>> pool = jax.jit(lambda features: roi_pool(features, [[0, 0, 1, 1]], 1))
+      >>> saved = jax.export.export(pool, disabled_checks=export_checks())(jnp.ones((2, 2, 1)))
+      >>> saved.call(jnp.ones((2, 2, 1))).shape
+      (1, 1, 1, 1)
+    """
+    return [jax.export.DisabledSafetyCheck.custom_call(target) for target in _TARGETS]
 
 
 def build_info() -> dict[str, Any]:

@@ -12,6 +12,9 @@
 
 #include "fiber.h"
 
+// From shared_memory.ld.
+extern "C" uint64_t shared_memory_begin[], shared_memory_end[];
+
 namespace on_host {
 namespace {
 
@@ -44,6 +47,13 @@ void wait(Waits scope, uint64_t offer) {
   waits[threadIdx.x] = scope;
   offers[threadIdx.x] = offer;
   Fiber::suspend();
+}
+
+// This also writes AddressSanitizer's gaps between the variables, and so must not become a memset.
+__attribute__((no_sanitize("address", "undefined"))) void spoil_shared_memory() {
+  for (volatile uint64_t* word = shared_memory_begin; word != shared_memory_end; ++word) {
+    *word = ~uint64_t{0} / 0xFF * kGarbage;
+  }
 }
 
 void thread_main() {
@@ -85,6 +95,11 @@ void run_block(int threads, bool reversed) {
 
 }  // namespace
 
+std::map<std::string, bool>& kernels() {
+  static std::map<std::string, bool> all;
+  return all;
+}
+
 void set_schedule(unsigned seed) { schedule = seed; }
 
 void run_grid(dim3 grid, int threads, const std::function<void()>& kernel) {
@@ -94,6 +109,7 @@ void run_grid(dim3 grid, int threads, const std::function<void()>& kernel) {
   current_kernel = &kernel;
   gridDim = grid;
   published.clear();
+  spoil_shared_memory();
   random.seed(schedule);
   std::vector<int64_t> order(int64_t{grid.x} * grid.y * grid.z);
   std::iota(order.begin(), order.end(), 0);

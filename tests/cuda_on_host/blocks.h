@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <string>
 
 struct dim3 {
   unsigned x, y, z;
@@ -19,6 +21,13 @@ namespace on_host {
 // Seeds the order of blocks. An odd seed also reverses that of warps and lanes.
 void set_schedule(unsigned seed);
 
+// What results and shared memory hold before a kernel writes them: as numbers, huge ones.
+constexpr unsigned char kGarbage = 0x7B;
+
+// Whether each kernel has been launched, by its name.
+std::map<std::string, bool>& kernels();
+
+// Shared memory starts as garbage, and each later block finds what the one before it left.
 void run_grid(dim3 grid, int threads, const std::function<void()>& kernel);
 
 // Waits for the whole block, and returns for how many of its threads `holds` is true.

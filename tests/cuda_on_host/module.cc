@@ -1,4 +1,7 @@
 // The CUDA kernels as CPU handlers, for `pytest --cuda-on-host`.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+
 #include "blocks.h"
 #include "cpu/runtime/team.h"
 #include "cuda/calls.h"
@@ -7,12 +10,26 @@
 namespace roipool::cuda {
 namespace {
 
+// Fills the arguments that are results with garbage, so that a place that no kernel writes shows.
+template <class Argument>
+void spoil(Argument argument) {
+  if constexpr (std::is_same_v<Argument, ffi::Output>) {
+    std::fill_n(static_cast<unsigned char*>(argument->untyped_data()), argument->size_bytes(),
+                on_host::kGarbage);
+  } else if constexpr (std::is_same_v<Argument, ffi::RemainingRets>) {
+    for (size_t i = 0; i < argument.size(); ++i) {
+      spoil(ffi::value_of(argument.template get<ffi::Buffer>(i)));
+    }
+  }
+}
+
 struct Backend {
   static auto bind() { return xla::ffi::Ffi::Bind(); }
 
   template <class Call, class... Arguments>
   static void run(Arguments... arguments) {
     const cpu::KeepSubnormals as_a_gpu_does;
+    (spoil(arguments), ...);
     solve(Call::parse(arguments...), Stream{});
   }
 };
@@ -23,4 +40,5 @@ struct Backend {
 NB_MODULE(_cuda_on_host, module) {
   roipool::ffi::export_handlers(module, roipool::cuda::handlers<roipool::cuda::Backend>);
   module.def("set_schedule", on_host::set_schedule);
+  module.def("kernels", on_host::kernels);
 }

@@ -4,11 +4,10 @@ Run it once, with a CUDA build and the oldest supported jax, when a custom call 
 It writes NAME.npz, which never changes afterwards. The answers are those of the CPU kernels.
 
 v1.npz is from commit c448df9. v2.npz adds the version 2 calls on CUDA. Each later file has the
-cases that hold new calls.
+cases that hold new calls. It saves the newest calls, and not those that an export has by default.
 """
 
 import functools
-import re
 import sys
 from pathlib import Path
 
@@ -19,7 +18,9 @@ from jax import export
 
 import jax_roipool as ops
 
-CALL = r"custom_call @(jax_roipool_\w+)"
+sys.path.append(str(Path(__file__).parents[1]))
+import detectors
+
 BINS = (2, 3)
 
 
@@ -128,11 +129,29 @@ def cases():
     yield "regions", regions, [rng.random((9, 10, 12), np.float32), corners(rng, 4) / 2, turned[:4]]
     yield "overlaps", overlaps, [turned, scores[0, :20]]
 
+    def moving_crop(features, boxes):
+        crop = functools.partial(ops.roi_align, features, output_size=(20, 2), box_gradients=True)
+        pooled, pull_back = jax.vjp(crop, boxes)
+        return pull_back(pooled)
+
+    yield "moving_crop", moving_crop, [rng.random((9, 10, 3), np.float32), corners(rng, 2) / 2]
+
+    inputs, structure = jax.tree.flatten(detectors.fpn_inputs(rng, 2, 112, 128, 2, truths=2))
+
+    def fpn(*inputs):
+        sizes = {"pre_nms_size": 200, "proposals": 60, "samples": 32}
+        return detectors.fpn_training_step(*structure.unflatten(inputs), **sizes)
+
+    # Coarse values compress well, and make many ties.
+    yield "fpn", fpn, [(x * 64).round() / 64 if x.dtype.kind == "f" else x for x in inputs]
+    outputs = np.concatenate([rng.uniform(9, 60, (2, 500, 4)), rng.random((2, 500, 9)) ** 4], -1)
+    detect = functools.partial(detectors.yolo_detections, size=300)
+    yield "yolo", detect, [np.float32((outputs * 64).round() / 64)]
+
 
 def saved(function, inputs, platform):
-    text = jax.jit(function).trace(*inputs).lower(lowering_platforms=(platform,)).as_text()
-    allowed = [export.DisabledSafetyCheck.custom_call(name) for name in re.findall(CALL, text)]
-    exported = export.export(jax.jit(function), platforms=[platform], disabled_checks=allowed)
+    checks = ops.export_checks()
+    exported = export.export(jax.jit(function), platforms=[platform], disabled_checks=checks)
     return np.frombuffer(exported(*inputs).serialize(), np.uint8)
 
 
@@ -140,6 +159,7 @@ def main():
     assert ops.build_info()["cuda_loaded"]
     # Locations would hold this machine's paths.
     jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_export_ignore_forward_compatibility", True)
     arrays = {}
     for name, function, inputs in cases():
         if sys.argv[2:] and name not in sys.argv[2:]:

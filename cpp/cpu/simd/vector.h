@@ -83,6 +83,8 @@ ROIPOOL_INLINE Vector<Lane, N> load(const T* source) {
     }
 #endif
     return widen_bits<V>(T{}, __builtin_convertvector(halves, Vector<uint32_t, N>));
+  } else if constexpr (std::is_same_v<T, Boolean>) {
+    return lesser(load<Lane, N>(reinterpret_cast<const std::uint8_t*>(source)), V{} + 1);
   } else if constexpr (std::is_same_v<T, std::uint8_t>) {
 #if defined(ROIPOOL_X86) && defined(__AVX2__)
     if constexpr (kIsFloats<V>) {

@@ -18,7 +18,7 @@ from jax_roipool._core.regions import Grid, pooled_shape, pooled_type
 from jax_roipool._ops.align import xla as plain
 
 BOX_OPERANDS = 3
-_ATTRIBUTES = ("scales", "sampling_ratio", "aligned")
+ATTRIBUTES = ("scales", "sampling_ratio", "aligned")
 
 
 class Settings(NamedTuple):
@@ -44,7 +44,7 @@ def _gradients(pooled: Any, *_: Any, map_shapes: Sequence[Shape], **__: Any) -> 
 
 def reading_kernels(name: str) -> dict[str, Kernel]:
     """One call for both backends, of which CUDA's takes channels last only."""
-    kernel = direct(f"jax_roipool_{name}", *_ATTRIBUTES, "channels_last")
+    kernel = direct(f"jax_roipool_{name}", *ATTRIBUTES, "channels_last")
     return {"cpu": kernel, "cuda": transposing(functools.partial(kernel, channels_last=True))}
 
 
@@ -54,14 +54,15 @@ def make_sampler(
     *,
     is_deep: bool = False,
     kernels: Mapping[str, Kernel] | None = None,
-    cuda_version: int = 1,
+    cuda_version: int = 2,
 ) -> tuple[Primitive, Primitive]:
     """`is_deep` says that each bin has channels of its own."""
 
     def adjoint_on_cuda(call: Call, *operands: Any, **params: Any) -> Any:
-        target = f"jax_roipool_{name}_adjoint_v{cuda_version}"
-        attributes = {key: params[key] for key in _ATTRIBUTES}
-        return tiled_gradient(call, target, operands, operands[-2], **attributes)
+        attributes = {key: params[key] for key in ATTRIBUTES}
+        return tiled_gradient(
+            call, f"{name}_adjoint", cuda_version, operands, operands[-2], **attributes
+        )
 
     forward_p = make_primitive(
         Operator(
@@ -103,7 +104,7 @@ def make_sampler(
 def _align_kernel(backend: str, call: Call, *operands: Any, **params: Any) -> Any:
     kernels = {
         "cpu": reading_kernels("align_v1")["cpu"],
-        "cuda": transposing(direct("jax_roipool_align_v2", *_ATTRIBUTES)),
+        "cuda": transposing(direct("jax_roipool_align_v2", *ATTRIBUTES)),
     }
     if is_bytes(operands[0].dtype):
         kernels = reading_kernels("align_bytes_v1")
@@ -114,5 +115,5 @@ align_p, adjoint_p = make_sampler(
     "align",
     plain.upright_samples,
     kernels={backend: functools.partial(_align_kernel, backend) for backend in ("cpu", "cuda")},
-    cuda_version=2,
+    cuda_version=3,
 )

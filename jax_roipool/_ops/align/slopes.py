@@ -4,6 +4,7 @@ Their operands are the maps, the linear operand, and the boxes with their images
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -12,10 +13,14 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
+from jax_roipool._core.cuda_calls import transposing
+from jax_roipool._core.custom_call import Call
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.regions import Grid
 from jax_roipool._ops.align import xla as plain
 from jax_roipool._ops.align.primitives import (
+    ATTRIBUTES,
     BOX_OPERANDS,
     adjoint_p,
     align_p,
@@ -24,6 +29,9 @@ from jax_roipool._ops.align.primitives import (
 )
 
 _LINEAR = -1 - BOX_OPERANDS
+# The rows and columns of bins, and the channels, that a CUDA block takes at a time.
+_PIECE = 16, 16, 128
+_FULL_CARD_BLOCKS = 1024
 
 
 def _push(*operands: jax.Array, **params: Any) -> list[jax.Array]:
@@ -54,20 +62,37 @@ def _corner_results(*operands: Any, **_: Any) -> Any:
     return [(boxes.shape[-2:], boxes.dtype)]
 
 
+def _pull_on_cuda(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
+    """If the boxes are too few to fill a card, several blocks share each."""
+    cotangent = Grid(*operands[_LINEAR].shape[-4:])
+    boxes, parts = math.prod(call.batch) * cotangent.items, 1
+    if isinstance(boxes, int) and isinstance(cotangent.channels, int) and not call.keeps_old_calls:
+        pieces = math.prod(math.ceil(n / m) for n, m in zip(cotangent[1:], _PIECE, strict=True))
+        parts = min(pieces, _FULL_CARD_BLOCKS // max(boxes, 1))
+    shares = [((cotangent.items, parts, 4), call.results[0][1])] if parts > 1 else []
+    return call(
+        f"jax_roipool_align_slope_adjoint_v{2 if shares else 1}",
+        *operands,
+        workspaces=shares,
+        **{name: params[name] for name in ATTRIBUTES},
+        channels_last=True,
+    )
+
+
 _push_p, _pull_p = (
     make_primitive(
         Operator(
             name=f"roi_{name}",
-            kernels=reading_kernels(f"{name}_v1"),
+            kernels=reading_kernels(f"{name}_v1") | own_kernels,
             results=results,
             plain=function,
             last_operand_rank=1,
             box_operands=1 + BOX_OPERANDS,
         )
     )
-    for name, results, function in [
-        ("align_slope", pooled_results, _push),
-        ("align_slope_adjoint", _corner_results, _pull),
+    for name, results, function, own_kernels in [
+        ("align_slope", pooled_results, _push, {}),
+        ("align_slope_adjoint", _corner_results, _pull, {"cuda": transposing(_pull_on_cuda)}),
     ]
 )
 

@@ -1,5 +1,7 @@
 """Drawing a balanced sample of matched boxes."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,11 +11,14 @@ from jax import lax
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput
+from jax_roipool._core.custom_call import Call
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.nms.api import Selection
+from jax_roipool._ops.nms.cuda_rank import rank_row
+from jax_roipool._ops.nms.indices import lengths
 
 
 def sample_boxes(
@@ -65,31 +70,51 @@ def _sample(key: Any, positive: Any, negative: Any, *, size: int, most_positive:
     bits = (jax.random.bits(key, positive.shape, jnp.uint32) >> 2) + (1 << 23)
     operands = [lax.bitcast_convert_type(bits, jnp.float32), positive, negative & ~positive]
     [drawn] = _draw_p.bind(
-        *sharding.agree(operands, positive.ndim - 1), size=size, most_positive=most_positive
+        *sharding.agree(operands, positive.ndim - 1),
+        size=size,
+        most_positive=most_positive,
+        implementation=None,
     )
     return Selection(drawn, drawn >= 0)
 
 
-def _draw(
-    priority: jax.Array, positive: jax.Array, negative: jax.Array, *, size: int, most_positive: int
-) -> list[jax.Array]:
-    def first(chosen: jax.Array, count: int) -> jax.Array:
-        padded = jnp.pad(jnp.where(chosen, priority, 0), [(0, 0)] * (chosen.ndim - 1) + [(0, size)])
-        # At full recall this is exact, and unlike `top_k` it can be split along the leading axes.
-        values, indices = lax.approx_max_k(padded, max(count, 1), recall_target=1.0)
-        return jnp.where(values > 0, indices, -1)[..., :count]
+def _sorted_best(priority: jax.Array, chosen: jax.Array, count: int) -> jax.Array:
+    """The `count` chosen boxes of highest priority, then -1."""
+    room = max(count, 1)
+    padded = jnp.pad(jnp.where(chosen, priority, 0), [(0, 0)] * (chosen.ndim - 1) + [(0, room)])
+    # At full recall this is exact, and unlike `top_k` it can be split along the leading axes.
+    values, indices = lax.approx_max_k(padded, room, recall_target=1.0)
+    return jnp.where(values > 0, indices, -1)[..., :count]
 
-    positives, negatives = first(positive, most_positive), first(negative, size)
-    count = (positives >= 0).sum(-1, jnp.int32, keepdims=True)
+
+def _draw(
+    priority: jax.Array,
+    positive: jax.Array,
+    negative: jax.Array,
+    *,
+    size: int,
+    most_positive: int,
+    best: Callable[[jax.Array, jax.Array, int], jax.Array] = _sorted_best,
+    **_: Any,
+) -> list[jax.Array]:
+    positives, negatives = best(priority, positive, most_positive), best(priority, negative, size)
+    count = lengths(positives)[..., None]
     places = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), (*positive.shape[:-1], size))
     return [jnp.maximum(take_rows(positives, places, -1), take_rows(negatives, places - count, -1))]
+
+
+def _draw_on_cuda(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
+    best = _sorted_best if call.keeps_old_calls else functools.partial(rank_row, call)
+    return _draw(*operands, best=best, **params)
 
 
 _draw_p = make_primitive(
     Operator(
         name="sample_boxes",
+        kernels={"cuda": _draw_on_cuda},
         results=lambda *_, size, **__: [((size,), jnp.int32)],
         plain=_draw,
         last_operand_rank=1,
+        composite=True,
     )
 )

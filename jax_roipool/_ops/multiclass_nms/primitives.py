@@ -1,4 +1,4 @@
-"""The CPU has a kernel for the whole operator. Elsewhere it is a sort and a suppression.
+"""The CPU has a kernel for the whole operator. Elsewhere it is a ranking and a suppression.
 
 Boxes are `[*B, R, 1 or K, 4]`, and `valid` is `[*B, R, 1 or K]`.
 """
@@ -15,6 +15,8 @@ from jax_roipool._core.order import passes
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.multiclass_nms import xla as plain
 from jax_roipool._ops.nms.by_group import suppress_by_group
+from jax_roipool._ops.nms.cuda_rank import rank_table
+from jax_roipool._ops.nms.indices import lengths
 from jax_roipool._ops.nms.primitives import CHAIN_WORKSPACE, indices_result, rank, with_size
 
 
@@ -28,7 +30,7 @@ def _suppress_on_cuda(
     size: Any,
 ) -> list[jax.Array]:
     def run(order: jax.Array, size: Any) -> jax.Array:
-        operands = boxes, order, (order >= 0).sum(-1, jnp.int32), thresholds
+        operands = boxes, order, lengths(order), thresholds
         return with_size(call, size)(
             "jax_roipool_suppress_classes_v1",
             *operands,
@@ -70,10 +72,22 @@ def _rank_and_suppress(
     )
 
 
+def _on_cuda(call: Call, *operands: jax.Array, candidates: int, size: Any) -> Any:
+    if call.keeps_old_calls:
+        return _rank_and_suppress(
+            *operands, candidates=candidates, size=size, implementation="native"
+        )
+    boxes, scores, valid, thresholds, score_thresholds = operands
+    rows, classes = scores.shape[-2:]
+    length = jax.core.min_dim(candidates, rows * classes)
+    order = rank_table(call, scores, valid, score_thresholds, length, skips_nan=True)
+    return _suppress_on_cuda(call, boxes, thresholds, order, classes=classes, size=size)
+
+
 multiclass_nms_p = make_primitive(
     Operator(
         name="multiclass_nms",
-        kernels={"cpu": direct("jax_roipool_multiclass_nms_v1", "candidates")},
+        kernels={"cpu": direct("jax_roipool_multiclass_nms_v1", "candidates"), "cuda": _on_cuda},
         results=indices_result,
         plain=_rank_and_suppress,
         last_operand_rank=0,

@@ -16,6 +16,11 @@ def resized(indices: jax.Array, size: Any) -> jax.Array:
     return lax.pad(indices, jnp.int32(-1), padding)
 
 
+def lengths(indices: jax.Array) -> jax.Array:
+    """How many come before the -1."""
+    return (indices >= 0).sum(-1, jnp.int32)
+
+
 def at(array: jax.Array, indices: jax.Array) -> jax.Array:
     """-1 past the end."""
     return jnp.take_along_axis(array, indices, -1, mode="fill", fill_value=-1)

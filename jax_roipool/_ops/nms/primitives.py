@@ -14,7 +14,8 @@ from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.nms import xla as plain
 from jax_roipool._ops.nms.by_group import suppress_by_group
-from jax_roipool._ops.nms.indices import at
+from jax_roipool._ops.nms.cuda_rank import rank_row
+from jax_roipool._ops.nms.indices import at, lengths
 
 CHAIN_WORKSPACE = [((4,), jnp.int32)]
 
@@ -27,15 +28,19 @@ def _with_groups(boxes: jax.Array, *groups: jax.Array) -> tuple[jax.Array, jax.A
     return boxes, groups[0] if groups else jnp.zeros(boxes.shape[:-1], jnp.int32)
 
 
-def chained(target: str, *attributes: str) -> Kernel:
-    """A call with the operands and the workspace of `suppress_v2`."""
+def chained(target: str, *attributes: str, with_ends: str | None = None) -> Kernel:
+    """A call with the operands and the workspace of `suppress_v2`.
+
+    `with_ends` names its next version, which is also told where each order's -1 begin.
+    """
 
     def kernel(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
         *per_box, thresholds, order = operands
-        chosen = {name: params[name] for name in attributes}
-        return call(
-            target, *_with_groups(*per_box), order, thresholds, workspaces=CHAIN_WORKSPACE, **chosen
-        )
+        name, operands = target, (*_with_groups(*per_box), order, thresholds)
+        if with_ends and not call.keeps_old_calls:
+            name, operands = with_ends, (lengths(order), *operands)
+        chosen = {attribute: params[attribute] for attribute in attributes}
+        return call(name, *operands, workspaces=CHAIN_WORKSPACE, **chosen)
 
     return kernel
 
@@ -61,6 +66,7 @@ def sorting_groups(chain: Kernel) -> Kernel:
 
 
 _suppress_v2 = chained("jax_roipool_suppress_v2", "inclusive")
+_suppress_v3 = chained("jax_roipool_suppress_v2", "inclusive", with_ends="jax_roipool_suppress_v3")
 
 
 def _suppress_on_cpu(
@@ -72,21 +78,27 @@ def _suppress_on_cpu(
     return call("jax_roipool_suppress_v1", *operands, threshold=fixed, inclusive=inclusive)
 
 
+def _rank_on_cuda(call: Call, *operands: jax.Array, size: Any) -> list[jax.Array]:
+    scores, takes_part = operands
+    if call.keeps_old_calls:
+        return plain.rank(scores, takes_part, size=size)
+    return [rank_row(call, scores, takes_part, size)]
+
+
 _rank_p = make_primitive(
     Operator(
         name="nms_rank",
-        kernels={"cpu": direct("jax_roipool_rank_v1")},
+        kernels={"cpu": direct("jax_roipool_rank_v1"), "cuda": _rank_on_cuda},
         results=indices_result,
         plain=plain.rank,
         last_operand_rank=1,
-        composite=True,  # XLA's own sort is fast on accelerators
     )
 )
 
 suppress_p = make_primitive(
     Operator(
         name="nms_suppress",
-        kernels={"cpu": _suppress_on_cpu, "cuda": sorting_groups(_suppress_v2)},
+        kernels={"cpu": _suppress_on_cpu, "cuda": sorting_groups(_suppress_v3)},
         results=indices_result,
         plain=plain.suppress,
         last_operand_rank=1,

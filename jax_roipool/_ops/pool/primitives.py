@@ -33,7 +33,7 @@ def _scatter_on_cuda(
     call: Call, *operands: jax.Array, scale: float, inclusive: bool, **_: Any
 ) -> list[jax.Array]:
     return tiled_gradient(
-        call, "jax_roipool_scatter_v2", operands, operands[-1], scale=scale, inclusive=inclusive
+        call, "scatter", 3, operands, operands[-1], scale=scale, inclusive=inclusive
     )
 
 

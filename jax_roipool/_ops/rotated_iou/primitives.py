@@ -17,11 +17,14 @@ iou_p = make_primitive(
 )
 
 _suppress = chained("jax_roipool_rotated_suppress_v1")
+_suppress_on_cuda = sorting_groups(
+    chained("jax_roipool_rotated_suppress_v1", with_ends="jax_roipool_rotated_suppress_v2")
+)
 
 suppress_p = make_primitive(
     Operator(
         name="rotated_nms_suppress",
-        kernels={"cpu": _suppress, "cuda": sorting_groups(_suppress)},
+        kernels={"cpu": _suppress, "cuda": _suppress_on_cuda},
         results=indices_result,
         plain=plain.suppress,
         last_operand_rank=1,

@@ -10,12 +10,18 @@ import jax.numpy as jnp
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
-from jax_roipool._core.arguments import ArrayInput, Layout
+from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.score_pool.primitives import class_sums_p
 
 
-def roi_score_pool(scores: ArrayInput, num_classes: int, *, layout: Layout = "NHWC") -> jax.Array:
+def roi_score_pool(
+    scores: ArrayInput,
+    num_classes: int,
+    *,
+    layout: Layout = "NHWC",
+    implementation: Implementation = None,
+) -> jax.Array:
     """Sums scores into one for each row and class, as Caffe2's `RoIScorePool` does.
 
     Entry `(n, k)` sums, over all inputs and positions, the channels `c` with
@@ -26,6 +32,8 @@ def roi_score_pool(scores: ArrayInput, num_classes: int, *, layout: Layout = "NH
         the same `N`. Their channel counts may differ, and need not be multiples of `num_classes`.
       num_classes: the number of classes.
       layout: `"NCHW"` if the channels are axis 1.
+      implementation: `"native"`, `"xla"`, or `None` for native. Only the CPU has a kernel, and
+        elsewhere all three are plain JAX.
 
     Returns:
       `[N, num_classes]` of the scores' type.
@@ -41,11 +49,22 @@ def roi_score_pool(scores: ArrayInput, num_classes: int, *, layout: Layout = "NH
             f"{[x.shape for x in arrays]}."
         )
     classes = check.integer("num_classes", num_classes)
-    return _sum_by_class(arrays, classes=classes, channels_last=check.is_channels_last(layout))
+    return _sum_by_class(
+        arrays,
+        classes=classes,
+        channels_last=check.is_channels_last(layout),
+        implementation=check.implementation(implementation),
+    )
 
 
 @staged
-def _sum_by_class(arrays: Sequence[jax.Array], *, classes: int, channels_last: bool) -> jax.Array:
+def _sum_by_class(
+    arrays: Sequence[jax.Array],
+    *,
+    classes: int,
+    channels_last: bool,
+    implementation: Implementation,
+) -> jax.Array:
     dtype = jnp.result_type(*arrays)
 
     def of_one(array: jax.Array) -> Any:
@@ -57,7 +76,7 @@ def _sum_by_class(arrays: Sequence[jax.Array], *, classes: int, channels_last: b
             array.astype(dtype).reshape(rows, *shape),
             classes=classes,
             channels_last=channels_last,
-            implementation=None,
+            implementation=implementation,
         )[0]
 
     total: jax.Array = functools.reduce(jnp.add, map(of_one, sharding.agree(arrays, 1)))

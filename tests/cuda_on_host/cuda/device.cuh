@@ -14,7 +14,7 @@
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(...)
-#define __shared__ static
+#define __shared__ static  // shared_memory.ld gathers these
 #define ROIPOOL_COLD
 
 // UBSan checks the alignment that a GPU's loads and stores need.
@@ -30,6 +30,7 @@ using std::fabs, std::fma, std::isnan, std::min;
 inline int __syncthreads_count(bool holds) { return on_host::meet_block(holds); }
 inline bool __syncthreads_or(bool holds) { return on_host::meet_block(holds) != 0; }
 inline void __syncthreads() { on_host::meet_block(false); }
+inline void __syncwarp() { on_host::meet_warp(0); }
 
 inline unsigned __ballot_sync(unsigned /*lanes*/, bool holds) {
   const uint64_t* const offers = on_host::meet_warp(holds);
@@ -93,10 +94,20 @@ inline void clear(void* data, int64_t bytes, Stream /*stream*/) {
   if (bytes > 0) memset(data, 0, bytes);
 }
 
-template <class Kernel, class... Arguments>
-void enqueue(Kernel kernel, dim3 grid, int threads, Stream /*stream*/,
-             const Arguments&... arguments) {
-  on_host::run_grid(grid, threads, [&] { kernel(arguments...); });
+template <auto kKernel>
+const char* name_of() {
+  return __PRETTY_FUNCTION__;
+}
+
+// Made when the module loads, for each kernel that any code could launch.
+template <auto kKernel>
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
+bool& was_launched = on_host::kernels()[name_of<kKernel>()];
+
+template <auto kKernel, class... Arguments>
+void enqueue(dim3 grid, int threads, Stream /*stream*/, const Arguments&... arguments) {
+  was_launched<kKernel> = true;
+  on_host::run_grid(grid, threads, [&] { kKernel(arguments...); });
 }
 
 template <class To, class From>
@@ -108,6 +119,11 @@ To cast(From value) {
 template <class Real>
 Real max_or_nan(Real a, Real b) {
   return b > a || b != b || (b == a && std::signbit(a)) ? b : a;
+}
+
+inline uint32_t least_of_warp(uint32_t value) {
+  const uint64_t* const offers = on_host::meet_warp(value);
+  return *std::min_element(offers, offers + 32);
 }
 
 inline unsigned long long load_acquire(unsigned long long* word) { return on_host::observe(word); }

@@ -2,28 +2,10 @@
 #pragma once
 
 #include "common/nms.h"
+#include "common/rank.h"
 #include "cpu/runtime/instruction_sets.h"
 
 namespace roipool::cpu {
-
-template <class Real>
-using RankKey = std::make_unsigned_t<IntegerLike<Real>>;
-
-// Better scores have lower keys, NaN has 0, and none has the highest. For scalars and vectors.
-template <class Real, class Keys = RankKey<Real>, class Scores>
-ROIPOOL_INLINE Keys rank_key(Scores scores) {
-  constexpr RankKey<Real> kSign = ~RankKey<Real>{0} / 2 + 1;
-  const auto bits = bit_cast<Keys>(scores);
-  const Keys magnitude = bits & ~kSign;
-  const Keys key = bits >= kSign ? bits : kSign - bits;
-  return magnitude > bit_cast<RankKey<Real>>(static_cast<Real>(__builtin_inf())) ? Keys{} : key;
-}
-
-template <class Real>
-struct Ranked {
-  RankKey<Real> key;
-  int32_t index;
-};
 
 // Lists the scores of a range whose keys are in [low, high), and returns how many there are.
 ROIPOOL_KERNEL_TEMPLATE(Real, int, list_keys,

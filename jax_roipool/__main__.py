@@ -1,0 +1,7 @@
+"""`python -m jax_roipool` checks the native kernels on this machine's default device."""
+
+import sys
+
+from jax_roipool._self_check.report import main
+
+sys.exit(main())

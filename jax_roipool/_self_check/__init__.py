@@ -1,0 +1,1 @@
+"""The self-check: each native kernel against `implementation="xla"`."""

@@ -1,0 +1,57 @@
+"""XLA's whole GPU compiler, run for an H100 that is not there: `pytest tests/h100`.
+
+It needs a build with CUDA kernels, the CUDA toolkit, and JAX's CUDA plugin at jax's own version:
+`pip install --no-deps jax-cuda13-plugin jax-cuda13-pjrt`. Set JAX_PLATFORMS=cpu.
+"""
+
+import jax
+import pytest
+from jax.experimental import topologies
+
+# An H100 SXM, in the fields of XLA's description of a card.
+CARD = {
+    "cuda_compute_capability": "{ major: 9 }",
+    "clock_rate_ghz": 1.98,
+    "core_count": 132,
+    "fpus_per_core": 128,
+    "threads_per_warp": 32,
+    "threads_per_block_limit": 1024,
+    "threads_per_core_limit": 2048,
+    "registers_per_block_limit": 2**16,
+    "registers_per_core_limit": 2**16,
+    "block_dim_limit_x": 2**31 - 1,
+    "block_dim_limit_y": 2**16 - 1,
+    "block_dim_limit_z": 2**16 - 1,
+    "shared_memory_per_block": 48 << 10,
+    "shared_memory_per_block_optin": 227 << 10,
+    "shared_memory_per_core": 228 << 10,
+    "l2_cache_size": 50 << 20,
+    "device_memory_size": 79 << 30,
+    "memory_bandwidth": 3_350_000_000_000,
+}
+
+
+@pytest.fixture(scope="session")
+def compile_for_h100():
+    """(function, arrays or their shapes) -> a program that can be read, but not run."""
+    fields = " ".join(f"{name}: {value}" for name, value in CARD.items())
+    target = f'platform_name: "CUDA" device_description_str: "H100" gpu_device_info {{ {fields} }}'
+    jax.devices()  # loads the plugin
+    [card] = topologies.get_topology_desc(
+        platform="cuda", topology="1x1x1", target_config=target
+    ).devices
+    on_card = jax.sharding.SingleDeviceSharding(card)
+
+    def compile_for_h100(function, *arguments):
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_card), arguments
+        )
+        return jax.jit(function).lower(*shapes).compile()
+
+    return compile_for_h100
+
+
+@pytest.fixture(autouse=True)
+def _quick_compilation():
+    """What matters here is the optimised program."""
+    jax.config.update("jax_disable_most_optimizations", False)
