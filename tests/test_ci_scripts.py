@@ -71,3 +71,34 @@ def test_the_gpus_that_are_built_for(tmp_path, choice, cards, expected):
     script = ROOT / "cpp" / "cuda" / "architectures.py"
     done = run_among(tmp_path, [sys.executable, script, choice, "nvcc"], programs)
     assert done.stdout.strip() == expected
+
+
+@pytest.mark.process
+@pytest.mark.skipif(not (shutil.which("nvcc") and shutil.which("cmake")), reason="needs both tools")
+def test_a_kept_build_folder_follows_the_compiler_and_the_architectures_of_today(tmp_path):
+    """CUDACXX names the compiler, while the PATH has another toolkit, with an empty runtime."""
+    other, nvcc = tmp_path / "other", shutil.which("nvcc")
+    for name in ("bin/nvcc", "include/cuda_runtime.h", "lib64/libcudart.so"):
+        (other / name).parent.mkdir(parents=True, exist_ok=True)
+        (other / name).write_text("#!/bin/sh\necho 'release 12.9, V12.9.1'\n")
+        (other / name).chmod(0o755)
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.24)
+        project(trial LANGUAGES CXX)
+        set(JAX_ROIPOOL_CUDA ON)
+        set(Python_EXECUTABLE {sys.executable})
+        include({ROOT}/cpp/cuda/detect.cmake)
+        message(STATUS "Runtime: ${{CUDAToolkit_LIBRARY_DIR}}")
+    """)
+
+    def configure(*options, architectures=""):
+        chosen = {"PATH": f"{other}/bin:{os.environ['PATH']}", "CUDACXX": nvcc}
+        environment = os.environ | chosen | {"CUDAARCHS": architectures}
+        command = ["cmake", "-S", tmp_path, "-B", tmp_path / "build", *options]
+        output = subprocess.check_output(command, env=environment, text=True)
+        assert str(other) not in re.search("Runtime: (.+)", output)[1]
+        return re.search("kernels for: (.+)", output)[1]
+
+    assert configure(architectures="86") == "86"
+    assert configure().startswith("75-real;80-real")
+    assert configure("-DCMAKE_CUDA_ARCHITECTURES=89") == configure() == "89"

@@ -1,13 +1,16 @@
 """Functions that releases saved with `jax.export` still give their answers."""
 
 import dataclasses
+import functools
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
+from jax_roipool import sample_boxes
 from jax_roipool._core import native
+from jax_roipool._self_check import cases as self_check
 from support import ON_HOST, our_calls, recorded
 
 pytestmark = pytest.mark.kernels
@@ -17,6 +20,7 @@ CASES = {
     for path in sorted(Path(__file__).with_name("saved").glob("*.npz"))
     for name, case in recorded(path).items()
 }
+SAVED_BY_0_2 = ("v1-", "v2-", "detections-", "rotated_and_more-", "traced_threshold-")
 
 
 def load(case, platform):
@@ -52,3 +56,17 @@ def test_every_call_is_in_a_saved_function(platform):
     saved_for = "cuda" if ON_HOST else platform
     modules = "".join(load(case, saved_for).mlir_module() for case in CASES.values())
     assert set(our_calls(modules)) == native.backends[platform].targets
+
+
+@pytest.mark.lowering
+@pytest.mark.skipif(bool(ON_HOST), reason="is about each platform's own calls")
+@pytest.mark.parametrize("platform", native.backends)
+def test_an_export_holds_only_the_calls_that_the_second_release_had(platform):
+    released = [case for name, case in CASES.items() if name.startswith(SAVED_BY_0_2)]
+    allowed = set(our_calls("".join(load(case, platform).mlir_module() for case in released)))
+    checks = [jax.export.DisabledSafetyCheck.custom_call(name) for name in allowed]
+    for _, function, arguments in self_check.cases(platform):
+        function = jax.jit(functools.partial(function, implementation=None))
+        jax.export.export(function, platforms=[platform], disabled_checks=checks)(*arguments)
+    draw = jax.jit(functools.partial(sample_boxes, size=2, positive_fraction=0.5))
+    jax.export.export(draw, platforms=[platform])(jax.random.key(0), *np.ones((2, 9), bool))

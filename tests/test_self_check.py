@@ -36,8 +36,8 @@ def test_it_reaches_every_current_call(platform):
     for _, function, arguments in cases.cases(platform):
         function = functools.partial(function, implementation="native")
         reached |= set(our_calls(lower_for(platform, function, *arguments)))
-    missed = native.backends[platform].targets - reached
-    assert missed == {f"jax_roipool_{name}" for name in OLDER_CALLS[platform].split()}
+    kind, targets, _ = native.backends[platform]
+    assert targets - reached == {f"jax_roipool_{name}" for name in OLDER_CALLS[kind].split()}
 
 
 def test_wrong_and_failing_kernels_are_named(monkeypatch, capsys):

@@ -61,10 +61,13 @@ __device__ __forceinline__ unsigned list_neighbours(const SoftCandidate<Real>& l
   unsigned votes[N];
   for (int k = 0; k < N; ++k) are_near[k] = touches(leader, boxes[k]);
   for (int k = 0; k < N; ++k) votes[k] = __ballot_sync(kWholeWarp, are_near[k]);
+  const unsigned lane = threadIdx.x % 32;
+  unsigned before[N];
+  for (int k = 0; k < N; ++k) before[k] = __popc(votes[k] & ((1U << lane) - 1));
   unsigned count = 0;
   for (int k = 0; k < N; count += __popc(votes[k++])) {
-    const unsigned place = count + __popc(votes[k] & ((1U << threadIdx.x % 32) - 1));
-    if (are_near[k]) list[place] = boxes[k].index;
+    // The other boxes go to spare places, as that is quicker than a branch.
+    list[are_near[k] ? count + before[k] : 32 * N + lane] = boxes[k].index;
   }
   __syncwarp();
   return count;
@@ -75,7 +78,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     rescore(const __grid_constant__ SoftProblem problem) {
   constexpr int kHeld = 16 / sizeof(Real);
   __shared__ Real held_scores[kHeld * kThreads];
-  __shared__ uint16_t neighbours[kThreads / 32][kHeld * 32];
+  __shared__ uint16_t neighbours[kThreads / 32][32 * (kHeld + 1)];
 
   const int64_t entry = blockIdx.x;
   const int64_t first = entry * problem.count;

@@ -116,6 +116,7 @@ def test_poolers(compile_for_h100, name, layout, implementation):
         assert largest_copy(program) < min(x.size for x in (pooled, *maps))
         assert temporaries(program) <= room
     else:
+        assert largest_copy(program) >= pooled.size  # which shows that a copy would be seen
         assert temporaries(program) <= room + bytes_of((maps, pooled))
 
 
@@ -166,7 +167,7 @@ FUNCTIONS = {
         (array(100, 28, 28), array(100, 4)), {"image_size": (800, 1344), "threshold": 0.5}, "", 48
     ),
     "assign_levels": Function((BOXES,), {"spatial_scales": (1 / 4, 1 / 8)}),
-    "grid_anchors": Function((), {"feature_size": (200, 336), "stride": 4, "sizes": 32}),
+    "grid_anchors": Function((), {"feature_size": (200, 336), "stride": 4, "sizes": 32}, "", 2),
     "box_area": Function((BOXES,), gradients=1),
     "box_iou": Function((array(2, 2000, 4), array(2, 100, 4)), {"kind": "giou"}, "", 32, None, 2),
     "paired_box_iou": Function((BOXES, BOXES), {"kind": "ciou"}, "", 16, None, 2),
