@@ -6,6 +6,7 @@ import pkgutil as _pkgutil
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
 from jax_roipool import _pickling
+from jax_roipool._core.arguments import Implementation, Layout
 from jax_roipool._core.native import build_info, export_checks
 from jax_roipool._ops.align.api import multilevel_roi_align, roi_align
 from jax_roipool._ops.align.pyramid import assign_levels
@@ -34,6 +35,8 @@ from jax_roipool._ops.soft_nms.api import Rescored, soft_nms
 
 __all__ = [
     "Detections",
+    "Implementation",
+    "Layout",
     "Matches",
     "Proposals",
     "Rescored",
@@ -71,4 +74,8 @@ __all__ = [
     "soft_nms",
 ]
 
-_pickling.pin_modules(globals()[name] for name in __all__)
+__version__: str = build_info()["version"]
+
+_pickling.pin_modules(
+    globals()[name] for name in __all__ if name not in ("Implementation", "Layout")
+)

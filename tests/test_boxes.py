@@ -9,9 +9,11 @@ from jax_roipool import (
     box_area,
     box_iou,
     clip_boxes,
+    convert_boxes,
     decode_boxes,
     encode_boxes,
     grid_anchors,
+    paired_box_iou,
     rotated_box_corners,
 )
 from support import golden
@@ -120,3 +122,37 @@ def test_an_infinite_log_scale_decodes_to_a_finite_box_with_a_gradient():
     deltas = np.float32([0, 0, np.inf, -np.inf])
     gradient = jax.grad(lambda x: decode_boxes(x, [0, 0, 2, 3]).sum())(deltas)
     assert gradient.tolist() == [4, 6, 0, 0]
+
+
+@pytest.mark.parametrize("kind", ["iou", "giou", "diou", "ciou", "ioa"])
+def test_a_negative_side_counts_as_zero(rng, kind):
+    a, b = rng.uniform(0, 30, (2, 500, 4)).astype(np.float32)
+    flat = [np.concatenate([x[:, :2], np.maximum(x[:, :2], x[:, 2:])], -1) for x in (a, b)]
+    np.testing.assert_array_equal(box_iou(a, b, kind=kind), box_iou(*flat, kind=kind))
+    assert np.isfinite(jax.grad(lambda x: paired_box_iou(x, b, kind=kind).sum())(a)).all()
+
+
+def test_turning_a_box_inside_out_gains_no_giou(rng):
+    assert paired_box_iou([30, 30, 0, 0], [10, 10, 20, 20], kind="giou") == -0.75
+    assert abs(box_iou(*rng.uniform(0, 30, (2, 200, 4)), kind="giou")).max() <= 1
+    assert box_area([30, 30, 0, 0]) == 900
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "expected"),
+    [
+        ("xyxy", "xywh", [1, 2, np.inf, 2]),
+        ("xywh", "xyxy", [1, 2, np.inf, 6]),
+        ("xywh", "yxyx", [2, 1, 6, np.inf]),
+        ("xywh", "xywh", [1, 2, np.inf, 4]),
+        ("cxcywh", "cxcywh", [1, 2, np.inf, 4]),
+    ],
+)
+def test_a_conversion_reads_only_the_numbers_that_it_needs(source, target, expected):
+    assert convert_boxes([1, 2, np.inf, 4], source, target).tolist() == expected
+
+
+def test_one_number_is_a_square_image():
+    boxes = [[[-3, 2, 700, 650]]] * 2
+    for clip in (clip_boxes, jax.jit(clip_boxes)):
+        assert clip(np.array(boxes), 640).tolist() == [[[0, 2, 640, 640]]] * 2

@@ -1,5 +1,6 @@
 """What is lowered for CUDA, and what happens where its kernels cannot run. No GPU is needed."""
 
+import functools
 import types
 import warnings
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jax_roipool import build_info, nms
+from jax_roipool import build_info, nms, sample_boxes
 from jax_roipool._core import lowering, native
 from operators import every_kernel, small_problem
 from support import LAYOUTS, in_layout, lower_for, our_calls, with_gradient
@@ -35,6 +36,8 @@ def check_fallback(operator, message):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         lower("xla")
+        draw = functools.partial(sample_boxes, size=1, positive_fraction=1)  # has no such setting
+        lower_for("cuda", draw, jax.random.key(0), *jnp.ones((2, 3), bool))
         assert not caught
         assert our_calls(lower(None)) == our_calls(lower(None, images=3)) == []
         assert our_calls(lower_for("cuda", lambda: nms([[0, 0, 1, 1]], [1], 0.5))) == []

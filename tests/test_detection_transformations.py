@@ -44,6 +44,11 @@ def _multiclass_nms(boxes, scores, implementation):
     return ops.multiclass_nms(boxes.cumsum(-1), scores, 0.2, size=9, implementation=implementation)
 
 
+def _best_classes(boxes, scores, implementation):
+    options = {"best_class_only": True, "implementation": implementation}
+    return ops.multiclass_nms(boxes.cumsum(-1), scores, 0.2, size=9, score_threshold=0.1, **options)
+
+
 def _soft_nms(boxes, scores, implementation):
     return ops.soft_nms(boxes.cumsum(-1), scores, size=9, implementation=implementation)
 
@@ -78,14 +83,15 @@ STAGES = {
     "multi_proposal": (_multi_proposal, [(3, 4, 4), (3, 4, 8), (3,)]),
     "generate_proposals": (_generate_proposals, [(3, 4, 2), (3, 4, 2, 4), (2,)]),
     "multiclass_nms": (_multiclass_nms, [(20, 4), (20, 3)]),
+    "best_classes": (_best_classes, [(20, 3, 4), (20, 3)]),
     "soft_nms": (_soft_nms, [(20, 4), (20,)]),
     "rotated_nms": (_rotated_nms, [(20, 5), (20,)]),
     "rotated_iou": (_rotated_iou, [(20, 5), (3, 5)]),
 }
 CUDA_CALLS = {
-    "rotated_nms": "rotated_suppress_v1",
+    "rotated_nms": "rank_v2 rotated_suppress_v2",
     "rotated_iou": "rotated_iou_v1",
-    "multiclass_nms": "suppress_classes_v1",
+    "multiclass_nms": "rank_v2 suppress_classes_v1",
     "soft_nms": "soft_nms_v1",
 }
 PLAIN_STAGES = {
@@ -203,7 +209,8 @@ def test_lowering_for_other_platforms(name):
         lower_for("tpu", lambda *x: function(*x, "native"), *arguments)
     if ops.build_info()["cuda_built"]:
         lowered = lower_for("cuda", lambda *x: function(*x, "native"), *arguments)
-        assert our_calls(lowered) == ["jax_roipool_" + CUDA_CALLS.get(name, "suppress_v2")]
+        expected = CUDA_CALLS.get(name, "rank_v2 suppress_v3").split()
+        assert set(our_calls(lowered)) == {f"jax_roipool_{call}" for call in expected}
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)

@@ -50,6 +50,12 @@ CALLS = {
     "roi_pool_with_argmax": lambda _: ops.roi_pool_with_argmax(MAP, BOXES, 2),
     "roi_score_pool": lambda _: ops.roi_score_pool([MAP, MAP], 2),
 }
+PADDED = {
+    "float masks": lambda _: ops.paste_masks(MAP[:3], BOXES, 5, valid=[1, 0, 1]),
+    "no score threshold": lambda t: ops.multiclass_nms(BOXES, BOXES, t, size=2, valid=[1, 0, 1]),
+    "best classes": lambda t: ops.multiclass_nms(BOXES, BOXES, t, size=2, best_class_only=True),
+    "plain soft-NMS": lambda _: ops.soft_nms(BOXES, SCORES, size=5, implementation="xla"),
+}
 
 
 def test_every_function_is_listed():
@@ -71,14 +77,22 @@ def test_a_sweep_compiles_once_and_passes_debug_nans(name, caplog):
     assert len(compiled) == 1, compiled
 
 
-def test_only_the_callers_own_arrays_trip_the_transfer_guard():
+@pytest.mark.parametrize("name", [*CALLS, *PADDED])
+def test_no_step_makes_a_nan_without_jit(name):
+    with jax.disable_jit(), jax.debug_nans():
+        (CALLS | PADDED)[name](0.5)
+
+
+@pytest.mark.parametrize("guard", ["disallow", "disallow_explicit"])
+def test_only_the_callers_own_arrays_trip_the_transfer_guard(guard):
     boxes, scores, level = jax.device_put((BOXES, SCORES, [np.asarray(x) for x in LEVEL]))
     maps = jax.device_put((MAP[..., :2], MAP[..., :4], np.float32([99, 99, 1])))
-    with jax.transfer_guard("disallow"):
+    with jax.transfer_guard(guard):
         ops.nms(boxes, scores, 0.5, score_threshold=0.1).take(boxes)
         ops.generate_proposals(*level, pre_nms_size=3, size=4)
         ops.multi_proposal(*maps, scales=1, ratios=1)
         ops.soft_nms(boxes, scores, size=2)
+        ops.multiclass_nms(boxes, boxes, 0.5, size=2)
         ops.match_boxes(boxes, boxes, 0.5, 0.5)
         with pytest.raises(jax.errors.JaxRuntimeError, match="Disallowed host-to-device"):
             ops.nms(BOXES, scores, 0.5)

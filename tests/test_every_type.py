@@ -106,6 +106,13 @@ def test_derivatives_in_the_boxes(rng, dtype, channels, size):
         assert_rounded(actual, exact, POSITION_ERROR)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rotated_suppression(rng, dtype):
+    boxes, scores = rng.uniform(1, 40, (300, 5)).astype(dtype), rng.random(300).astype(dtype)
+    expected = ops.rotated_nms(boxes, scores, 0.4, implementation="xla")
+    np.testing.assert_array_equal(ops.rotated_nms(boxes, scores, 0.4).indices, expected.indices)
+
+
 def call(name, shape, dtype, *operands, **attributes):
     result = jax.ShapeDtypeStruct(shape, dtype)
     return jax.ffi.ffi_call(f"jax_roipool_{name}", result)(*operands, **attributes)

@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 from jax import export
 
-from jax_roipool import generate_proposals, grid_anchors, nms, roi_pool
+from jax_roipool import (
+    generate_proposals,
+    grid_anchors,
+    multiclass_nms,
+    nms,
+    roi_pool,
+    sample_boxes,
+)
 from operators import SIZE, every_kernel, every_operator, small_problem
 from support import (
     ROOT,
@@ -98,3 +105,29 @@ def test_the_manuals_stand_in_loads_a_result_type_saved_under_a_users_name():
     boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 9, 9]])
     kept = loaded.call(boxes, np.float32([2, 3, 1]))
     assert (kept.indices.tolist(), kept.valid.tolist()) == ([1, 2, -1], [True, True, False])
+
+
+@pytest.mark.parametrize("fraction", [0.29, 0.5])
+def test_a_symbolic_number_of_samples(fraction):
+    def draw(like):
+        positive, key = jnp.arange(300) < 150, jax.random.key(1)
+        return sample_boxes(
+            key, positive, ~positive, size=like.shape[0], positive_fraction=fraction
+        )
+
+    restored = round_trip(draw, export.symbolic_shape("size"))
+    for like in (np.zeros(1, "f4"), np.zeros(100, "f4")):  # int(100 * 0.29) is 28
+        assert restored(like).indices.tolist() == draw(like).indices.tolist()
+
+
+@pytest.mark.parametrize("best_class_only", [False, True])
+def test_a_symbolic_number_of_candidates(rng, implementation, best_class_only):
+    boxes, scores = small_problem(1, 20)[1][0], rng.random((20, 3), np.float32)
+    options = {"best_class_only": best_class_only, "implementation": implementation}
+
+    def detect(like):
+        return multiclass_nms(boxes, scores, 0.3, size=30, pre_nms_size=like.shape[0], **options)
+
+    restored = round_trip(detect, export.symbolic_shape("candidates"))
+    for like in (np.zeros(7, "f4"), np.zeros(99, "f4")):
+        jax.tree.map(np.testing.assert_array_equal, restored(like), detect(like))

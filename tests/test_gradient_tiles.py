@@ -71,14 +71,15 @@ def test_the_order_of_blocks_does_change_atomic_sums(rng):
 
 
 @pytest.mark.parametrize("name", ["pool", "align", "rotated", "ps_align", "ps_pool"])
-def test_a_crowded_tile_is_split_the_same_way_in_any_order_of_blocks(rng, name):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_crowded_tile_is_split_the_same_way_in_any_order_of_blocks(rng, name, dtype):
     """The first image is padded with boxes of zeros, and the second with a crowd."""
     features, boxes = rng.normal(size=(2, 20, 21, 5)), random_boxes(rng, (2, 330), 20, 21)
     boxes[0, 20:], boxes[1, 20:] = 0, 12 + rng.integers(3, size=(310, 4)) + [0, 0, 3, 3]
     if name == "rotated":
         boxes[0, 20:] = 0, 0, 1, 1  # without `sampling_ratio`, a point has no samples
     cotangent = rng.normal(size=(2, 330, *SIZE, 5))
-    problem, operator = [np.float32(x) for x in (features, boxes, cotangent)], OPERATORS[name]
+    problem, operator = [dtype(x) for x in (features, boxes, cotangent)], OPERATORS[name]
     first, *others = in_several_runs(jax.jit(with_gradient(operator.call)), *problem)
     assert_rounded(first[1], operator.per_image_oracle(*problem)[1], POSITION_ERROR)
     for other in others:

@@ -122,3 +122,13 @@ def test_bytes_are_not_converted_and_pass_no_gradient():
         jax.grad(lambda x: (x * roi_align(image, x + np.float32([[0, 0, 1, 1]]), 1)).sum())(1.0)
         == 1
     )
+
+
+@pytest.mark.parametrize("aligned", [True, False])
+@pytest.mark.parametrize("threshold", [0, -9])
+def test_pixels_that_no_cell_reaches_are_false_at_any_threshold(aligned, threshold):
+    paste = functools.partial(paste_masks, boxes=[[4, 5, 12, 9]], image_size=16, aligned=aligned)
+    logits = np.full((1, 3, 3), -5, np.float32)
+    expected = (paste(logits) < 0) & (threshold < -5)
+    assert expected.any() == (threshold < -5)
+    np.testing.assert_array_equal(paste(logits, threshold=threshold), expected)

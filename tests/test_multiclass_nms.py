@@ -101,3 +101,27 @@ def test_retinanets_scores_need_no_box_for_each_class():
     assert (
         megabytes_taken(setup, "assert np.all(call(boxes, scores).valid)") < 30
     )  # the copy is 256
+
+
+@pytest.mark.parametrize("per_class", [False, True])
+@pytest.mark.parametrize("pre_nms_size", [None, 30])
+def test_only_each_rows_best_class(implementation, rng, per_class, pre_nms_size):
+    """It is the best of those that are valid and not NaN, and the first of equals."""
+    boxes = crowd(rng, (2, 90, 5) if per_class else (2, 90))
+    scores = with_odd_values(rng, rng.normal(size=(2, 90, 5)).round().astype(np.float32))
+    scores[:, 0], scores[:, 1] = np.nan, -np.inf
+    valid = rng.random((2, 90, 5) if per_class else (2, 90)) < 0.8
+    is_open = valid.reshape(2, 90, -1) & ~np.isnan(scores)
+    is_best = is_open & (scores == np.where(is_open, scores, -np.inf).max(-1, keepdims=True))
+    options = {"size": 95, "pre_nms_size": pre_nms_size, "implementation": implementation}
+    options["score_threshold"] = pre_nms_size and 0
+    expected = multiclass_nms(
+        boxes, scores, 0.3, valid=is_best & (is_best.cumsum(-1) == 1), **options
+    )
+    found = multiclass_nms(boxes, scores, 0.3, valid=valid, best_class_only=True, **options)
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
+
+
+def test_take_gives_each_detections_row():
+    found = multiclass_nms([[0, 0, 9, 9], [0, 0, 9, 8]], [[0.1, 0.7], [0.9, 0.2]], 0.5, size=3)
+    assert found.take([5, 6], fill=-1).tolist() == [6, 5, -1]

@@ -13,6 +13,7 @@ import jax_roipool as ops
 from jax_roipool import nms
 from jax_roipool._core.order import as_bits
 from jax_roipool._ops.nms import by_group
+from jax_roipool._ops.nms import xla as plain
 from jax_roipool._ops.nms.exact_iou import iou_exceeds
 from oracles import nms as oracle
 from support import (
@@ -313,3 +314,39 @@ def test_take_refuses_integers_that_it_would_cut_short():
     assert kept.take([2**31 - 1]).tolist() == [2**31 - 1]
     with pytest.raises(ValueError, match="array holds integers that do not fit in int32"):
         kept.take([2**40])
+
+
+def test_take_of_one_row_of_a_result():
+    boxes = np.float32([SQUARE, [1, 1, 10, 10]])
+    kept = nms(boxes, [1, 2], 0.5)
+    assert jax.tree.map(lambda x: x[0], kept).take(boxes).tolist() == [1, 1, 10, 10]
+    np.testing.assert_array_equal(
+        jax.vmap(lambda row: row.take(boxes, -1))(kept), kept.take(boxes, -1)
+    )
+
+
+@pytest.mark.parametrize("size", [2100, 9000])
+def test_plain_xla_tests_only_as_many_pairs_as_its_size_calls_for(size):
+    """Of 40,000 boxes in 4 groups, none of which overlap. All pairs in them are 200 million."""
+    tiles = []
+
+    def counting(a, b, threshold):
+        jax.debug.callback(lambda _: tiles.append(1), a)
+        return plain.overlaps(a, b, threshold)
+
+    order = jnp.arange(40_000, dtype="i4")
+    operands = jnp.zeros((40_000, 4)), order % 4, jnp.float32(0.5), order
+    [kept] = jax.jit(lambda *x: plain.keep_in_groups(counting, x, size))(*operands)
+    assert kept.tolist() == list(range(size))
+    jax.effects_barrier()
+    assert size < len(tiles) * 128**2 < 2 * size**2
+
+
+def test_plain_xla_looks_further_when_the_best_boxes_keep_too_few(rng):
+    boxes, scores = sparse_boxes(rng, 2, 9000), -np.tile(np.arange(9000), (2, 1))
+    boxes[0, :5000] = SQUARE
+    options = {"size": 2100, "groups": rng.integers(9, size=(2, 9000))}
+    expected = nms(boxes, scores, 0.3, implementation="native", **options)
+    assert expected.valid.all()
+    actual = nms(boxes, scores, 0.3, implementation="xla", **options)
+    np.testing.assert_array_equal(actual.indices, expected.indices)

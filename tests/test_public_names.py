@@ -1,11 +1,13 @@
 """What is public, and how it is pickled and printed."""
 
 import pickle
+import tomllib
+import typing
 
 import pytest
 
 import jax_roipool
-from support import run_python
+from support import ROOT, run_python
 
 # As commit c448df9 pickles them.
 FIRST_RELEASE = """
@@ -25,7 +27,14 @@ def test_only_the_documented_names_are_public():
     assert public == set(jax_roipool.__all__) >= set(MODULES)
 
 
-@pytest.mark.parametrize("name", jax_roipool.__all__)
+def test_the_version_and_the_types_of_settings():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert jax_roipool.__version__ == project["version"]
+    assert typing.get_args(jax_roipool.Layout) == ("NHWC", "NCHW")
+    assert typing.get_type_hints(jax_roipool.nms)["implementation"] == jax_roipool.Implementation
+
+
+@pytest.mark.parametrize("name", sorted({*jax_roipool.__all__} - {"Layout", "Implementation"}))
 def test_pickles_keep_their_form(name):
     pickled = f"c{MODULES.get(name, 'jax_roipool')}\n{name}\np0\n.".encode()
     assert pickle.dumps(getattr(jax_roipool, name), protocol=0) == pickled

@@ -126,3 +126,18 @@ def test_large_boxes_far_from_the_map_cost_nothing(implementation):
         np.ones((8, 8, 1), np.float32), boxes, 7, implementation=implementation
     )
     np.testing.assert_allclose(pooled.mean((1, 2, 3)), np.arange(2000) == 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("channels", [3, 20])
+@pytest.mark.parametrize("dtype", [np.uint8, bool])
+def test_images_of_bytes(implementation, rng, layout, channels, dtype):
+    image = rng.integers(2 if dtype is bool else 256, size=(14, 15, channels)).astype(dtype)
+    boxes = rng.uniform([0, 0, 1, 1, -180], [15, 14, 12, 12, 180], (9, 5)).astype(np.float32)
+    expected, _ = oracle.roi_align(image, boxes, np.zeros((9, 2, 3, channels)))
+    crop = functools.partial(
+        in_layout(layout, rotated_roi_align), output_size=(2, 3), implementation=implementation
+    )
+    for result in on_every_path(implementation, crop, image, boxes):
+        assert result.dtype == np.float32
+        assert_rounded(result, expected, POSITION_ERROR)

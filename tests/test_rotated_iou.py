@@ -200,3 +200,17 @@ def test_the_float32_gradient_is_the_float64_one(rng):
     with jax.enable_x64():
         exact = np.asarray(gradient(np.float64(a)))
     np.testing.assert_allclose(gradient(a), exact, atol=1e-4)
+
+
+@pytest.mark.parametrize("counts", [(1, 2_000_000), (2_000_000, 1)], ids=str)
+def test_plain_xla_takes_little_memory_whichever_side_is_long(counts):
+    shapes = [jax.ShapeDtypeStruct((count, 5), np.float32) for count in counts]
+    iou = jax.jit(lambda a, b: rotated_box_iou(a, b, implementation="xla"))
+    assert iou.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 20e6
+
+
+@pytest.mark.parametrize("counts", [(2, 20_000), (7000, 3)], ids=str)
+def test_plain_xla_covers_every_pair_with_its_tiles(rng, counts):
+    a, b = (rng.uniform(1, 9, (count, 5)).astype(np.float32) for count in counts)
+    expected = rotated_box_iou(a, b, implementation="native")
+    np.testing.assert_allclose(rotated_box_iou(a, b, implementation="xla"), expected, atol=1e-4)

@@ -42,7 +42,7 @@ def test_random_problems(implementation, rng, dtype, count, size, lowest, linear
 
     entries = zip(boxes, np.where(valid, scores, np.nan), groups, strict=True)
     expected = [oracle.soft_nms(b, s, size, factor, dtype(lowest), g) for b, s, g in entries]
-    options = {"sigma": 0.4, "iou_threshold": 0.2 if linear else None, "score_threshold": lowest}
+    options = {"score_threshold": lowest} | ({"iou_threshold": 0.2} if linear else {"sigma": 0.4})
 
     def rescore(*arrays):
         masks = {"groups": groups, "valid": valid}

@@ -33,8 +33,8 @@ inline ffi::Handlers handlers() {
                      AlignBytesV1, AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1,
                      SuppressV2, MulticlassNmsV1, SoftNmsV1, MultiProposalV1, ScorePoolV1,
                      AlignSlopeV1, AlignSlopeAdjointV1, RotatedIouV1, RotatedSuppressV1,
-                     SampleV1<Rotated>, SpreadV1<Rotated>, SampleV1<PsAlign>, SpreadV1<PsAlign>,
-                     SampleV1<PsPool>, SpreadV1<PsPool>>();
+                     SampleV1<Rotated>, RotatedAlignBytesV1, SpreadV1<Rotated>, SampleV1<PsAlign>,
+                     SpreadV1<PsAlign>, SampleV1<PsPool>, SpreadV1<PsPool>>();
 }
 
 }  // namespace roipool::cpu

@@ -31,9 +31,10 @@ ffi::Handlers handlers() {
   Handlers all =
       handlers_of<Backend, PoolV1, PoolV2, GatherV1, ScatterV1<Gradient::kSums>, AlignV1, AlignV2,
                   AlignBytesV1, AlignAdjointV1<Gradient::kSums>, AlignSlopeV1, AlignSlopeAdjointV1,
-                  AlignSlopeAdjointV2, SampleV1<Rotated>, SampleV1<PsAlign>, SampleV1<PsPool>,
-                  RotatedIouV1, RankV2, SuppressV1, SuppressV2, WithEnds<SuppressV2>,
-                  RotatedSuppressV1, WithEnds<RotatedSuppressV1>, SuppressClassesV1, SoftNmsV1>();
+                  AlignSlopeAdjointV2, SampleV1<Rotated>, RotatedAlignBytesV1, SampleV1<PsAlign>,
+                  SampleV1<PsPool>, RotatedIouV1, RankV2, SuppressV1, SuppressV2,
+                  WithEnds<SuppressV2>, RotatedSuppressV1, WithEnds<RotatedSuppressV1>,
+                  SuppressClassesV1, SoftNmsV1>();
   all.merge(tiled_handlers<Backend, Room::kGradients>());
   all.merge(tiled_handlers<Backend, Room::kAnySize>());
   return all;

@@ -149,7 +149,19 @@ def _array(name: str, value: Any) -> Any:
         return jnp.asarray(value)
     if array.dtype.kind in "OSU":
         raise TypeError(f"{name} must be an array of numbers, but got {type(value).__name__}.")
+    return in_native_order(array)
+
+
+def in_native_order(array: Any) -> Any:
+    """JAX refuses the other byte order, or worse, takes it for the one that it compiled for."""
+    if isinstance(array, np.ndarray) and not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder())
     return array
+
+
+def with_plain_booleans(array: jax.Array) -> jax.Array:
+    """A boolean is true if its byte is not 0, but some of XLA's operations read only one bit."""
+    return array.astype(np.uint8) != 0 if array.dtype == bool else array
 
 
 def one_or_several(name: str, value: Any, rank: int) -> list[Any]:
@@ -214,14 +226,22 @@ def real_array(name: str, value: Any, exact_integers: bool = True) -> jax.Array:
     return cast(jax.Array, _canonical(array))
 
 
-def box_array(name: str, value: Any, axes: str = "R", numbers: int = 4) -> jax.Array:
-    """Rows of four or five numbers. `axes` names the axes that must come before those."""
+def box_array(
+    name: str, value: Any, axes: str = "R", numbers: int = 4, sibling: str = ""
+) -> jax.Array:
+    """Rows of four or five numbers. `axes` names the axes that must come before those.
+
+    `sibling` is the function to recommend for rows of the other length.
+    """
     array = real_array(name, value, exact_integers=False)
     if isinstance(value, list | tuple) and array.shape[-1] == 0:
         array = array.reshape(*array.shape, numbers)
     if array.ndim <= len(axes) or array.shape[-1] != numbers:
         expected = ", ".join(["...", *axes, str(numbers)])
-        raise ValueError(f"{name} must have shape [{expected}], but got {array.shape}.")
+        message = f"{name} must have shape [{expected}], but got {array.shape}."
+        if sibling and {numbers, *array.shape[-1:]} == {4, 5}:
+            message += f" For {'rotated' if numbers == 4 else 'upright'} boxes, use {sibling}."
+        raise ValueError(message)
     return array
 
 

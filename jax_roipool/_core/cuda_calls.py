@@ -74,8 +74,9 @@ def _room_to_split_tiles(call: Call, maps: Sequence[Grid], cotangent: jax.Array)
     tiles = sum(x.items * (x.height // height + 1) * (x.width // width + 1) for x in maps)
     batch = math.prod(call.batch)
     batch = max(batch, 1) if isinstance(batch, int) else _TYPICAL_BATCH
-    # Sums that outnumber what they add up would gain nothing.
-    sums = jax.core.min_dim(_MOST_PARTIAL_SUMS // batch, math.prod(cotangent.shape[-4:]))
+    sums, summed = _MOST_PARTIAL_SUMS // batch, math.prod(cotangent.shape[-4:])
+    if isinstance(summed, int):  # a symbolic product could overflow
+        sums = min(sums, summed)  # more sums than values would gain nothing
     sum_bytes = geometry_type(cotangent.dtype).itemsize
     return workspace(8 * tiles + _PART_RECORDS_BYTES // batch + 64 + sums * sum_bytes)
 

@@ -43,7 +43,7 @@ def _lower(
             raise ValueError(
                 f"implementation='native' is not available here; pass None or 'xla', as {obstacle}"
             )
-        if platform == "cuda":
+        if platform == "cuda" and not operator.composite:
             _warn_once(f"Using slower plain-XLA operators, as {obstacle}")
     if operator.composite:
         params["implementation"] = implementation

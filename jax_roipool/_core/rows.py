@@ -22,6 +22,7 @@ def take_rows(array: jax.Array, indices: jax.Array, fill: Any = None) -> jax.Arr
 
 def take_selected(indices: Any, valid: Any, array: Any, fill: Any) -> jax.Array:
     """The `take` of result types."""
+    indices, valid = check.any_array("indices", indices), check.any_array("valid", valid)
     array, batch = check.any_array("array", array), indices.shape[:-1]
     if array.ndim <= len(batch) or array.shape[: len(batch)] != batch:
         axes = ", ".join([*map(str, batch), "R", "..."])
@@ -41,7 +42,9 @@ def take_selected(indices: Any, valid: Any, array: Any, fill: Any) -> jax.Array:
 
 @staged
 def _take_selected(indices: jax.Array, valid: jax.Array, array: jax.Array, fill: Any) -> jax.Array:
-    return take_rows(array, jnp.where(valid, indices, -1), jnp.asarray(fill, array.dtype))
+    chosen = jnp.atleast_1d(jnp.where(valid, indices, -1))
+    rows = take_rows(array, chosen, jnp.asarray(fill, array.dtype))
+    return rows if indices.ndim else rows[0]
 
 
 def _in_range(array: jax.Array, indices: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import export
 
 from jax_roipool._core import sharding
+from jax_roipool._core.arguments import with_plain_booleans
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,15 +25,21 @@ def standard_promotion() -> Iterator[None]:
 
 
 def staged(function: Callable[P, T]) -> Callable[P, T]:
-    """An eager call then compiles once for a shape. Keyword-only arguments are static."""
+    """An eager call then compiles once for a shape. Keyword-only arguments are static.
+
+    Booleans arrive as 0 and 1, except in a first argument named `maps`, which is too large to copy.
+    """
+    signature = inspect.getfullargspec(function)
+    as_given = int(signature.args[:1] == ["maps"])
 
     @functools.wraps(function)
     def inner(*arrays: Any, **settings: Any) -> T:
         with standard_promotion():
-            return function(*jax.tree.map(sharding.without_reductions, arrays), **settings)
+            arrays = jax.tree.map(sharding.without_reductions, arrays)
+            cleaned = jax.tree.map(with_plain_booleans, arrays[as_given:])
+            return function(*arrays[:as_given], *cleaned, **settings)
 
-    static = inspect.getfullargspec(function).kwonlyargs
-    jitted = jax.jit(inner, static_argnames=static, inline=True)
+    jitted = jax.jit(inner, static_argnames=signature.kwonlyargs, inline=True)
 
     def call(*arrays: Any, **settings: Any) -> Any:
         if any(isinstance(x, np.ndarray) and x.ndim > 0 for x in jax.tree.leaves(arrays)):

@@ -83,6 +83,8 @@ def _poolers(rng: np.random.Generator) -> Iterator[Case]:
     yield Case("roi_align of booleans", crop, (few > 0.5, boxes))
     yield Case("roi_align, in the boxes", _with_derivatives(move, True), (boxes[:, :9], many))
     yield Case("rotated_roi_align", binned(ops.rotated_roi_align), (many, _turned(rng, boxes)))
+    crop = functools.partial(ops.rotated_roi_align, output_size=_BINS)
+    yield Case("rotated_roi_align of bytes", crop, (np.uint8(255 * few), _turned(rng, boxes)))
     yield Case("ps_roi_align", binned(ops.ps_roi_align), (many, boxes))
     yield Case("ps_roi_pool", binned(ops.ps_roi_pool), (many, boxes))
 

@@ -181,7 +181,7 @@ FUNCTIONS = {
 
 
 def test_every_function_is_listed():
-    public = {name for name in ops.__all__ if name.islower() and name[0] != "_"}
+    public = {name for name in ops.__all__ if name.islower()}
     assert {*POOLERS, *FUNCTIONS} == public - {"build_info", "export_checks"}
 
 

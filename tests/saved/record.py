@@ -147,6 +147,7 @@ def cases():
     outputs = np.concatenate([rng.uniform(9, 60, (2, 500, 4)), rng.random((2, 500, 9)) ** 4], -1)
     detect = functools.partial(detectors.yolo_detections, size=300)
     yield "yolo", detect, [np.float32((outputs * 64).round() / 64)]
+    yield "rotated_bytes", lambda *x: [ops.rotated_roi_align(*x, BINS)], [image, turned[:4]]
 
 
 def saved(function, inputs, platform):

@@ -119,7 +119,7 @@ def multilevel_roi_align(
         aligned=check.flag("aligned", aligned),
         box_gradients=check.flag("box_gradients", box_gradients),
     )
-    maps = pyramid.checked_maps(features, len(settings.scales), "spatial_scales", or_bytes=True)
+    maps = pyramid.checked_maps(features, len(settings.scales), "spatial_scales")
     boxes = regions.checked_boxes(boxes, maps[0].ndim)
     grids = [regions.check_features("features", x, boxes, settings.channels_last) for x in maps]
     levels = pyramid.checked_levels(

@@ -101,19 +101,21 @@ def make_sampler(
     return forward_p, adjoint_p
 
 
-def _align_kernel(backend: str, call: Call, *operands: Any, **params: Any) -> Any:
-    kernels = {
-        "cpu": reading_kernels("align_v1")["cpu"],
-        "cuda": transposing(direct("jax_roipool_align_v2", *ATTRIBUTES)),
-    }
-    if is_bytes(operands[0].dtype):
-        kernels = reading_kernels("align_bytes_v1")
-    return kernels[backend](call, *operands, **params)
+def also_of_bytes(name: str, of_floats: Mapping[str, Kernel]) -> dict[str, Kernel]:
+    """Adds the call that reads uint8 and bool maps."""
+    of_bytes = reading_kernels(f"{name}_bytes_v1")
+
+    def kernel(backend: str, call: Call, *operands: Any, **params: Any) -> Any:
+        kernels = of_bytes if is_bytes(operands[0].dtype) else of_floats
+        return kernels[backend](call, *operands, **params)
+
+    return {backend: functools.partial(kernel, backend) for backend in of_floats}
 
 
+_ALIGN_V2 = {"cuda": transposing(direct("jax_roipool_align_v2", *ATTRIBUTES))}
 align_p, adjoint_p = make_sampler(
     "align",
     plain.upright_samples,
-    kernels={backend: functools.partial(_align_kernel, backend) for backend in ("cpu", "cuda")},
+    kernels=also_of_bytes("align", reading_kernels("align_v1") | _ALIGN_V2),
     cuda_version=3,
 )

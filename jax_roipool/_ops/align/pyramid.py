@@ -74,7 +74,7 @@ def level_indices(levels: jax.Array | None, boxes: jax.Array, scales: Sequence[f
     )
 
 
-def checked_maps(features: Any, count: int, scales_name: str, or_bytes: bool) -> list[jax.Array]:
+def checked_maps(features: Any, count: int, scales_name: str) -> list[jax.Array]:
     if not isinstance(features, list | tuple):
         raise TypeError(
             f"features must be a list or tuple of maps, but got {type(features).__name__}. "
@@ -86,7 +86,7 @@ def checked_maps(features: Any, count: int, scales_name: str, or_bytes: bool) ->
             f"but has {count}."
         )
     check.check_limit("The number of maps in features", count, _MAX_LEVELS)
-    maps = [check.float_array("features", level, or_bytes) for level in features]
+    maps = [check.float_array("features", level, or_bytes=True) for level in features]
     if len({level.dtype for level in maps}) > 1:
         raise TypeError(
             "features must have the same type on every level, but got "

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
+from jax_roipool._core.arguments import with_plain_booleans
 from jax_roipool._core.cuda_calls import transposing
 from jax_roipool._core.custom_call import Call
 from jax_roipool._core.operator import Operator
@@ -48,7 +49,7 @@ def _push(*operands: jax.Array, **params: Any) -> list[jax.Array]:
 def _pull(*operands: jax.Array, **params: Any) -> list[jax.Array]:
     # The loops' lengths depend on the boxes, so JAX cannot transpose them: push each corner.
     *maps, cotangent, boxes, image, level = operands
-    maps = [features.astype(boxes.dtype) for features in maps]
+    maps = [with_plain_booleans(features).astype(boxes.dtype) for features in maps]
 
     def by_corner(unit: jax.Array) -> jax.Array:
         [slope] = _push(*maps, jnp.broadcast_to(unit, boxes.shape), boxes, image, level, **params)

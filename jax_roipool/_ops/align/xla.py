@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_roipool._core import cells
-from jax_roipool._core.arguments import Shape, geometry_type
+from jax_roipool._core.arguments import Shape, geometry_type, with_plain_booleans
 from jax_roipool._core.regions import Grid, pooled_type
 
 
@@ -184,7 +184,7 @@ def sample(
         table = level.table(features)
 
         def add(total: Any, row: Any, weight: Any, table: jax.Array = table) -> Any:
-            values = cells.look_up(table, row).astype(total.dtype)
+            values = with_plain_booleans(cells.look_up(table, row)).astype(total.dtype)
             return total + jnp.where(row >= 0, weight * values, 0)
 
         in_use = _in_use(level.grid, image, index == i)

@@ -1,5 +1,6 @@
 """Anchors."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -41,32 +42,39 @@ def grid_anchors(
       >>> grid_anchors((1, 2), 16, sizes=[32], ratios=[1])[0, :, 0].tolist()
       [[-16.0, -16.0, 16.0, 16.0], [0.0, -16.0, 32.0, 16.0]]
     """
+    reach = _reach(
+        check.several("sizes", sizes, check.positive),
+        check.several("ratios", ratios, check.positive),
+        check.choice("order", order, ("ratios", "sizes")),
+    )
+    if check.flag("rounded", rounded):
+        reach = np.round(reach)
+        if not reach.all():
+            warnings.warn(
+                "grid_anchors rounds half of each side to a whole pixel, which leaves some "
+                "anchors a side of 0. Give sizes in pixels, or pass rounded=False.",
+                stacklevel=2,
+            )
     return _anchors(
         cells=check.pair("feature_size", feature_size, check.length),
         stride=check.pair("stride", stride, check.positive),
-        sizes=check.several("sizes", sizes, check.positive),
-        ratios=check.several("ratios", ratios, check.positive),
         offset=check.number("offset", offset),
-        rounded=check.flag("rounded", rounded),
-        order=check.choice("order", order, ("ratios", "sizes")),
+        reach=tuple(reach.ravel().tolist()),
     )
+
+
+def _reach(sizes: Sequence[float], ratios: Sequence[float], order: str) -> np.ndarray[Any, Any]:
+    """The anchors around the origin, as two axes of boxes."""
+    tallness, lengths = np.sqrt(np.array(ratios, np.float32)), np.array(sizes, np.float32)
+    w, h = np.outer(1 / tallness, lengths), np.outer(tallness, lengths)
+    reach = np.stack([-w, -h, w, h], axis=-1) / 2
+    return reach if order == "ratios" else reach.swapaxes(0, 1)
 
 
 @staged
 def _anchors(
-    *,
-    cells: tuple[Any, Any],
-    stride: tuple[float, float],
-    sizes: tuple[float, ...],
-    ratios: tuple[float, ...],
-    offset: float,
-    rounded: bool,
-    order: str,
+    *, cells: tuple[Any, Any], stride: tuple[float, float], offset: float, reach: tuple[float, ...]
 ) -> jax.Array:
-    tallness, lengths = np.sqrt(np.array(ratios, np.float32)), np.array(sizes, np.float32)
-    w, h = np.outer(1 / tallness, lengths), np.outer(tallness, lengths)
-    reach = np.stack([-w, -h, w, h], axis=-1) / 2
-    reach = (reach if order == "ratios" else reach.swapaxes(0, 1)).reshape(-1, 4)
     y, x = ((jnp.arange(cells[i], dtype=jnp.float32) + offset) * stride[i] for i in (0, 1))
     centres = jnp.stack(jnp.broadcast_arrays(x, y[:, None], x, y[:, None]), axis=-1)
-    return centres[:, :, None] + (np.round(reach) if rounded else reach)
+    return centres[:, :, None] + np.array(reach, np.float32).reshape(-1, 4)

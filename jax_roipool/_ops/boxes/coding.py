@@ -29,7 +29,8 @@ def clip_boxes(boxes: ArrayInput, image_size: ArrayInput) -> jax.Array:
 
     Args:
       boxes: `[*B, ..., 4]` as `(x1, y1, x2, y2)`.
-      image_size: `(height, width)`, or `[*B, 2]` for a size per image. It may be traced.
+      image_size: `(height, width)`, one number for a square, or `[*B, 2]` for a size per image. It
+        may be traced.
 
     Returns:
       The shape of `boxes`.
@@ -39,13 +40,15 @@ def clip_boxes(boxes: ArrayInput, image_size: ArrayInput) -> jax.Array:
       [[0.0, 2.0, 30.0, 20.0]]
     """
     boxes, size = check.box_array("boxes", boxes, ""), check.real_array("image_size", image_size)
-    batch = boxes.shape[:-1][: max(size.ndim - 1, 0)]
-    check.check_shape("image_size", size, (*batch, 2), "height and width, or those of each image")
+    if size.ndim > 0:
+        shape = (*boxes.shape[:-1][: size.ndim - 1], 2)
+        check.check_shape("image_size", size, shape, "height and width, or those of each image")
     return _clip(boxes, size)
 
 
 @staged
 def _clip(boxes: jax.Array, size: jax.Array) -> jax.Array:
+    size = size if size.ndim else jnp.stack([size, size])
     limits = jnp.concatenate([size[..., ::-1]] * 2, axis=-1).astype(boxes.dtype)
     limits = jnp.expand_dims(limits, tuple(range(size.ndim - 1, boxes.ndim - 1)))
     # Unlike jnp.clip, this leaves a corner on the border its whole gradient.

@@ -65,11 +65,16 @@ def _convert(boxes: jax.Array, *, source: str, target: str) -> jax.Array:
     if source == "yxyx":
         a, b = a[..., ::-1], b[..., ::-1]
     if source in _ORIGINS and target in _ORIGINS:
-        a = a + (_ORIGINS[target] - _ORIGINS[source]) * b
+        a = _moved(a, _ORIGINS[target] - _ORIGINS[source], b)
     elif source in _ORIGINS:
-        a, b = a - _ORIGINS[source] * b, a + (1 - _ORIGINS[source]) * b
+        a, b = _moved(a, -_ORIGINS[source], b), _moved(a, 1 - _ORIGINS[source], b)
     elif target in _ORIGINS:
-        a, b = a + _ORIGINS[target] * (b - a), b - a
+        a, b = _moved(a, _ORIGINS[target], b - a), b - a
     if target == "yxyx":
         a, b = a[..., ::-1], b[..., ::-1]
     return jnp.concatenate([a, b], axis=-1)
+
+
+def _moved(points: jax.Array, part: float, sides: jax.Array) -> jax.Array:
+    """A point that stays does not read the sides, which may not be finite."""
+    return points + part * sides if part else points

@@ -1,5 +1,6 @@
 """Matching boxes with the truth."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -77,6 +78,7 @@ def match_boxes(
     boxes, truth = check.box_array("boxes", boxes), check.box_array("truth", truth, "G")
     check.check_broadcast("boxes and truth", boxes.shape[:-2], truth.shape[:-2])
     batch = jnp.broadcast_shapes(boxes.shape[:-2], truth.shape[:-2])
+    _warn_of_a_grid(boxes.shape, truth.shape)
 
     def mask(name: str, value: Any, of: jax.Array) -> jax.Array | None:
         is_shared = value is None or check.any_array(name, value).shape == of.shape[:-1]
@@ -93,6 +95,17 @@ def match_boxes(
         batch=batch,
         allow_low_quality=check.flag("allow_low_quality", allow_low_quality),
     )
+
+
+def _warn_of_a_grid(boxes: check.Shape, truth: check.Shape) -> None:
+    missing = max(len(boxes) - len(truth), 0)
+    pairs = zip(boxes[-3::-1], truth[-3::-1], strict=False)
+    if missing + sum(theirs == 1 and ours != 1 for ours, theirs in pairs) >= 2:
+        warnings.warn(
+            f"match_boxes takes the leading axes of boxes {boxes} for separate images, each with "
+            f"all of truth {truth}. If they are one image's anchors, pass boxes.reshape(-1, 4).",
+            stacklevel=3,
+        )
 
 
 @staged

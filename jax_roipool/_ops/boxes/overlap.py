@@ -31,6 +31,8 @@ _EPSILON = 1e-7  # torchvision's, in DIoU and CIoU
 def box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.Array:
     """The intersection over union of every pair of boxes; 0 for two boxes without area.
 
+    A negative side counts as 0: the box then ends where it begins.
+
     Args:
       a: `[*B, M, 4]` as `(x1, y1, x2, y2)`.
       b: `[*B, N, 4]`. The leading axes broadcast.
@@ -44,7 +46,8 @@ def box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.Array:
       >>> box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1], [5, 5, 6, 6]]).tolist()
       [[0.5, 0.0]]
     """
-    a, b = check.box_array("a", a, "M"), check.box_array("b", b, "N")
+    a = check.box_array("a", a, "M", sibling="rotated_box_iou")
+    b = check.box_array("b", b, "N", sibling="rotated_box_iou")
     check.check_broadcast("a and b", a.shape[:-2], b.shape[:-2])
     return _all_pairs(a, b, kind=check.choice("kind", kind, get_args(_Kind)))
 
@@ -64,7 +67,8 @@ def paired_box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.
       >>> paired_box_iou([0, 0, 1, 1], [[0, 0, 2, 1], [3, 0, 4, 1]], kind="giou").tolist()
       [0.5, -0.5]
     """
-    a, b = check.box_array("a", a, ""), check.box_array("b", b, "")
+    a = check.box_array("a", a, "", sibling="paired_rotated_box_iou")
+    b = check.box_array("b", b, "", sibling="paired_rotated_box_iou")
     check.check_broadcast("a and b", a.shape[:-1], b.shape[:-1])
     return _paired(a, b, kind=check.choice("kind", kind, get_args(_Kind)))
 
@@ -78,7 +82,13 @@ def _all_pairs(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
 def _paired(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
     # Pair by pair, or a box that is not finite would put a NaN in every partner's gradient.
     formula = functools.partial(overlap, kind=kind)
-    return differentiable_where(are_finite(a, b), formula, *sharding.broadcast_together(a, b))
+    pairs = sharding.broadcast_together(_without_negative_sides(a), _without_negative_sides(b))
+    return differentiable_where(are_finite(a, b), formula, *pairs)
+
+
+def _without_negative_sides(boxes: jax.Array) -> jax.Array:
+    low, high = boxes[..., :2], boxes[..., 2:]
+    return jnp.concatenate([low, jnp.where(high < low, low, high)], axis=-1)
 
 
 def overlap(a: jax.Array, b: jax.Array, kind: str = "iou") -> jax.Array:

@@ -18,7 +18,7 @@ from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.nms.api import Selection
 from jax_roipool._ops.nms.cuda_rank import rank_row
-from jax_roipool._ops.nms.indices import lengths
+from jax_roipool._ops.nms.indices import lengths, resized
 
 
 def sample_boxes(
@@ -51,40 +51,40 @@ def sample_boxes(
     positive = check.any_array("positive", positive)
     if positive.ndim == 0:
         raise ValueError("positive must have shape [..., R], but got ().")
-    size = check.integer("size", size)
+    size = check.length("size", size)
     fraction = check.number("positive_fraction", positive_fraction)
     if not 0 <= fraction <= 1:
         raise ValueError(f"positive_fraction must be between 0 and 1, but got {fraction}.")
     return _sample(
-        key,
+        check.in_native_order(key),
         check.valid_mask(positive, positive.shape, "positive"),
         check.valid_mask(check.any_array("negative", negative), positive.shape, "negative"),
         size=size,
-        most_positive=int(size * fraction),
+        fraction=fraction,
     )
 
 
 @staged
-def _sample(key: Any, positive: Any, negative: Any, *, size: int, most_positive: int) -> Selection:
+def _sample(key: Any, positive: Any, negative: Any, *, size: Any, fraction: float) -> Selection:
     # Thirty random bits as a positive, normal float, since those are ranked fastest.
     bits = (jax.random.bits(key, positive.shape, jnp.uint32) >> 2) + (1 << 23)
     operands = [lax.bitcast_convert_type(bits, jnp.float32), positive, negative & ~positive]
     [drawn] = _draw_p.bind(
         *sharding.agree(operands, positive.ndim - 1),
         size=size,
-        most_positive=most_positive,
+        fraction=fraction,
         implementation=None,
     )
     return Selection(drawn, drawn >= 0)
 
 
-def _sorted_best(priority: jax.Array, chosen: jax.Array, count: int) -> jax.Array:
+def _sorted_best(priority: jax.Array, chosen: jax.Array, count: Any) -> jax.Array:
     """The `count` chosen boxes of highest priority, then -1."""
-    room = max(count, 1)
+    room = jax.core.max_dim(count, 1)
     padded = jnp.pad(jnp.where(chosen, priority, 0), [(0, 0)] * (chosen.ndim - 1) + [(0, room)])
     # At full recall this is exact, and unlike `top_k` it can be split along the leading axes.
     values, indices = lax.approx_max_k(padded, room, recall_target=1.0)
-    return jnp.where(values > 0, indices, -1)[..., :count]
+    return resized(jnp.where(values > 0, indices, -1), count)
 
 
 def _draw(
@@ -92,14 +92,19 @@ def _draw(
     positive: jax.Array,
     negative: jax.Array,
     *,
-    size: int,
-    most_positive: int,
-    best: Callable[[jax.Array, jax.Array, int], jax.Array] = _sorted_best,
+    size: Any,
+    fraction: float,
+    best: Callable[[jax.Array, jax.Array, Any], jax.Array] = _sorted_best,
     **_: Any,
 ) -> list[jax.Array]:
-    positives, negatives = best(priority, positive, most_positive), best(priority, negative, size)
-    count = lengths(positives)[..., None]
     places = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), (*positive.shape[:-1], size))
+    if isinstance(size, int):
+        positives = best(priority, positive, int(size * fraction))
+    else:
+        with jax.enable_x64():  # to round as Python does: int(100 * 0.29) is 28
+            most = (jnp.asarray(size).astype(jnp.float64) * fraction).astype(jnp.int32)
+        positives = jnp.where(places < most, best(priority, positive, size), -1)
+    negatives, count = best(priority, negative, size), lengths(positives)[..., None]
     return [jnp.maximum(take_rows(positives, places, -1), take_rows(negatives, places - count, -1))]
 
 

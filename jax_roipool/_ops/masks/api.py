@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
-from jax_roipool._core.arguments import ArrayInput
+from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.regions import MAX_MAP_SIDE, pooled_type
 from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged
@@ -26,6 +26,7 @@ def paste_masks(
     threshold: ArrayLike | None = None,
     aligned: bool = True,
     valid: ArrayInput | None = None,
+    implementation: Implementation = None,
 ) -> jax.Array:
     """Resizes each mask to its box, bilinearly, and places it in an image of zeros.
 
@@ -35,9 +36,11 @@ def paste_masks(
       masks: `[*B, R, h, w]` probabilities. uint8 and bool count as float32.
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
       image_size: the static `(H, W)`.
-      threshold: if given, the result is whether a pixel is at least this. It may be traced.
+      threshold: if given, the result is whether a pixel is at least this. It is false
+        where no cell of the mask has weight. It may be traced.
       aligned: true for detectron2's rule, false for torchvision's, which cuts to whole pixels.
       valid: `[*B, R]` booleans; false marks padding.
+      implementation: `"native"`, `"xla"` or `None`. All three are plain JAX.
 
     Returns:
       `[*B, R, H, W]` of the masks' type, or booleans. Padding gives 0, and a box that is not finite
@@ -60,6 +63,7 @@ def paste_masks(
     if threshold is not None:
         threshold = check.threshold("threshold", threshold, check.geometry_type(masks.dtype))
     valid = check.valid_mask(valid, boxes.shape[:-1])
+    check.implementation(implementation)
     return _paste(masks, boxes, valid, threshold, size=size, aligned=check.flag("aligned", aligned))
 
 
@@ -95,7 +99,8 @@ def _paste(
     valid = jnp.ones(boxes.shape[:-1], bool) if valid is None else valid
     operands = [masks.astype(real), lax.stop_gradient(boxes).astype(real), valid]
     masks, boxes, valid = sharding.agree(operands, valid.ndim)
-    live = valid & jnp.isfinite(boxes[..., 2:] - boxes[..., :2]).all(-1)
+    extents = jnp.where(valid[..., None], boxes[..., 2:] - boxes[..., :2], 0)
+    live = valid & jnp.isfinite(extents).all(-1)
     boxes = jnp.where(live[..., None], boxes, 0)
     width = jax.core.max_dim(masks.shape[-1], 1)
     rule = _detectron2 if aligned else functools.partial(_torchvision, width=width)
@@ -105,8 +110,15 @@ def _paste(
         found = rule(low, high, jnp.arange(size[axis], dtype=real), masks.shape[axis - 2])
         return jnp.where(live[..., None], found, -1)
 
+    down, across = places(0), places(1)
     # Across first, while there are few rows.
-    pasted = _stretch(_stretch(masks.mT, places(1)).mT, places(0))
-    if threshold is not None:
-        return jnp.asarray((pasted >= threshold) & live[..., None, None])
-    return jnp.where((valid & ~live)[..., None, None], jnp.nan, pasted).astype(dtype)
+    pasted = _stretch(_stretch(masks.mT, across).mT, down)
+    if threshold is None:
+        # NaN for a box that is not finite. A constant NaN would trip `debug_nans` for any box.
+        return (pasted + (0 * extents).sum(-1)[..., None, None]).astype(dtype)
+    rows, columns = _reads_a_cell(down, masks.shape[-2]), _reads_a_cell(across, masks.shape[-1])
+    return jnp.asarray((pasted >= threshold) & rows[..., :, None] & columns[..., None, :])
+
+
+def _reads_a_cell(places: jax.Array, cells: Any) -> jax.Array:
+    return (places > -1) & (places < cells) & (cells != 0)

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.rows import take_rows
+from jax_roipool._core.rows import take_rows, take_selected
 from jax_roipool._core.staging import result_type, staged
+from jax_roipool._ops.multiclass_nms.best_class import keep_best_classes
 from jax_roipool._ops.multiclass_nms.primitives import multiclass_nms_p
 
 
@@ -34,6 +34,10 @@ class Detections(NamedTuple):
     indices: jax.Array
     valid: jax.Array
 
+    def take(self, array: ArrayInput, fill: ArrayLike = 0) -> jax.Array:
+        """The rows of `[*B, R, ...]` at the indices, and `fill` where not valid. Differentiable."""
+        return take_selected(self.indices, self.valid, array, fill)
+
 
 def multiclass_nms(
     boxes: ArrayInput,
@@ -45,6 +49,7 @@ def multiclass_nms(
     pre_nms_size: int | None = None,
     valid: ArrayInput | None = None,
     implementation: Implementation = None,
+    best_class_only: bool = False,
 ) -> Detections:
     """A detector's last step: suppresses within each class, and returns the best of all classes.
 
@@ -60,6 +65,8 @@ def multiclass_nms(
       pre_nms_size: how many of the best candidates to consider; all by default.
       valid: `[*B, R]` or `[*B, R, K]` booleans; candidates marked false take no part.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
+      best_class_only: whether each row is a candidate only in its best class, the first of equals,
+        as in YOLO by default.
 
     Returns:
       `Detections`.
@@ -87,19 +94,20 @@ def multiclass_nms(
     if valid is not None:
         valid = check.any_array("valid", valid)
         valid = check.valid_mask(valid, leading_axes(valid.ndim))
-    real = check.geometry_type(scores.dtype)
+    thresholds = [check.threshold("iou_threshold", iou_threshold, boxes.dtype, low=0)]
+    if score_threshold is not None:
+        real = check.geometry_type(scores.dtype)
+        thresholds.append(check.threshold("score_threshold", score_threshold, real))
     return _detect(
         boxes,
         scores,
         valid,
-        check.threshold("iou_threshold", iou_threshold, boxes.dtype, low=0),
-        real.type(np.nan)
-        if score_threshold is None
-        else check.threshold("score_threshold", score_threshold, real),
+        *thresholds,
         size=check.length("size", size),
         candidates=check.MAX_INDEX
         if pre_nms_size is None
-        else check.integer("pre_nms_size", pre_nms_size),
+        else check.length("pre_nms_size", pre_nms_size),
+        best_class_only=check.flag("best_class_only", best_class_only),
         implementation=check.implementation(implementation),
     )
 
@@ -111,7 +119,8 @@ def _detect(
     valid: Any,
     *thresholds: Any,
     size: Any,
-    candidates: int,
+    candidates: Any,
+    best_class_only: bool,
     implementation: Implementation,
 ) -> Detections:
     boxes, scores = lax.stop_gradient((boxes, scores))
@@ -134,7 +143,7 @@ def _detect(
         ],
         len(batch),
     )
-    [kept] = multiclass_nms_p.bind(
+    [kept] = (keep_best_classes if best_class_only else multiclass_nms_p.bind)(
         boxes,
         scores.astype(check.geometry_type(scores.dtype)),
         *others,

@@ -71,7 +71,7 @@ def nms(
       >>> nms(boxes, [0.8, 0.9, 0.7], 0.5).take(boxes).tolist()
       [[1, 1, 10, 10], [20, 20, 30, 30], [0, 0, 0, 0]]
     """
-    boxes = check.box_array("boxes", boxes)
+    boxes = check.box_array("boxes", boxes, sibling="rotated_nms")
     arguments = scores, iou_threshold, size, score_threshold, groups, valid, implementation
     return check_and_select(suppress_p, boxes, *arguments)
 
@@ -114,10 +114,12 @@ def check_one_score_each(boxes: jax.Array, scores: jax.Array) -> None:
 
 
 def group_numbers(groups: Any, shape: check.Shape) -> Any:
-    """As int32. Wider groups are renumbered, as cutting them short could merge two."""
+    """As int32 or booleans. Wider groups are renumbered, as cutting them short could merge two."""
     if groups is None:
         return None
     array = check.integer_array("groups", groups, shape)
+    if array.dtype == bool:
+        return array
     if array.dtype.itemsize <= 4:
         return array.astype(np.int32)
     if isinstance(array, np.ndarray):
@@ -147,7 +149,7 @@ def select(
     order = rank(scores, valid, scores.shape[-1], implementation)
     kept = suppress(
         boxes,
-        groups,
+        None if groups is None else groups.astype(jnp.int32),
         order,
         threshold,
         size=size,

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jax_roipool._ops.nms.indices import append, put, sorted_by_group
+from jax_roipool._ops.nms.indices import append, marked, sorted_by_group
 
 # A card runs over a hundred of the kernel's blocks at once, which hides the tests against about
 # this many kept boxes. Below it, sorting would only add work and lose the early stop.
@@ -25,7 +25,7 @@ def suppress_by_group(
     if any(isinstance(bound, int) and bound <= _FEW_KEPT for bound in (size, candidates)):
         return suppress(order, size)
     kept = suppress(sorted_by_group(order, group_of(order), order)[1], candidates)
-    is_kept = put(jnp.zeros((*batch, count), bool), jnp.where(kept < 0, count, kept), kept >= 0)
+    is_kept = marked(kept, count)
     # A -1 that is chosen comes last, and so changes nothing.
     chosen = jnp.take_along_axis(is_kept, order, -1)
     return append(jnp.full((*batch, size), -1, jnp.int32), 0, order, chosen)

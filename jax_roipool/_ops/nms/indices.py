@@ -36,6 +36,12 @@ def put(rows: jax.Array, slots: jax.Array, new: jax.Array) -> jax.Array:
     return cast(jax.Array, each(rows, slots, new))
 
 
+def marked(indices: jax.Array, count: Any) -> jax.Array:
+    """`[*B, count]` booleans, true at the indices."""
+    nothing = jnp.zeros((*indices.shape[:-1], count), bool)
+    return put(nothing, jnp.where(indices < 0, count, indices), indices >= 0)
+
+
 def append(rows: jax.Array, length: Any, new: jax.Array, chosen: jax.Array) -> jax.Array:
     slots = length + chosen.cumsum(-1, jnp.int32) - 1
     return put(rows, jnp.where(chosen, slots, rows.shape[-1]), new)

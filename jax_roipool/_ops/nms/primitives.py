@@ -124,7 +124,9 @@ def fixed_value(threshold: Any) -> float | None:
     """
     if is_traced(threshold):
         return None
-    is_in_a_program = is_traced(jax.device_put(threshold))
+    # While a program is being traced, even a transfer gives a tracer.
+    with jax.transfer_guard_host_to_device("allow"):
+        is_in_a_program = is_traced(jax.device_put(threshold))
     return float(threshold) if is_in_a_program else None
 
 

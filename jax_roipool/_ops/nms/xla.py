@@ -12,12 +12,20 @@ from jax import lax
 from jax_roipool._core.order import sort_key
 from jax_roipool._ops.boxes.geometry import area, intersection
 from jax_roipool._ops.nms.exact_iou import iou_exceeds
-from jax_roipool._ops.nms.indices import append, at, places_of, resized, sorted_by_group
+from jax_roipool._ops.nms.indices import (
+    append,
+    at,
+    lengths,
+    marked,
+    places_of,
+    resized,
+    sorted_by_group,
+)
 
 _TILE = 128
 # Candidates are taken this many at a time. Each tile of kept boxes thins out those that are left.
 _WINDOW = 16 * _TILE
-# To keep more boxes than this, testing each group on its own repays visiting every candidate.
+# To keep more boxes than this, testing each group on its own repays a sort by group.
 _FEW_KEPT = 2048
 
 # (kept boxes, candidates, threshold) -> whether they overlap too much
@@ -77,21 +85,48 @@ def keep(
 
     if group_of is None or (isinstance(size, int) and size <= _FEW_KEPT):
         return _keep_greedily(order, size, beats)
-    return resized(_keep_by_group(order, group_of(order), beats), size)
+    return _keep_by_group(order, size, group_of(order), beats)
 
 
-def _keep_by_group(order: jax.Array, groups: jax.Array, beats: _Beats) -> jax.Array:
-    """Visits one group after another, and puts what it keeps back in order."""
-    group, places = sorted_by_group(order, groups, places_of(order))
-    visited = at(order, places)
-    # Candidates go by their turn in `visited`, so that earlier groups have the lower numbers.
-    turns = _keep_greedily(
-        jnp.where(visited < 0, -1, places_of(visited)),
-        order.shape[-1],
-        lambda a, b: beats(jnp.where(a < 0, -1, at(visited, a)), at(visited, b)),
-        lambda turn: (group < at(group, turn)).sum(-1, jnp.int32, keepdims=True),
-    )
-    return at(order, jnp.sort(jnp.where(turns < 0, order.shape[-1], at(places, turns))))
+def _keep_by_group(order: jax.Array, size: Any, groups: jax.Array, beats: _Beats) -> jax.Array:
+    """Keeps many boxes, without testing any candidate against other groups' kept boxes.
+
+    Boxes of different groups never suppress each other, so the candidates can be visited one group
+    after another. But such a visit cannot tell when the best `size` have been found. So it takes
+    only the best `2 * size` candidates, and starts again with twice as many until they keep enough.
+    That is exact, as a candidate's fate depends only on those before it.
+    """
+    count = order.shape[-1]
+    sorted_groups, sorted_places = sorted_by_group(order, groups, places_of(order))
+    candidates = lengths(order)[..., None]
+
+    def kept_among_the_best(limit: jax.Array) -> jax.Array:
+        """For each place of `order`, whether it is kept."""
+        is_taken = sorted_places < jnp.minimum(limit, candidates)
+        places = append(jnp.full_like(order, count), 0, sorted_places, is_taken)
+        group = append(jnp.full_like(order, np.iinfo(np.int32).max), 0, sorted_groups, is_taken)
+        visited = at(order, places)
+        # Each candidate is numbered by its turn in the visit. It then needs testing only against
+        # kept boxes whose number is at least that of its group's first candidate.
+        turns = _keep_greedily(
+            jnp.where(visited < 0, -1, places_of(visited)),
+            count,
+            lambda a, b: beats(jnp.where(a < 0, -1, at(visited, a)), at(visited, b)),
+            lambda turn: (group < at(group, turn)).sum(-1, jnp.int32, keepdims=True),
+        )
+        return marked(jnp.where(turns < 0, -1, at(places, turns)), count)
+
+    def has_too_few(state: tuple[jax.Array, jax.Array]) -> jax.Array:
+        limit, is_kept = state
+        return jnp.any((limit < candidates) & (is_kept.sum(-1, jnp.int32, keepdims=True) < size))
+
+    def take_more(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        limit = jnp.maximum(state[0], jnp.int32(jax.core.min_dim(size, count)))
+        limit += jnp.minimum(limit, count - limit)
+        return limit, kept_among_the_best(limit)
+
+    _, is_kept = lax.while_loop(has_too_few, take_more, (jnp.int32(0), jnp.zeros_like(order, bool)))
+    return append(jnp.full((*order.shape[:-1], size), -1, jnp.int32), 0, order, is_kept)
 
 
 class _Progress(NamedTuple):

@@ -64,7 +64,8 @@ def generate_proposals(
       scores: `[*B, H, W, A]` logits or probabilities, or a sequence with one array per level.
       deltas: `[*B, H, W, A, 4]`, or a sequence of them.
       anchors: `[H, W, A, 4]`, such as `grid_anchors` makes, or a sequence of them.
-      image_size: `[*B, 2]`, each image's height and width, or one pair for all. It may be traced.
+      image_size: `[*B, 2]`, each image's height and width, or one pair or number for all. It may
+        be traced.
       pre_nms_size: how many anchors of each level to consider.
       size: how many proposals to return for each image.
       iou_threshold: as in `nms`.
@@ -84,7 +85,7 @@ def generate_proposals(
     """
     levels = _checked_levels(scores, deltas, anchors)
     image_size = check.real_array("image_size", image_size)
-    if image_size.shape != (2,):
+    if image_size.shape not in ((), (2,)):
         shape = (*levels[0].scores.shape[:-3], 2)
         check.check_shape("image_size", image_size, shape, "each image's height and width")
     all_scores, all_deltas, all_anchors = zip(*levels, strict=True)

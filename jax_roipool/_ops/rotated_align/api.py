@@ -34,7 +34,8 @@ def rotated_roi_align(
     boxes get none. The other arguments are those of `roi_align` and `multilevel_roi_align`.
 
     Args:
-      features: `[*B, H, W, C]`, or a sequence of such maps for a pyramid.
+      features: `[*B, H, W, C]`, or a sequence of such maps for a pyramid. uint8 and bool give
+        float32.
       boxes: `[*B, R, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
       spatial_scale: cells per image pixel; for a pyramid, a sequence.
       levels: `[*B, R]` indices into a pyramid. By default they go by each box's area.
@@ -52,7 +53,7 @@ def rotated_roi_align(
     boxes = check.box_array("boxes", boxes, numbers=5)
     if len(scales) == 1 or not isinstance(features, list | tuple):
         features = check.one_or_several("features", features, boxes.ndim + 1)
-    maps = pyramid.checked_maps(features, len(scales), "spatial_scale", or_bytes=False)
+    maps = pyramid.checked_maps(features, len(scales), "spatial_scale")
     grids = [
         regions.check_features("features", x, boxes, settings.channels_last, True) for x in maps
     ]

@@ -59,7 +59,8 @@ def rotated_box_iou(
       >>> rotated_box_iou([[0, 0, 4, 2, 0]], [[0, 0, 2, 2, 90], [0, 2, 4, 2, 0]]).tolist()
       [[0.5, 0.0]]
     """
-    a, b = check.box_array("a", a, "N", numbers=5), check.box_array("b", b, "M", numbers=5)
+    a = check.box_array("a", a, "N", numbers=5, sibling="box_iou")
+    b = check.box_array("b", b, "M", numbers=5, sibling="box_iou")
     check.check_broadcast("a and b", a.shape[:-2], b.shape[:-2])
     return _all_pairs(a, b, implementation=check.implementation(implementation))
 
@@ -87,7 +88,8 @@ def paired_rotated_box_iou(a: ArrayInput, b: ArrayInput) -> jax.Array:
       >>> paired_rotated_box_iou([0, 0, 4, 2, 0], [[0, 0, 2, 2, 90], [0, 0, 2, 4, 90]]).tolist()
       [0.5, 1.0]
     """
-    a, b = check.box_array("a", a, "", numbers=5), check.box_array("b", b, "", numbers=5)
+    a = check.box_array("a", a, "", numbers=5, sibling="paired_box_iou")
+    b = check.box_array("b", b, "", numbers=5, sibling="paired_box_iou")
     check.check_broadcast("a and b", a.shape[:-1], b.shape[:-1])
     return _paired(a, b)
 
@@ -121,6 +123,6 @@ def rotated_nms(
       >>> rotated_nms(boxes, [0.8, 0.9, 0.7], 0.5).indices.tolist()
       [1, 2, -1]
     """
-    boxes = check.box_array("boxes", boxes, numbers=5)
+    boxes = check.box_array("boxes", boxes, numbers=5, sibling="nms")
     arguments = scores, iou_threshold, size, score_threshold, groups, valid, implementation
     return check_and_select(suppress_p, boxes, *arguments)

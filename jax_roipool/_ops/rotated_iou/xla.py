@@ -15,7 +15,7 @@ from jax_roipool._ops.nms.xla import keep_in_groups
 _Pair: TypeAlias = tuple[jax.Array, jax.Array]  # for x and for y
 
 _SIGNS = np.array([[-1, 1, 1, -1], [-1, -1, 1, 1]], np.int8)
-# Each pair has 20 points, so a matrix is made a few rows at a time.
+# Each pair has 20 points, so a matrix is made a tile at a time.
 _PAIRS_IN_A_STEP = 1 << 14
 
 
@@ -129,15 +129,26 @@ def paired_iou(a: jax.Array, b: jax.Array) -> jax.Array:
 
 def all_pairs(a: jax.Array, b: jax.Array) -> list[jax.Array]:
     *batch, rows, _ = a.shape
-    columns = b.shape[-2]
-    is_known = isinstance(rows, int) and isinstance(columns, int)
-    height = max(min(_PAIRS_IN_A_STEP // max(columns, 1), rows), 1) if is_known else 1
-    steps = (rows + height - 1) // height
-    padded = jnp.pad(a, [*[(0, 0)] * len(batch), (0, steps * height - rows), (0, 0)])
-    runs = jnp.moveaxis(padded.reshape(*batch, steps, height, 5), -3, 0)
-    ious = lax.map(lambda run: paired_iou(run[..., None, :], b[..., None, :, :]), runs)
-    whole = jnp.moveaxis(ious, 0, -3).reshape(*batch, steps * height, columns)
-    return [lax.slice_in_dim(whole, 0, rows, axis=len(batch))]
+    columns, axis = b.shape[-2], len(batch)
+    empty = jnp.zeros((*batch, rows, columns), a.dtype)
+    if 0 in empty.shape:
+        return [empty]
+    width = jax.core.min_dim(columns, _PAIRS_IN_A_STEP)
+    height = jax.core.min_dim(rows, _PAIRS_IN_A_STEP // width if isinstance(width, int) else 1)
+    down, across = (
+        jnp.int32((n + side - 1) // side) for n, side in [(rows, height), (columns, width)]
+    )
+
+    def add_tile(step: jax.Array, ious: jax.Array) -> jax.Array:
+        # The slices move a last tile back, so that it overlaps its neighbour.
+        top, left = step // across * height, step % across * width
+        tile = paired_iou(
+            lax.dynamic_slice_in_dim(a, top, height, axis)[..., None, :],
+            lax.dynamic_slice_in_dim(b, left, width, axis)[..., None, :, :],
+        )
+        return lax.dynamic_update_slice(ious, tile, [*[jnp.int32(0)] * axis, top, left])
+
+    return [lax.fori_loop(jnp.int32(0), down * across, add_tile, empty)]
 
 
 def suppress(*operands: jax.Array, size: Any, **_: Any) -> list[jax.Array]:

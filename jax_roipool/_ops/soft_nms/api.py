@@ -1,5 +1,6 @@
 """Soft-NMS."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,8 @@ from jax_roipool._core.rows import take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.nms.api import check_one_score_each, group_numbers
 from jax_roipool._ops.soft_nms.primitives import soft_nms_p
+
+_DEFAULT_SIGMA = 0.5
 
 
 @result_type
@@ -41,7 +44,7 @@ def soft_nms(
     scores: ArrayInput,
     *,
     size: int,
-    sigma: float = 0.5,
+    sigma: float = _DEFAULT_SIGMA,
     iou_threshold: ArrayLike | None = None,
     score_threshold: ArrayLike | None = 1e-3,
     groups: ArrayInput | None = None,
@@ -59,7 +62,8 @@ def soft_nms(
       scores: `[*B, R]` probabilities.
       size: the length of the result.
       sigma: the paper's and OpenCV's, which is twice TensorFlow's.
-      iou_threshold: if given, the factor is `1 - iou` where the IoU is greater than this.
+      iou_threshold: if given, the factor is `1 - iou` where the IoU is greater than this, and
+        `sigma` is not used.
       score_threshold: it stops when no score is greater than this.
       groups: `[*B, R]` integers, such as classes. A box lowers only its own group's scores.
       valid: `[*B, R]` booleans; boxes marked false take no part.
@@ -77,6 +81,12 @@ def soft_nms(
     check_one_score_each(boxes, scores)
     real = check.widest_geometry_type(boxes, scores)
     sigma = min(max(check.positive("sigma", sigma), 1e-30), 1e30)  # so that float32 holds 1 / sigma
+    if iou_threshold is not None and sigma != _DEFAULT_SIGMA:
+        warnings.warn(
+            f"soft_nms's sigma={sigma} is ignored, as iou_threshold chooses the linear rule. For "
+            "the Gaussian rule, leave iou_threshold out.",
+            stacklevel=2,
+        )
     return _rescore(
         boxes,
         scores,
@@ -108,8 +118,8 @@ def _rescore(
     real, batch = thresholds[0].dtype, scores.shape[:-1]
     operands = [
         boxes.astype(real),
-        (scores if valid is None else jnp.where(valid, scores, jnp.nan)).astype(real),
-        jnp.zeros(scores.shape, jnp.int32) if groups is None else groups,
+        (scores if valid is None else jnp.where(valid, scores, -jnp.inf)).astype(real),
+        jnp.zeros(scores.shape, jnp.int32) if groups is None else groups.astype(jnp.int32),
         jnp.broadcast_to(jnp.stack(thresholds), (*batch, 2)),
     ]
     indices, taken = soft_nms_p.bind(

@@ -62,9 +62,9 @@ class BinsInWindow {
 }  // namespace
 
 void rotated_align(const AlignProblem& problem, const Job& job, Workspace& space) {
-  with_element(problem.regions.element, [&](auto type) {
+  with_elements(problem, [&](auto type, auto source) {
     using T = decltype(type);
-    sum_bins<T, T>(problem, job, job.boxes, job.box_count, space, [&](int64_t i) {
+    sum_bins<T, decltype(source)>(problem, job, job.boxes, job.box_count, space, [&](int64_t i) {
       return BinsInWindow<RealOf<T>>(problem, job.boxes[i], job.footprints[job.boxes[i]].window);
     });
   });
