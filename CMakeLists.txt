@@ -11,15 +11,17 @@ if(JAX_ROIPOOL_SANITIZE)
   set(keep_symbols NOSTRIP)
 endif()
 
-function(add_python_module name)
+function(add_python_module name source)
   nanobind_add_module(${name}
-    STABLE_ABI FREE_THREADED NOMINSIZE NB_SUPPRESS_WARNINGS ${keep_symbols} ${ARGN})
+    STABLE_ABI FREE_THREADED NOMINSIZE NB_SUPPRESS_WARNINGS ${keep_symbols} ${source} ${ARGN})
   target_link_libraries(${name} PRIVATE settings xla_ffi)
+  # A module only parses the calls, and its templates take long to optimise further.
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -O1)
   install(TARGETS ${name} LIBRARY DESTINATION jax_roipool)
 endfunction()
 
 include(cpp/cuda/detect.cmake)
-file(GLOB cuda_kernels CONFIGURE_DEPENDS cpp/cuda/*.cu)
+file(GLOB_RECURSE cuda_kernels CONFIGURE_DEPENDS cpp/cuda/*.cu)
 list(FILTER cuda_kernels EXCLUDE REGEX "/probe.cu$")
 
 add_subdirectory(cpp/cpu)
@@ -32,5 +34,5 @@ if(cuda_built)
   add_subdirectory(cpp/cuda)
 endif()
 if(JAX_ROIPOOL_CUDA_ON_HOST)
-  add_subdirectory(tests/cuda_on_host)
+  add_subdirectory(tests/support/cuda_on_host)
 endif()

@@ -8,30 +8,30 @@ __path__ = _pkgutil.extend_path(__path__, __name__)
 from jax_roipool import _pickling
 from jax_roipool._core.arguments import Implementation, Layout
 from jax_roipool._core.native import build_info, export_checks
-from jax_roipool._ops.align.api import multilevel_roi_align, roi_align
-from jax_roipool._ops.align.pyramid import assign_levels
 from jax_roipool._ops.boxes.anchors import grid_anchors
 from jax_roipool._ops.boxes.coding import clip_boxes, decode_boxes, encode_boxes
 from jax_roipool._ops.boxes.formats import box_area, convert_boxes
-from jax_roipool._ops.boxes.matching import Matches, match_boxes
 from jax_roipool._ops.boxes.overlap import box_iou, paired_box_iou
-from jax_roipool._ops.boxes.sampling import sample_boxes
-from jax_roipool._ops.masks.api import paste_masks
-from jax_roipool._ops.multi_proposal.api import multi_proposal
-from jax_roipool._ops.multiclass_nms.api import Detections, multiclass_nms
-from jax_roipool._ops.nms.api import Selection, nms
-from jax_roipool._ops.pool.api import roi_pool, roi_pool_with_argmax
-from jax_roipool._ops.position_sensitive.api import ps_roi_align, ps_roi_pool
-from jax_roipool._ops.proposals.api import Proposals, generate_proposals
-from jax_roipool._ops.rotated_align.api import rotated_roi_align
-from jax_roipool._ops.rotated_iou.api import (
+from jax_roipool._ops.boxes.rotated import (
     paired_rotated_box_iou,
     rotated_box_corners,
     rotated_box_iou,
-    rotated_nms,
 )
-from jax_roipool._ops.score_pool.api import roi_score_pool
-from jax_roipool._ops.soft_nms.api import Rescored, soft_nms
+from jax_roipool._ops.pool.roi_pool import roi_pool, roi_pool_with_argmax
+from jax_roipool._ops.pool.score_pool import roi_score_pool
+from jax_roipool._ops.proposals.generate_proposals import Proposals, generate_proposals
+from jax_roipool._ops.proposals.multi_proposal import multi_proposal
+from jax_roipool._ops.sampling.align import multilevel_roi_align, roi_align
+from jax_roipool._ops.sampling.masks import paste_masks
+from jax_roipool._ops.sampling.position_sensitive import ps_roi_align, ps_roi_pool
+from jax_roipool._ops.sampling.pyramid import assign_levels
+from jax_roipool._ops.sampling.rotated_align import rotated_roi_align
+from jax_roipool._ops.selection.multiclass_nms import Detections, multiclass_nms
+from jax_roipool._ops.selection.nms import Selection, nms
+from jax_roipool._ops.selection.rotated_nms import rotated_nms
+from jax_roipool._ops.selection.soft_nms import Rescored, soft_nms
+from jax_roipool._ops.targets.match_boxes import Matches, match_boxes
+from jax_roipool._ops.targets.sample_boxes import sample_boxes
 
 __all__ = [
     "Detections",

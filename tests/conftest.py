@@ -31,7 +31,8 @@ def pytest_addoption(parser):
         help="with --cuda-on-host: fail if some CUDA kernel is never launched",
     )
     parser.addoption(
-        "--driver", help="a command that runs tests/driver, to which the CPU's calls then go"
+        "--driver",
+        help="a command that runs tests/support/driver, to which the CPU's calls then go",
     )
 
 
@@ -39,9 +40,9 @@ def pytest_configure(config):
     if config.getoption("--cuda-on-host"):
         _use_cuda_code_on_the_cpu()
     if config.getoption("--every-kernel"):
-        config.pluginmanager.import_plugin("kernel_coverage")
+        config.pluginmanager.import_plugin("support.kernel_coverage")
     if command := config.getoption("--driver"):
-        from driver.client import Driver
+        from support.driver.client import Driver
 
         driver = Driver(command)
         driver.take_over()
@@ -62,10 +63,13 @@ def pytest_report_header():
     return f"jax {jax.__version__} on {jax.default_backend()}; SIMD: {_cpu.instruction_sets()}"
 
 
+@pytest.hookimpl(tryfirst=True)  # before the cases are chosen by their markers
 def pytest_collection_modifyitems(config, items):
-    # The plain versions only transpose for a layout, so tests of both take the harder one.
+    # The plain versions only transpose for a layout, so their NCHW cases cover the NHWC ones.
     plain_nhwc = {"implementation": "xla", "layout": "NHWC"}.items()
-    items[:] = [item for item in items if not plain_nhwc <= _parameters(item).items()]
+    for item in items:
+        if plain_nhwc <= _parameters(item).items():
+            item.add_marker(pytest.mark.exhaustive)
     index, count = map(int, config.getoption("--shard").split("/"))
     items[:] = items[index::count]
 
@@ -86,11 +90,14 @@ def _parameters(item):
 
 
 @pytest.fixture(autouse=True)
-def _quick_compilation(request):
-    """XLA's optimiser takes most of the suite's time. It stays on where it could change values."""
-    is_plain = _parameters(request.node).get("implementation") != "native"
-    optimise = is_plain and request.node.get_closest_marker("kernels") is not None
-    jax.config.update("jax_disable_most_optimizations", not optimise)
+def _optimiser(request):
+    """XLA's optimiser changes roundings, so results are tested with it on, as users get them.
+
+    It is slow, and is left off where only the plumbing or a stand-in for the device is tested.
+    """
+    has_stand_in = any(map(request.config.getoption, ("--driver", "--cuda-on-host")))
+    is_plumbing = request.node.get_closest_marker("plumbing") is not None
+    jax.config.update("jax_disable_most_optimizations", has_stand_in or is_plumbing)
 
 
 @pytest.fixture(autouse=True)

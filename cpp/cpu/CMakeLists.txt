@@ -1,7 +1,7 @@
-# The kernels know nothing of Python or XLA, so tests/driver can build them alone.
+# The kernels know nothing of Python or XLA, so tests/support/driver can build them alone.
 file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS *.simd.cc)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS ops/*.cc planning/*.cc runtime/*.cc)
-list(REMOVE_ITEM sources ${simd_sources})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(REMOVE_ITEM sources ${simd_sources} ${CMAKE_CURRENT_SOURCE_DIR}/module.cc)
 
 add_library(cpu_kernels STATIC ${sources})
 find_package(Threads REQUIRED)

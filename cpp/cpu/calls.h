@@ -2,19 +2,19 @@
 #pragma once
 
 #include "cpu/solve.h"
-#include "ffi/align.h"
-#include "ffi/align_slopes.h"
+#include "ffi/boxes/rotated_iou.h"
 #include "ffi/handlers.h"
-#include "ffi/multi_proposal.h"
-#include "ffi/multiclass_nms.h"
-#include "ffi/nms.h"
-#include "ffi/pool.h"
-#include "ffi/position_sensitive.h"
-#include "ffi/rank.h"
-#include "ffi/rotated_align.h"
-#include "ffi/rotated_iou.h"
-#include "ffi/score_pool.h"
-#include "ffi/soft_nms.h"
+#include "ffi/pool/pool.h"
+#include "ffi/pool/score_pool.h"
+#include "ffi/proposals/multi_proposal.h"
+#include "ffi/sampling/align.h"
+#include "ffi/sampling/align_slopes.h"
+#include "ffi/sampling/position_sensitive.h"
+#include "ffi/sampling/rotated_align.h"
+#include "ffi/selection/multiclass_nms.h"
+#include "ffi/selection/nms.h"
+#include "ffi/selection/rank.h"
+#include "ffi/selection/soft_nms.h"
 
 namespace roipool::cpu {
 
@@ -29,12 +29,12 @@ struct Backend {
 
 inline ffi::Handlers handlers() {
   using namespace ffi;
-  return handlers_of<Backend, PoolV1, GatherV1, ScatterV1<Gradient::kRounded>, AlignV1,
-                     AlignBytesV1, AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1,
-                     SuppressV2, MulticlassNmsV1, SoftNmsV1, MultiProposalV1, ScorePoolV1,
-                     AlignSlopeV1, AlignSlopeAdjointV1, RotatedIouV1, RotatedSuppressV1,
-                     SampleV1<Rotated>, RotatedAlignBytesV1, SpreadV1<Rotated>, SampleV1<PsAlign>,
-                     SpreadV1<PsAlign>, SampleV1<PsPool>, SpreadV1<PsPool>>();
+  return handlers_of<
+      Backend, PoolV1, GatherV1, PoolAdjointV1<Gradient::kRounded>, AlignV1, AlignBytesV1,
+      AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1, SuppressV2, MulticlassNmsV1,
+      SoftNmsV1, MultiProposalV1, ScorePoolV1, AlignSlopeV1, AlignSlopeAdjointV1, RotatedIouV1,
+      RotatedSuppressV1, SampleV1<Rotated>, RotatedAlignBytesV1, SampleAdjointV1<Rotated>,
+      SampleV1<PsAlign>, SampleAdjointV1<PsAlign>, SampleV1<PsPool>, SampleAdjointV1<PsPool>>();
 }
 
 }  // namespace roipool::cpu

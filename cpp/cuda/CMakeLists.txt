@@ -1,4 +1,4 @@
-add_library(cuda_kernels OBJECT probe.cu ${cuda_kernels})
+add_library(cuda_kernels OBJECT runtime/probe.cu ${cuda_kernels})
 set_target_properties(cuda_kernels PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
 target_compile_options(cuda_kernels PRIVATE
   --fmad=false "$<$<BOOL:${JAX_ROIPOOL_WERROR}>:--Werror=all-warnings>")

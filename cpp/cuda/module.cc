@@ -2,7 +2,7 @@
 #include <nanobind/stl/string.h>
 
 #include "cuda/calls.h"
-#include "cuda/probe.h"
+#include "cuda/runtime/probe.h"
 #include "ffi/python.h"
 
 namespace roipool::cuda {

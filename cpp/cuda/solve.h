@@ -13,8 +13,4 @@ using Stream = CUstream_st*;
 template <class Problem>
 void solve(const Problem& problem, Stream stream);
 
-// Simple and slow, for either layout and any size: see simple.cu.
-template <class Problem>
-void solve_simply(const Problem& problem, Stream stream);
-
 }  // namespace roipool::cuda

@@ -132,14 +132,14 @@ enum class Room : std::uint8_t { kGradients, kAnySize };
 struct Form {
   bool channels_last;
   int box_numbers = 4;
-  bool is_deep = false;                    // whether each bin has channels of its own
+  bool is_position_sensitive = false;      // whether each bin has channels of its own
   DataType byte_type = DataType::INVALID;  // U8 or PRED, if the features are of that type
 
   // For features of this buffer's type, if that is a byte.
   Form reading(const Buffer& features) const {
     const DataType type = features.element_type();
     const bool is_byte = type == DataType::U8 || type == DataType::PRED;
-    return {channels_last, box_numbers, is_deep, is_byte ? type : DataType::INVALID};
+    return {channels_last, box_numbers, is_position_sensitive, is_byte ? type : DataType::INVALID};
   }
 };
 
@@ -158,7 +158,7 @@ class RegionBuffers {
                 grid.channels,
                 static_cast<int32_t>(grid.height),
                 static_cast<int32_t>(grid.width)};
-    if (form.is_deep) regions_.depth = regions_.bins();
+    if (form.is_position_sensitive) regions_.depth = regions_.bins();
   }
 
   const Regions& regions() const { return regions_; }

@@ -1,1 +1,1 @@
-"""A folder for each operator: `api.py`, `primitives.py`, and its plain-JAX version in `xla.py`."""
+"""The operators, in families that share an engine. pyproject.toml says which may import which."""

@@ -63,8 +63,8 @@ def _with_derivatives(function: Callable[..., Any], tangent: bool = False) -> Ca
 
 
 def _poolers(rng: np.random.Generator) -> Iterator[Case]:
-    def pool(*arrays: Any, **options: Any) -> Any:
-        return ops.roi_pool_with_argmax(*arrays, _BINS, **options)[0]
+    def pool(features: Any, boxes: Any, **options: Any) -> Any:
+        return ops.roi_pool_with_argmax(features, boxes, _BINS, **options)[0]
 
     def move(boxes: Any, features: Any, **options: Any) -> Any:
         return ops.roi_align(features, boxes, (2, 20), box_gradients=True, **options)
@@ -101,6 +101,6 @@ def _selections(rng: np.random.Generator) -> Iterator[Case]:
     yield Case("rotated_box_iou", ops.rotated_box_iou, (turned[:, :40], turned))
     rotated_nms = functools.partial(ops.rotated_nms, iou_threshold=0.3, size=100)
     yield Case("rotated_nms", rotated_nms, (turned, first_scores[:, :300]))
-    propose = functools.partial(ops.multi_proposal, scales=2, rpn_post_nms_top_n=50)
+    propose = functools.partial(ops.multi_proposal, scales=[2], rpn_post_nms_top_n=50)
     outputs = _uniform(rng, 2, 9, 9, 6), _uniform(rng, 2, 9, 9, 12) - 0.5
-    yield Case("multi_proposal", propose, (*outputs, np.float32([[144, 144, 1], [99, 120, 1]])))
+    yield Case("multi_proposal", propose, (*outputs, np.array([[144, 144, 1], [99, 120, 1]], "f4")))

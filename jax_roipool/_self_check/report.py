@@ -57,7 +57,7 @@ def _fault_in(case: Case) -> str | None:
 def _count_differences(actual: Any, expected: Any) -> int:
     if not jnp.issubdtype(expected.dtype, jnp.floating):
         return int((actual != expected).sum())
-    rounding = float(jnp.finfo(expected.dtype).eps)
+    rounding = 2.0**-7 if expected.dtype == jnp.bfloat16 else 0  # one unit of the last place
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     return int((~np.isclose(actual, expected, rounding, _TOLERANCE * largest)).sum())

@@ -49,9 +49,3 @@ def compile_for_h100():
         return jax.jit(function).lower(*shapes).compile()
 
     return compile_for_h100
-
-
-@pytest.fixture(autouse=True)
-def _quick_compilation():
-    """What matters here is the optimised program."""
-    jax.config.update("jax_disable_most_optimizations", False)

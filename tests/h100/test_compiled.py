@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import detectors
 import jax_roipool as ops
-from support import LAYOUTS
+from support import LAYOUTS, detectors
 
 MB = 1 << 20
 # XLA sorts a row up to this long within one block. Longer ones take many passes over memory.

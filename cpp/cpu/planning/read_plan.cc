@@ -1,3 +1,15 @@
+// How a forward pass is cut into jobs.
+//
+// A job is some boxes of one image, and a block of channels. It can read the map in place, or first
+// copy the window around its boxes into a compact channels-last tile. That copy costs a pass over
+// the window, but then every read of it is from the cache. So for each image the plan chooses:
+//
+// - In place, if the map is channels last and its boxes read each cell only a few times.
+// - Packed, if they read it often, and always in NCHW, where a vector of channels is not adjacent.
+// - One channel at a time, if not even a tile of a single vector's width would fit.
+//
+// A tile must fit a budget of bytes. The plan first halves its channels, down to a floor, and only
+// then cuts the boxes, which are sorted from the top down, into runs with smaller windows.
 #include "cpu/planning/read_plan.h"
 
 #include <algorithm>
@@ -52,7 +64,7 @@ ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
       max_job_boxes_(max_job_boxes),
       may_roll_(may_roll && regions.depth == 1),
       team_(team),
-      lanes_(vector_bytes() / real_bytes(regions.element)),
+      lanes_(vector_bytes(regions.element) / real_bytes(regions.element)),
       order_(order_by_place(footprints)) {
   for (const Footprint& footprint : footprints) {
     total_reads_ += reads_and_writes(regions, footprint);
@@ -62,7 +74,7 @@ ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
     if (tuning().forced_access == static_cast<int>(Access::kScalar)) {
       add_jobs(image, Access::kScalar, tuning().min_packed_channels);
     } else if (regions.depth > 1) {
-      add_deep(image);
+      add_position_sensitive(image);
     } else if (worth_packing(image)) {
       add_packed(image);
     } else {
@@ -91,6 +103,7 @@ ReadPlan::Group ReadPlan::group(int64_t begin, int64_t end, int64_t max_cells,
   return run;
 }
 
+// A tile that rolls down the map holds only as many rows as its tallest box.
 int64_t ReadPlan::tile_cells(const Window& window, int32_t tallest) const {
   return may_roll_ ? int64_t{tallest} * window.x.size() : window.cells();
 }
@@ -139,42 +152,51 @@ void ReadPlan::add_in_place(const Group& image) {
   if (safe_end < image.end) add_packed(group(safe_end, image.end, kAnySize, kAnyReads));
 }
 
-void ReadPlan::add_packed(const Group& boxes) {
-  const int64_t real = real_bytes(regions_.element);
-  const int64_t budget = tuning().tile_bytes;
-  const int64_t most = tuning().oversize_tiles * budget;
+// The most channels with which one tile holds all these boxes, but no fewer than the floor.
+int64_t ReadPlan::packed_channels(const Group& boxes) const {
+  const int64_t channel_bytes =
+      tile_cells(boxes.window, boxes.tallest) * real_bytes(regions_.element);
   int64_t block = max_packed_channels(regions_);
-  while (block > tuning().min_packed_channels &&
-         tile_cells(boxes.window, boxes.tallest) * block * real > budget)
+  while (block > tuning().min_packed_channels && channel_bytes * block > tuning().tile_bytes) {
     block /= 2;
-  block = std::min(block, round_up(regions_.channels, lanes_));
+  }
+  return std::min(block, round_up(regions_.channels, lanes_));
+}
 
-  const auto add = [&](const Group& part) {
-    const int64_t channel_bytes = tile_cells(part.window, part.tallest) * real;
-    if (channel_bytes * block <= most) {
-      add_jobs(part, Access::kPacked, block);
-    } else {
-      const bool fits = channel_bytes * lanes_ <= most;
-      add_jobs(part, fits ? Access::kPacked : Access::kScalar, lanes_);
-    }
-  };
+// A single box cannot be cut, so its tile may pass the budget. Far beyond that, it gets thinner.
+void ReadPlan::add_tile(const Group& boxes, int64_t block) {
+  const int64_t most = tuning().oversize_tiles * tuning().tile_bytes;
+  const int64_t channel_bytes =
+      tile_cells(boxes.window, boxes.tallest) * real_bytes(regions_.element);
+  if (channel_bytes * block <= most) {
+    add_jobs(boxes, Access::kPacked, block);
+  } else {
+    add_jobs(boxes, channel_bytes * lanes_ <= most ? Access::kPacked : Access::kScalar, lanes_);
+  }
+}
+
+void ReadPlan::add_packed(const Group& boxes) {
+  const int64_t block = packed_channels(boxes);
+  const int64_t most_cells = tuning().tile_bytes / (block * real_bytes(regions_.element));
   const double share = share_of_reads(block);
   for (int64_t begin = boxes.begin; begin < boxes.end;) {
-    const Group part = group(begin, boxes.end, budget / (block * real), share);
+    const Group part = group(begin, boxes.end, most_cells, share);
+    // Boxes that cover under half of their common window are better off with a tile each.
     if (part.box_cells * 2 >= static_cast<double>(part.window.cells())) {
-      add(part);
+      add_tile(part, block);
     } else {
-      for (int64_t box = begin; box < part.end; ++box)
-        add(group(box, box + 1, kAnySize, kAnyReads));
+      for (int64_t box = begin; box < part.end; ++box) {
+        add_tile(group(box, box + 1, kAnySize, kAnyReads), block);
+      }
     }
     begin = part.end;
   }
 }
 
 // Where each bin has its own channels, they are never adjacent: a vector needs a packed tile.
-void ReadPlan::add_deep(const Group& image) {
-  const int64_t most_cells =
-      tuning().oversize_tiles * tuning().tile_bytes / (vector_bytes() * regions_.depth);
+void ReadPlan::add_position_sensitive(const Group& image) {
+  const int64_t most_cells = tuning().oversize_tiles * tuning().tile_bytes /
+                             (vector_bytes(regions_.element) * regions_.depth);
   for (int64_t begin = image.begin; begin < image.end;) {
     const Group part = group(begin, image.end, most_cells, share_of_reads(lanes_));
     const auto elements =

@@ -46,8 +46,10 @@ class ReadPlan {
   bool worth_packing(const Group& image) const;
   bool overruns_array(const Footprint& footprint) const;
   void add_in_place(const Group& image);
+  int64_t packed_channels(const Group& boxes) const;
+  void add_tile(const Group& boxes, int64_t block);
   void add_packed(const Group& boxes);
-  void add_deep(const Group& image);
+  void add_position_sensitive(const Group& image);
   void add_jobs(const Group& boxes, Access access, int64_t block);
 
   Regions regions_;

@@ -41,6 +41,4 @@ void use_instruction_set(const std::string& name) {
   chosen() = static_cast<int>(found - names.begin());
 }
 
-int vector_bytes() { return 16 << chosen(); }
-
 }  // namespace roipool::cpu

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/portable.h"
+#include "common/element.h"
 
 namespace roipool::cpu {
 
@@ -16,26 +16,32 @@ std::vector<std::string> instruction_sets();
 int chosen_instruction_set();
 void use_instruction_set(const std::string& name);
 
-int vector_bytes();
+// Kernels over a map have float64 only in the first set: it is for checking results, not for
+// speed, and further copies would lengthen the build.
+inline int instruction_set_for(Element element) {
+  return element == Element::kFloat64 ? 0 : chosen_instruction_set();
+}
+
+inline int vector_bytes(Element element) { return 16 << instruction_set_for(element); }
 
 }  // namespace roipool::cpu
 
-// Declares the function `name` for each set, and `name_kernel()`, which gives the chosen one.
+// Declares the function `name` for each set, and `name_kernel(element)`, which picks one.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define ROIPOOL_KERNEL(name, ...)                  \
-  using name##_type = __VA_ARGS__;                 \
-  namespace baseline {                             \
-  name##_type name;                                \
-  }                                                \
-  namespace avx2 {                                 \
-  name##_type name;                                \
-  }                                                \
-  namespace avx512 {                               \
-  name##_type name;                                \
-  }                                                \
-  inline name##_type* name##_kernel() {            \
-    name##_type* const sets[]{ROIPOOL_SETS(name)}; \
-    return sets[chosen_instruction_set()];         \
+#define ROIPOOL_KERNEL(name, ...)                      \
+  using name##_type = __VA_ARGS__;                     \
+  namespace baseline {                                 \
+  name##_type name;                                    \
+  }                                                    \
+  namespace avx2 {                                     \
+  name##_type name;                                    \
+  }                                                    \
+  namespace avx512 {                                   \
+  name##_type name;                                    \
+  }                                                    \
+  inline name##_type* name##_kernel(Element element) { \
+    name##_type* const sets[]{ROIPOOL_SETS(name)};     \
+    return sets[instruction_set_for(element)];         \
   }
 
 // The same for a template of one type, which the *.simd.cc file instantiates.

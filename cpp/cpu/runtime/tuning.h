@@ -44,8 +44,8 @@ struct Tuning {
   // reads.
   double column_read_cost = 1.5;
   // Channels in a job of pooling's backward pass: a few cache lines of a bin, or a few planes.
-  int64_t scatter_channels_last = 32;
-  int64_t scatter_channels_first = 8;
+  int64_t pool_adjoint_channels_last = 32;
+  int64_t pool_adjoint_channels_first = 8;
 
   // Align's backward pass: the channels of a job, and its sums, which stay in the second cache.
   int64_t gradient_channels_last = 128;

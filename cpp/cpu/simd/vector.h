@@ -22,6 +22,18 @@ namespace roipool::cpu::ROIPOOL_ISA {
 
 constexpr int kVectorBytes = ROIPOOL_VECTOR_BYTES;
 
+// See instruction_set_for().
+template <class T>
+constexpr bool kIsBuilt = kVectorBytes == 16 || !std::is_same_v<T, double>;
+
+// with_element(), for the types that this instruction set has kernels for.
+template <class Body>
+void with_built_element(Element element, const Body& body) {
+  with_element(element, [&](auto type) {
+    if constexpr (kIsBuilt<decltype(type)>) body(type);
+  });
+}
+
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
 

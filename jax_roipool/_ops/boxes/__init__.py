@@ -1,1 +1,1 @@
-"""Box arithmetic and anchors, in plain JAX."""
+"""Formulas on boxes: formats, areas, coding, anchors, and upright and rotated IoU."""

@@ -1,1 +1,1 @@
-"""RoI max pooling."""
+"""Maxima and sums over cells."""

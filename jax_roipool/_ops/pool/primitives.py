@@ -1,4 +1,4 @@
-"""Max pooling, and the gather and scatter that are its derivatives and each other's transpose.
+"""Max pooling, and its derivatives: a gather, and the adjoint of that, whose calls say "scatter".
 
 After their array, those two take the argmax, and the boxes and images that it came from. On CUDA
 the boxes tell each tile of the gradient which bins to look at.
@@ -29,7 +29,7 @@ def _pool_results(
     return [(shape, features.dtype), (shape, jnp.int32)][: 1 + with_argmax]
 
 
-def _scatter_on_cuda(
+def _adjoint_on_cuda(
     call: Call, *operands: jax.Array, scale: float, inclusive: bool, **_: Any
 ) -> list[jax.Array]:
     return tiled_gradient(
@@ -63,15 +63,15 @@ _gather_p = make_primitive(
     )
 )
 
-scatter_p = make_primitive(
+adjoint_p = make_primitive(
     Operator(
-        name="roi_pool_scatter",
+        name="roi_pool_adjoint",
         kernels={
             "cpu": direct("jax_roipool_scatter_v1", "channels_last", operands=2),
-            "cuda": transposing(_scatter_on_cuda),
+            "cuda": transposing(_adjoint_on_cuda),
         },
         results=lambda pooled, *_, map_shape, **__: [(map_shape, pooled.dtype)],
-        plain=plain.scatter,
+        plain=plain.adjoint,
         last_operand_rank=1,
     )
 )
@@ -90,10 +90,10 @@ def _pool_jvp(
 
 
 def _transpose_gather(cotangents: Any, fixed: Any, avals: Any, **params: Any) -> Any:
-    return scatter_p.bind(*cotangents, *fixed, map_shape=avals[0].shape[-4:], **params)
+    return adjoint_p.bind(*cotangents, *fixed, map_shape=avals[0].shape[-4:], **params)
 
 
-def _transpose_scatter(
+def _transpose_adjoint(
     cotangents: Any, fixed: Any, avals: Any, *, map_shape: Shape, **params: Any
 ) -> Any:
     return _gather_p.bind(*cotangents, *fixed, **params)
@@ -101,4 +101,4 @@ def _transpose_scatter(
 
 ad.primitive_jvps[pool_p] = _pool_jvp
 define_linear(_gather_p, _FIXED_OPERANDS, _transpose_gather)
-define_linear(scatter_p, _FIXED_OPERANDS, _transpose_scatter)
+define_linear(adjoint_p, _FIXED_OPERANDS, _transpose_adjoint)

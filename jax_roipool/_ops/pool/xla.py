@@ -13,7 +13,7 @@ from jax_roipool._core.order import as_bits, sort_key
 from jax_roipool._core.regions import MAX_MAP_SIDE, Grid
 
 
-def divide_exactly(extent: jax.Array, bins: int) -> jax.Array:
+def divide_whole_extent(extent: jax.Array, bins: int) -> jax.Array:
     """`extent / bins`, correctly rounded, for whole extents from 1 to 2^26.
 
     XLA multiplies by the reciprocal of a constant, and accelerators only approximate a float32
@@ -38,7 +38,7 @@ def _bins(
     """The first cell and the number of cells of each bin along one axis."""
     first, last = (jnp.clip(lax.round(x), -MAX_MAP_SIDE, MAX_MAP_SIDE) for x in (low, high))
     extent = jnp.maximum(last - first + 1, 1) if inclusive else last - first
-    step = divide_exactly(jnp.maximum(extent, 1), bins)
+    step = divide_whole_extent(jnp.maximum(extent, 1), bins)
     edges = np.arange(bins + 1, dtype=low.dtype) * step[..., None]
     begin, end = (
         jnp.clip(first[..., None] + offset, 0, length).astype(jnp.int32)
@@ -105,7 +105,7 @@ def gather(
     return [cells.to_layout(picked, channels_last)]
 
 
-def scatter(
+def adjoint(
     pooled: jax.Array, argmax: jax.Array, *_: Any, map_shape: Shape, channels_last: bool, **__: Any
 ) -> list[jax.Array]:
     grid = Grid.of(map_shape, channels_last)

@@ -1,1 +1,1 @@
-"""The proposal stage of torchvision and detectron2."""
+"""The proposal stages, which are composed of the other families."""

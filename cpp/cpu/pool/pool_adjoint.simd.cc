@@ -1,0 +1,165 @@
+#include "cpu/pool/pool.h"
+#include "cpu/simd/blocks.h"
+
+namespace roipool::cpu::ROIPOOL_ISA {
+namespace {
+
+// Adds values[i] to sums[(argmax[i] - cells.begin) * cell_stride + i * step], if that cell is ours.
+template <class T, class Real>
+ROIPOOL_INLINE void add_run(const T* values, const int32_t* argmax, int64_t count, Range cells,
+                            Real* sums, int64_t cell_stride, int64_t step) {
+  const auto length = static_cast<uint32_t>(cells.size());
+  const auto add_batch = [&](auto size, int64_t first) ROIPOOL_LAMBDA {
+    // All the addresses come first: loads may have to wait for earlier stores' addresses.
+    uint32_t cell[size];
+    Real value[size];
+    unrolled<size>([&](int k) ROIPOOL_LAMBDA {
+      cell[k] = static_cast<uint32_t>(argmax[first + k]) - static_cast<uint32_t>(cells.begin);
+      value[k] = convert<Real>(values[first + k]);
+    });
+    unrolled<size>([&](int k) ROIPOOL_LAMBDA {
+      if (cell[k] < length) sums[cell[k] * cell_stride + (first + k) * step] += value[k];
+    });
+  };
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) add_batch(Count<8>{}, i);
+  for (; i < count; ++i) add_batch(Count<1>{}, i);
+}
+
+// The cotangent and argmax of a job's channels, with the channels last.
+template <class T>
+struct BinRows {
+  const T* values;
+  const int32_t* argmax;
+  int64_t count, stride;
+
+  BinRows from_channel(int c) const { return {values + c, argmax + c, count, stride}; }
+
+  // Each row is in a page of its own or nearly, so the processor does not fetch ahead by itself.
+  ROIPOOL_INLINE void prefetch_after(int64_t bin, int channels) const {
+    constexpr int64_t kFar = 32;
+    constexpr int64_t kNear = 4;
+    if (bin + kFar >= count) return;
+    prefetch<Cache::kSecond>(values + (bin + kFar) * stride, channels);
+    prefetch<Cache::kSecond>(argmax + (bin + kFar) * stride, channels);
+    prefetch<Cache::kFirst>(values + (bin + kNear) * stride, channels);
+    prefetch<Cache::kFirst>(argmax + (bin + kNear) * stride, channels);
+  }
+};
+
+#ifdef __AVX512F__
+// Different channels never meet in one sum, so K vectors of them are added at once. A bin's
+// addresses are worked out during the bin before it, as its loads wait for that one's stores.
+template <int K, class T>
+void add_vectors(const BinRows<T> bins, Range cells, float* sums, uint32_t cell_stride) {
+  constexpr int N = kLanes<float>;
+  RowLanes next[K];
+  const auto locate = [&](int64_t bin) ROIPOOL_LAMBDA {
+    unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+      const auto argmax = load<uint32_t>(bins.argmax + bin * bins.stride + k * N);
+      next[k] = {argmax - static_cast<uint32_t>(cells.begin), static_cast<uint32_t>(cells.size()),
+                 cell_stride};
+    });
+  };
+  if (bins.count > 0) locate(0);
+  for (int64_t bin = 0; bin < bins.count; ++bin) {
+    RowLanes lanes[K];
+    bool is_empty = true;
+    unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+      lanes[k] = next[k];
+      is_empty &= next[k].empty();
+    });
+    bins.prefetch_after(bin, K * N);
+    locate(lesser(bin + 1, bins.count - 1));
+    if (is_empty) continue;
+    Vector<float> totals[K];
+    unrolled<K>([&](int k) ROIPOOL_LAMBDA {
+      totals[k] =
+          lanes[k].load(sums + k * N) + load<float>(bins.values + bin * bins.stride + k * N);
+    });
+    unrolled<K>([&](int k) ROIPOOL_LAMBDA { lanes[k].store(sums + k * N, totals[k]); });
+  }
+}
+#endif
+
+// Sums are [cell][channel].
+template <class T, class Real>
+void pool_adjoint_channels_last(const PoolAdjointProblem& problem, const PoolAdjointJob& job,
+                                Real* sums) {
+  const Regions& regions = problem.regions;
+  const int64_t count = regions.rois * regions.bins();
+  const int64_t first = regions.offset(job.entry, count, job.first_channel);
+  const BinRows<T> bins{static_cast<const T*>(problem.pooled) + first, problem.argmax + first,
+                        count, regions.channels};
+  int done = 0;
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<Real, float>) {
+    if (int64_t{job.cells.size()} * job.channels <= INT32_MAX) done = job.channels / 16 * 16;
+    for_vector_groups<2, 16>(done, [&](auto vectors, int channel) {
+      add_vectors<vectors>(bins.from_channel(channel), job.cells, sums + channel, job.channels);
+    });
+  }
+#endif
+  const BinRows<T> rest = bins.from_channel(done);
+  for (int64_t bin = 0; done < job.channels && bin < count; ++bin) {
+    rest.prefetch_after(bin, job.channels - done);
+    add_run(rest.values + bin * rest.stride, rest.argmax + bin * rest.stride, job.channels - done,
+            job.cells, sums + done, job.channels, 1);
+  }
+  const auto target =
+      slice_of<T>(problem.gradient, regions, job.entry, problem.map.images * problem.map.cells(),
+                  job.first_channel, job.channels);
+  unpack(sums, job.channels, job.cells.size(), target.from_cell(job.cells.begin), job.bypass_cache);
+}
+
+// Sums are [channel][cell].
+template <class T, class Real>
+void pool_adjoint_channels_first(const PoolAdjointProblem& problem, const PoolAdjointJob& job,
+                                 Real* sums) {
+  const Regions& regions = problem.regions;
+  const auto* const pooled = static_cast<const T*>(problem.pooled);
+  const int64_t bins = regions.bins();
+  const int64_t length = job.cells.size();
+  const int64_t ahead = 2 * bins * regions.channels;
+  for (int64_t roi = 0; roi < regions.rois; ++roi) {
+    int64_t at = regions.offset(job.entry * regions.rois + roi, bins, job.first_channel);
+    for (int c = 0; c < job.channels; ++c, at += bins) {
+      if (roi + 2 < regions.rois) {
+        prefetch<Cache::kSecond>(pooled + at + ahead, bins);
+        prefetch<Cache::kSecond>(problem.argmax + at + ahead, bins);
+      }
+      add_run(pooled + at, problem.argmax + at, bins, job.cells, sums + c * length, 1, 0);
+    }
+  }
+  const int64_t cells = problem.map.cells();
+  for (int64_t begin = job.cells.begin; begin < job.cells.end;) {
+    const int64_t image = begin / cells;
+    const int64_t end = lesser<int64_t>((image + 1) * cells, job.cells.end);
+    const auto target =
+        slice_of<T>(problem.gradient, regions, job.entry * problem.map.images + image, cells,
+                    job.first_channel, job.channels);
+    for (int c = 0; c < job.channels; ++c) {
+      store_run(sums + c * length + (begin - job.cells.begin), end - begin,
+                target.at(begin - image * cells, c), job.bypass_cache);
+    }
+    begin = end;
+  }
+}
+
+}  // namespace
+
+void pool_adjoint(const PoolAdjointProblem& problem, const PoolAdjointJob& job, Workspace& space) {
+  with_built_element(problem.regions.element, [&](auto type) {
+    using T = decltype(type);
+    auto* const sums = space.tile.reserve<RealOf<T>>(int64_t{job.cells.size()} * job.channels);
+    memset(sums, 0, sizeof(*sums) * job.cells.size() * job.channels);
+    if (problem.regions.channels_last) {
+      pool_adjoint_channels_last<T>(problem, job, sums);
+    } else {
+      pool_adjoint_channels_first<T>(problem, job, sums);
+    }
+  });
+  finish_streams();
+}
+
+}  // namespace roipool::cpu::ROIPOOL_ISA

@@ -1,0 +1,32 @@
+// The test of a candidate against kept boxes, for each rule of overlap.
+#include "common/boxes/rotated_iou.h"
+#include "cpu/boxes/shapes.h"
+#include "cpu/selection/nms.h"
+
+namespace roipool::cpu::ROIPOOL_ISA {
+
+template <class Rule>
+bool suppresses(const BoxBlock<Rule>* begin, const BoxBlock<Rule>* end,
+                const ShapeOf<Rule>& candidate, Rule rule) {
+  using Real = typename Rule::Real;
+  const Shapes<Rule> box = in_every_lane<Rule>(candidate);
+  // The union is no smaller than either box, so few pairs get as far as the division.
+  const Real least_part = Real{0.99} * rule.threshold;
+  for (const BoxBlock<Rule>* block = begin; block != end; ++block) {
+    for (int lane = 0; lane < kBlockSize; lane += kLanes<Real>) {
+      const Shapes<Rule> kept = lanes_from(*block, lane);
+      const auto shared = rule.most_shared(kept, box);
+      const auto least = least_part * maximum(box.area, kept.area);
+      if (__builtin_expect(!any_greater(shared, least), 1)) continue;
+      if (any(rule.iou(kept, box, shared) > rule.threshold)) return true;
+    }
+  }
+  return false;
+}
+
+template decltype(suppresses<OverlapRule<float>>) suppresses<OverlapRule<float>>;
+template decltype(suppresses<OverlapRule<double>>) suppresses<OverlapRule<double>>;
+template decltype(suppresses<RotatedRule<float>>) suppresses<RotatedRule<float>>;
+template decltype(suppresses<RotatedRule<double>>) suppresses<RotatedRule<double>>;
+
+}  // namespace roipool::cpu::ROIPOOL_ISA

@@ -1,0 +1,185 @@
+// Splits the crowded tiles of a backward pass into parts, and adds the parts up afterwards.
+//
+// First each box adds its estimated work to the tiles under it. A batch entry's total, divided by
+// the entry's slots, is then a fair share, and a tile gets one part for each whole share that it
+// holds. So the parts never outnumber the slots, and no block has much more than two shares. The
+// estimates are integers, whose sum does not depend on the order of the atomics: the same boxes are
+// always split the same way. Only which slots a tile gets may vary, and that changes no bit.
+#pragma once
+
+#include "cuda/runtime/tiles.cuh"
+
+namespace roipool::cuda {
+
+// Work is counted in bins. Visiting a box at all costs a tile this many.
+constexpr int kWorkOfABox = 16;
+constexpr int kLeastShare = 128;
+// About twice the processors of a large card. It is fixed, so that every card adds in one order.
+constexpr int kMostSlots = 256;
+
+// Where a box lies, for the plan.
+struct BoxCells {
+  int32_t level;
+  Window window;  // empty for a box that adds nothing
+};
+
+struct alignas(16) EntryPlan {
+  unsigned long long work;
+  uint32_t used_slots;
+};
+
+// A warp takes one box. `Pass::cells<Real>(problem, box)` gives its BoxCells.
+template <class Pass, class Real, class Problem>
+struct WeighTiles {
+  Problem problem;
+  Tiling tiling;
+  EntryPlan* entries;
+
+  __device__ void operator()(int64_t thread) const {
+    const int64_t box = thread / 32;
+    const auto [level_index, window] = Pass::template cells<Real>(problem, box);
+    if (window.empty()) return;
+    const TiledMap& level = tiling.levels[level_index];
+    const uint32_t top = window.y.begin / tiling.height;
+    const uint32_t left = window.x.begin / tiling.width;
+    const uint32_t across = (window.x.end - 1) / tiling.width - left + 1;
+    const uint32_t count = ((window.y.end - 1) / tiling.height - top + 1) * across;
+    const unsigned long long work =
+        kWorkOfABox + static_cast<uint32_t>(problem.regions.bins()) / count;
+    const int64_t entry = box / problem.regions.rois;
+    const int64_t image = entry * level.map.images + problem.image[box];
+    unsigned long long* const corner =
+        tiling.tile_work + level.first_tile + (image * level.down + top) * level.across + left;
+    for (uint32_t i = thread % 32; i < count; i += 32) {
+      atomicAdd(corner + i / across * level.across + i % across, work);
+    }
+    if (thread % 32 == 0) atomicAdd(&entries[entry].work, work * count);
+  }
+};
+
+// A thread takes one tile.
+struct SplitTiles {
+  Tiling tiling;
+  EntryPlan* entries;
+  uint32_t entry_slots;
+  unsigned long long least_share;
+
+  __device__ void operator()(int64_t index) const {
+    const unsigned long long work = tiling.tile_work[index];
+    if (work < 2 * least_share) return;
+    const unsigned entry = tiling.tile(index).entry;
+    const unsigned long long share = greater(least_share, entries[entry].work / entry_slots + 1);
+    const auto count = static_cast<uint32_t>(work / share);
+    if (count < 2) return;
+    Part* const parts =
+        tiling.parts + entry * entry_slots + atomicAdd(&entries[entry].used_slots, count);
+    for (uint32_t i = 0; i < count; ++i) parts[i] = {static_cast<uint32_t>(index), i, count};
+    tiling.tile_work[index] = Share::kElsewhere;
+  }
+};
+
+// A thread finds where one image's boxes begin in the order.
+struct FindStarts {
+  TileWork work;
+  const int32_t* images;
+  int32_t rois;
+
+  __device__ void operator()(int64_t index) const {
+    const int64_t first_box = index / (work.images + 1) * rois;
+    const int64_t image = index % (work.images + 1);
+    work.starts[index] = first_where(rois, [&](int place) {
+      return images[first_box + clip(work.order[first_box + place], 0, rois - 1)] >= image;
+    });
+  }
+};
+
+constexpr int kAddingThreads = 512;
+
+// The blocks of a tile's slots each add up a stretch of the tile, over all of those slots.
+template <class T>
+__global__ void __launch_bounds__(kAddingThreads)
+    add_up_parts(const __grid_constant__ Tiling tiling) {
+  using Real = RealOf<T>;
+  const Part part = tiling.parts[blockIdx.x];
+  if (part.count == 0) return;
+  const Tile tile = tiling.tile(part.tile);
+  const Window cells = tiling.cells(tile);
+  const TileSums<T> target(tiling, tile, -1);
+  const auto size = static_cast<uint32_t>(tiling.slot_size());
+  const auto channels = static_cast<uint32_t>(tiling.channels);
+  const Real* const first_slot =
+      static_cast<const Real*>(tiling.partial_sums) + int64_t{blockIdx.x - part.index} * size;
+  const uint32_t stretch = (size + part.count - 1) / part.count;
+  for (uint32_t i = part.index * stretch + blockIdx.y * kAddingThreads + threadIdx.x;
+       i < min((part.index + 1) * stretch, size); i += gridDim.y * kAddingThreads) {
+    const auto row = static_cast<int>(i / channels / tiling.width);
+    const auto column = static_cast<int>(i / channels % tiling.width);
+    if (row >= cells.y.size() || column >= cells.x.size()) continue;
+    Real total = 0;
+#pragma unroll 8
+    for (int64_t slot = 0; slot < part.count; ++slot) total += __ldg(first_slot + slot * size + i);
+    target.store(row, column, i % channels, total);
+  }
+}
+
+// Numbers the tiles of the maps in `tiling.levels`.
+inline void number_tiles(Tiling& tiling, int64_t batch) {
+  int64_t tiles = 0;
+  for (int i = tiling.level_count - 1; i >= 0; --i) {
+    TiledMap& level = tiling.levels[i];
+    level.first_tile = tiles;
+    level.down = ceil_div(level.map.height, tiling.height);
+    level.across = ceil_div(level.map.width, tiling.width);
+    tiles += batch * level.map.images * level.down * level.across;
+  }
+  require_fits({tiles});
+  tiling.tiles = tiles;
+}
+
+// Lays out the plan, zeroed, and as many slots as fit in the rest of the workspace.
+template <class Real>
+EntryPlan* lay_out_plan(Tiling& tiling, int64_t batch, Bytes workspace, Stream stream) {
+  const int64_t records = batch * int64_t{sizeof(EntryPlan)} + 8 * round_up(tiling.tiles, 2);
+  const int64_t slot_bytes = sizeof(Part) + tiling.slot_size() * sizeof(Real);
+  const int64_t entry_slots =
+      lesser((batch * workspace.size - records) / slot_bytes / batch, ceil_div(kMostSlots, batch));
+  if (entry_slots < 2 || tiling.slot_size() > 1 << 30 || !is_aligned(workspace.data))
+    return nullptr;
+  auto* const entries = static_cast<EntryPlan*>(workspace.data);
+  tiling.slots = batch * entry_slots;
+  tiling.parts = reinterpret_cast<Part*>(entries + batch);
+  tiling.tile_work = reinterpret_cast<unsigned long long*>(tiling.parts + tiling.slots);
+  tiling.partial_sums = tiling.tile_work + round_up(tiling.tiles, 2);
+  clear(entries, records + tiling.slots * int64_t{sizeof(Part)}, stream);
+  return entries;
+}
+
+// Enqueues a whole backward pass. `tiling` has the tile's size and the maps, and
+// `add_boxes(tiling)` launches the kernel that does the work.
+template <class Pass, class T, class Problem, class AddBoxes>
+void enqueue_tiled(const Problem& problem, Tiling tiling, Stream stream,
+                   const AddBoxes& add_boxes) {
+  using Real = RealOf<T>;
+  const Regions& regions = problem.regions;
+  const TileWork& work = problem.work;
+  tiling.channels = regions.channels * regions.depth;
+  number_tiles(tiling, regions.batch);
+  if (tiling.tiles == 0 || tiling.channels == 0) return;
+  if (work.images > 1) {
+    launch_over(regions.batch * (work.images + 1), stream,
+                FindStarts{work, problem.image, static_cast<int32_t>(regions.rois)});
+  }
+  if (EntryPlan* const entries = lay_out_plan<Real>(tiling, regions.batch, work.room, stream)) {
+    launch_over(32 * regions.boxes(), stream,
+                WeighTiles<Pass, Real, Problem>{problem, tiling, entries});
+    // If each bin has channels of its own, it has blocks of its own too.
+    launch_over(tiling.tiles, stream,
+                SplitTiles{tiling, entries, static_cast<uint32_t>(tiling.slots / regions.batch),
+                           static_cast<unsigned long long>(kLeastShare * regions.depth)});
+  }
+  add_boxes(tiling);
+  const int64_t stretches = lesser<int64_t>(ceil_div(tiling.slot_size(), 16 * kAddingThreads), 64);
+  launch<add_up_parts<T>>({tiling.slots, stretches}, kAddingThreads, stream, tiling);
+}
+
+}  // namespace roipool::cuda

@@ -1,0 +1,197 @@
+// What the backward passes share. A block owns a tile of cells and a slab of channels, adds up its
+// image's boxes in a fixed order and writes each cell once, so the bits are the same on every run.
+//
+// Boxes may crowd on a few tiles, whose blocks would then outlast all others. Such a tile is split
+// into parts (tile_plan.cuh). Each part has a block of its own and a slot in a workspace for its
+// sums, and a last kernel adds up those slots, again in order.
+#pragma once
+
+#include "common/regions.h"
+#include "cuda/runtime/launch.cuh"
+#include "cuda/runtime/packet.cuh"
+
+namespace roipool::cuda {
+
+// The first index below `count` at which a rising condition holds, else `count`.
+template <class Condition>
+__device__ __forceinline__ int first_where(int count, const Condition& holds) {
+  int low = 0;
+  for (int high = count; low < high;) {
+    const int middle = low + (high - low) / 2;
+    if (holds(middle)) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
+struct Tile {
+  int level;
+  unsigned entry;
+  int image, top, left;
+};
+
+// One gradient, cut into tiles.
+struct TiledMap {
+  MapShape map;
+  void* gradient;
+  uint32_t first_tile, down, across;
+};
+
+// Part `index` of a tile's `count`. Their slots are adjacent. An unused slot has a count of 0.
+struct alignas(16) Part {
+  uint32_t tile, index, count;
+};
+
+// One block's work.
+struct Share {
+  Tile tile;
+  Part part;
+  int slot;  // negative if the block has the whole tile, and writes the gradient itself
+  // The tile's estimated work, or kElsewhere for a split tile's own job and for an unused slot's.
+  unsigned long long work;
+
+  static constexpr unsigned long long kElsewhere = ~0ULL;
+
+  __device__ __forceinline__ bool is_idle() const { return work == kElsewhere; }
+  __device__ __forceinline__ bool has_boxes() const { return work != 0; }
+};
+
+// The tiles of all levels are numbered together, the last level's first: coarse levels have few
+// tiles, and many boxes on each. A grid has a job for each slot, and then one for each tile.
+struct Tiling {
+  int32_t height, width;  // of a tile
+  int32_t level_count;
+  TiledMap levels[kMaxLevels];
+  uint32_t tiles;
+  int64_t channels;  // of the gradient
+
+  // The plan. Without slots, there is none.
+  uint32_t slots;
+  unsigned long long* tile_work;
+  Part* parts;
+  void* partial_sums;  // [slots, height, width, channels]
+
+  int64_t jobs() const { return int64_t{slots} + tiles; }
+  ROIPOOL_INLINE int64_t slot_size() const { return int64_t{height} * width * channels; }
+
+  __device__ __forceinline__ Tile tile(uint32_t index) const {
+    int level = 0;
+    while (index < levels[level].first_tile) ++level;
+    const TiledMap& own = levels[level];
+    index -= own.first_tile;
+    const unsigned row = index / own.across;
+    const unsigned plane = row / own.down;
+    const auto images = static_cast<unsigned>(own.map.images);
+    const unsigned entry = images == 1 ? plane : plane / images;
+    return {level, entry, static_cast<int>(plane - entry * images),
+            static_cast<int>((row - plane * own.down) * height),
+            static_cast<int>((index - row * own.across) * width)};
+  }
+
+  __device__ __forceinline__ Window cells(const Tile& tile) const {
+    const MapShape& map = levels[tile.level].map;
+    return {{tile.top, min(tile.top + height, map.height)},
+            {tile.left, min(tile.left + width, map.width)}};
+  }
+
+  __device__ __forceinline__ Share share(uint32_t job) const {
+    Part part{job - slots, 0, 1};
+    unsigned long long work = 1;
+    if (job < slots) {
+      part = parts[job];
+      if (part.count == 0) work = Share::kElsewhere;
+    } else if (slots > 0) {
+      work = tile_work[part.tile];
+    }
+    return {tile(part.tile), part, job < slots ? static_cast<int>(job) : -1, work};
+  }
+};
+
+// The boxes of a tile's image, or every `step`th of them from the `first`th on.
+struct BoxRun {
+  const int32_t* order;  // null for the boxes' own order
+  const int32_t* images;
+  unsigned begin, size, step, rois;
+  int image;
+
+  __device__ __forceinline__ BoxRun(const TileWork& work, const Regions& regions,
+                                    const int32_t* box_images, const Tile& tile, unsigned first,
+                                    unsigned step)
+      : order(work.images == 1 ? nullptr : work.order + tile.entry * regions.rois),
+        images(box_images + tile.entry * regions.rois),
+        begin(first),
+        size(regions.rois),
+        step(step),
+        rois(regions.rois),
+        image(tile.image) {
+    if (order != nullptr) {
+      const int32_t* const starts = work.starts + tile.entry * (work.images + 1) + image;
+      begin += starts[0];
+      size = greater(starts[1] - starts[0], 0);
+    }
+    if (step > 1) size = (size + step - 1 - first) / step;
+  }
+
+  // The box at a place of the run, counted within its batch entry, or -1. It may be of another
+  // image, if that is out of range or a saved function's order is wrong.
+  __device__ __forceinline__ int at(unsigned place) const {
+    if (place >= size) return -1;
+    const unsigned box = order == nullptr ? begin + place * step : order[begin + place * step];
+    return box < rois ? static_cast<int>(box) : -1;
+  }
+
+  __device__ __forceinline__ bool has(int box) const { return images[box] == image; }
+};
+
+// Where a block's sums go: to its tile of the gradient, or to its slot. Cells count from the
+// tile's corner.
+template <class T>
+class TileSums {
+ public:
+  using Real = RealOf<T>;
+
+  __device__ __forceinline__ TileSums(const Tiling& tiling, const Tile& tile, int slot)
+      : channels_(tiling.channels) {
+    const TiledMap& level = tiling.levels[tile.level];
+    const int64_t image = tile.entry * level.map.images + tile.image;
+    const int64_t corner = (image * level.map.height + tile.top) * level.map.width + tile.left;
+    gradient_ = static_cast<T*>(level.gradient) + corner * channels_;
+    slot_ =
+        slot < 0 ? nullptr : static_cast<Real*>(tiling.partial_sums) + slot * tiling.slot_size();
+    row_cells_ = slot < 0 ? level.map.width : tiling.width;
+  }
+
+  template <int N>
+  __device__ __forceinline__ void store(int row, int column, int64_t channel,
+                                        const Packet<Real, N>& sums) const {
+    if (slot_ == nullptr) {
+      sums.template as<T>().store(gradient_ + offset(row, column, channel));
+    } else {
+      sums.store(slot_ + offset(row, column, channel));
+    }
+  }
+
+  // One channel. It stays in the cache, where other blocks may fill in the rest of its line.
+  __device__ __forceinline__ void store(int row, int column, int64_t channel, Real sum) const {
+    if (slot_ == nullptr) {
+      gradient_[offset(row, column, channel)] = cast<T>(sum);
+    } else {
+      slot_[offset(row, column, channel)] = sum;
+    }
+  }
+
+ private:
+  __device__ __forceinline__ int64_t offset(int row, int column, int64_t channel) const {
+    return (row * row_cells_ + column) * channels_ + channel;
+  }
+
+  T* gradient_;
+  Real* slot_;
+  int64_t channels_;
+  int row_cells_;
+};
+
+}  // namespace roipool::cuda

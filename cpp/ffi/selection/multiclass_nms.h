@@ -1,0 +1,79 @@
+// The custom calls of NMS within classes. Exported functions hold these names and signatures:
+// change one only by adding a new version beside it.
+#pragma once
+
+#include "common/selection/multiclass_nms.h"
+#include "ffi/selection/nms.h"
+
+namespace roipool::ffi {
+
+// Boxes are [rows, 1 or classes, 4].
+inline SuppressProblem classes_problem(const Buffer& boxes, const Buffer& thresholds,
+                                       const Buffer& kept, int64_t classes) {
+  const Batch batch(kept, 1);
+  const int64_t rows = from_end(boxes, 3);
+  require(classes >= 1 && classes <= kMaxIndex / std::max<int64_t>(rows, 1), "classes",
+          "are too few or too many");
+  SuppressProblem problem{};
+  problem.element = element_of(boxes);
+  problem.batch = batch.size();
+  problem.count = rows * classes;
+  problem.size = from_end(kept, 1);
+  problem.classes = static_cast<int32_t>(classes);
+  problem.shares_boxes = from_end(boxes, 2) != classes;
+  const DataType type = real_type(problem.element);
+  problem.boxes = batch.data("boxes", boxes, type, {rows, problem.shares_boxes ? 1 : classes, 4});
+  problem.thresholds = batch.data("thresholds", thresholds, type, {});
+  problem.kept = batch.data<int32_t>("kept", kept, DataType::S32, {problem.size});
+  return problem;
+}
+
+// The whole operator, on the CPU.
+struct MulticlassNmsV1 {
+  static constexpr const char* kName = "jax_roipool_multiclass_nms_v1";
+
+  template <class Binding>
+  static auto signature(Binding&& binding) {
+    return with_buffers<5, 1>(std::forward<Binding>(binding)).template Attr<int64_t>("candidates");
+  }
+
+  static MulticlassProblem parse(Buffer boxes, Buffer scores, Buffer valid, Buffer thresholds,
+                                 Buffer score_thresholds, Output kept, int64_t candidates) {
+    const Batch batch(*kept, 1);
+    const int64_t rows = from_end(boxes, 3);
+    const int64_t classes = from_end(scores, 1);
+    const Element element = element_of(scores);
+    const bool by_rows = from_end(valid, 1) != classes;
+    MulticlassProblem problem{
+        classes_problem(boxes, thresholds, *kept, classes),
+        element,
+        batch.data("scores", scores, real_type(element), {rows, classes}),
+        batch.data("score thresholds", score_thresholds, real_type(element), {}),
+        batch.data<Boolean>("valid", valid, DataType::PRED, {rows, by_rows ? 1 : classes}),
+        by_rows};
+    problem.candidates = std::clamp<int64_t>(candidates, 0, problem.count);
+    return problem;
+  }
+};
+
+// Its suppression alone, on CUDA. Of each entry's order, the first `ends` are visited.
+struct SuppressClassesV1 {
+  static constexpr const char* kName = "jax_roipool_suppress_classes_v1";
+
+  template <class Binding>
+  static auto signature(Binding&& binding) {
+    return with_buffers<4, 2>(std::forward<Binding>(binding)).template Attr<int64_t>("classes");
+  }
+
+  static ChainedSuppressProblem parse(Buffer boxes, Buffer order, Buffer ends, Buffer thresholds,
+                                      Output kept, Output workspace, int64_t classes) {
+    const Batch batch(*kept, 1);
+    SuppressProblem problem = classes_problem(boxes, thresholds, *kept, classes);
+    problem.candidates = from_end(order, 1);
+    problem.order = batch.data<int32_t>("order", order, DataType::S32, {problem.candidates});
+    return {problem, chain_workspace(problem, batch, *workspace),
+            batch.data<int32_t>("ends", ends, DataType::S32, {})};
+  }
+};
+
+}  // namespace roipool::ffi

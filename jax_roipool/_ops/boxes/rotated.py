@@ -1,0 +1,110 @@
+"""The corners and the IoU of rotated boxes."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
+from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.custom_call import direct
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.staging import staged
+from jax_roipool._ops.boxes import rotated_geometry as plain
+from jax_roipool._ops.boxes.geometry import are_finite, differentiable_where
+
+
+def rotated_box_corners(boxes: ArrayInput) -> jax.Array:
+    """The corners that are top left, top right, bottom right and bottom left at 0 degrees.
+
+    Args:
+      boxes: `[..., 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
+
+    Returns:
+      `[..., 4, 2]` as `(x, y)`.
+
+    Example:
+      >>> rotated_box_corners([5, 5, 4, 2, 90]).tolist()
+      [[4.0, 7.0], [4.0, 3.0], [6.0, 3.0], [6.0, 7.0]]
+    """
+    return _corners(check.box_array("boxes", boxes, "", numbers=5))
+
+
+@staged
+def _corners(boxes: jax.Array) -> jax.Array:
+    def formula(boxes: jax.Array) -> jax.Array:
+        x, y, width, height, degrees = jnp.unstack(boxes, axis=-1)
+        return jnp.stack(plain.corners(x, y, width / 2, height / 2, *plain.turn(degrees)), axis=-1)
+
+    return differentiable_where(are_finite(boxes), formula, boxes)
+
+
+def rotated_box_iou(
+    a: ArrayInput, b: ArrayInput, *, implementation: Implementation = None
+) -> jax.Array:
+    """The intersection over union of every pair of rotated boxes. It passes no gradient.
+
+    Boxes without area, or not finite, overlap nothing.
+
+    Args:
+      a: `[*B, N, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
+      b: `[*B, M, 5]`. The leading axes broadcast.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
+
+    Returns:
+      `[*B, N, M]`, in `[0, 1]`.
+
+    Example:
+      >>> rotated_box_iou([[0, 0, 4, 2, 0]], [[0, 0, 2, 2, 90], [0, 2, 4, 2, 0]]).tolist()
+      [[0.5, 0.0]]
+    """
+    a = check.box_array("a", a, "N", numbers=5, sibling="box_iou")
+    b = check.box_array("b", b, "M", numbers=5, sibling="box_iou")
+    check.check_broadcast("a and b", a.shape[:-2], b.shape[:-2])
+    return _all_pairs(a, b, implementation=check.implementation(implementation))
+
+
+@staged
+def _all_pairs(a: jax.Array, b: jax.Array, *, implementation: Implementation) -> jax.Array:
+    batch, real = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2]), jnp.result_type(a, b)
+    operands = [jnp.broadcast_to(x.astype(real), (*batch, *x.shape[-2:])) for x in (a, b)]
+    agreed = sharding.agree(lax.stop_gradient(operands), len(batch))
+    iou: jax.Array = iou_p.bind(*agreed, implementation=implementation)[0]
+    return iou
+
+
+def paired_rotated_box_iou(a: ArrayInput, b: ArrayInput) -> jax.Array:
+    """`rotated_box_iou` of each box with its partner. It is differentiable: one minus it is a loss.
+
+    Args:
+      a: `[..., 5]` as `(cx, cy, w, h, degrees)`.
+      b: `[..., 5]`, broadcast against `a`.
+
+    Returns:
+      `[...]`.
+
+    Example:
+      >>> paired_rotated_box_iou([0, 0, 4, 2, 0], [[0, 0, 2, 2, 90], [0, 0, 2, 4, 90]]).tolist()
+      [0.5, 1.0]
+    """
+    a = check.box_array("a", a, "", numbers=5, sibling="paired_box_iou")
+    b = check.box_array("b", b, "", numbers=5, sibling="paired_box_iou")
+    check.check_broadcast("a and b", a.shape[:-1], b.shape[:-1])
+    return _paired(a, b)
+
+
+@staged
+def _paired(a: jax.Array, b: jax.Array) -> jax.Array:
+    return plain.paired_iou(*sharding.broadcast_together(a, b))
+
+
+iou_p = make_primitive(
+    Operator(
+        name="rotated_box_iou",
+        kernels=dict.fromkeys(["cpu", "cuda"], direct("jax_roipool_rotated_iou_v1")),
+        results=lambda a, b, **_: [((a.shape[-2], b.shape[-2]), a.dtype)],
+        plain=plain.all_pairs,
+        last_operand_rank=2,
+    )
+)

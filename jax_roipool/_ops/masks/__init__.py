@@ -1,1 +1,0 @@
-"""Pasting masks into their images, in plain JAX."""

@@ -1,1 +1,0 @@
-"""MXNet's MultiProposal."""

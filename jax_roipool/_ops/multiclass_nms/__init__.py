@@ -1,1 +1,0 @@
-"""NMS within each class of a table of scores."""

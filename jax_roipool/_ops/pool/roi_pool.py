@@ -1,0 +1,161 @@
+"""RoI max pooling."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.ad_checkpoint import checkpoint_name
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import regions, sharding
+from jax_roipool._core.arguments import ArrayInput, Implementation, Layout, Shape
+from jax_roipool._core.staging import staged
+from jax_roipool._ops.pool.primitives import adjoint_p, pool_p
+
+
+class _Settings(NamedTuple):
+    output_size: tuple[int, int]
+    scale: float
+    inclusive: bool
+    channels_last: bool
+    implementation: Implementation
+
+
+def roi_pool(
+    features: ArrayInput,
+    boxes: ArrayInput,
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    *,
+    valid: ArrayInput | None = None,
+    inclusive: bool = True,
+    layout: Layout = "NHWC",
+    implementation: Implementation = None,
+) -> jax.Array:
+    """Divides each box into a grid of bins and takes the maximum of each bin.
+
+    Equals MXNet's `ROIPooling`, torchvision's `roi_pool` and ONNX's `MaxRoiPool` bit for bit.
+    The gradient goes to the first maximal cell of each bin; boxes get none. This is a
+    `jax.custom_vjp`: for `jax.jvp`, use `roi_pool_with_argmax`.
+
+    Args:
+      features: `[*B, H, W, C]` with boxes per image, or `[*B, N, H, W, C]` with indexed boxes.
+        float32, float64, bfloat16 or float16.
+      boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
+        index first. A row whose index is out of range is padding.
+      output_size: the number of bins, an int or `(ph, pw)`.
+      spatial_scale: feature cells per image pixel, such as `1 / 16`.
+      valid: `[*B, R]` booleans; false marks padding.
+      inclusive: whether the cell at `(x2, y2)` belongs to the box.
+      layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
+
+    Returns:
+      `[*B, R, ph, pw, C]` of the features' type. Padding and empty bins give 0, and a box with a
+      NaN or infinite corner gives NaN.
+
+    Example:
+      >>> features = jnp.arange(48.0).reshape(8, 6, 1)
+      >>> roi_pool(features, [[0, 0, 4, 4]], 2)[0, :, :, 0].tolist()
+      [[14.0, 16.0], [26.0, 28.0]]
+    """
+    settings, *arrays = _checked(
+        features, boxes, output_size, spatial_scale, valid, inclusive, layout, implementation
+    )
+    return _values(*arrays, settings=settings)
+
+
+def roi_pool_with_argmax(
+    features: ArrayInput,
+    boxes: ArrayInput,
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    *,
+    valid: ArrayInput | None = None,
+    inclusive: bool = True,
+    layout: Layout = "NHWC",
+    implementation: Implementation = None,
+) -> tuple[jax.Array, jax.Array]:
+    """`roi_pool`, with the cell that each maximum came from. Supports forward and reverse mode.
+
+    Returns:
+      The result of `roi_pool`, `[*B, R, ph, pw, C]`, and an int32 array of the same shape: the
+      cell's position `y*W + x`, or `(n*H + y)*W + x` with indexed boxes, or -1 if there is none.
+
+    Example:
+      >>> features = -jnp.arange(48.0).reshape(8, 6, 1)
+      >>> pooled, argmax = roi_pool_with_argmax(features, [[0, 0, 4, 4]], 2)
+      >>> argmax[0, :, :, 0].tolist()
+      [[0, 2], [12, 14]]
+    """
+    settings, *arrays = _checked(
+        features, boxes, output_size, spatial_scale, valid, inclusive, layout, implementation
+    )
+    pooled, argmax = _values_and_argmax(*arrays, settings=settings)
+    return pooled, argmax
+
+
+def _checked(
+    features: Any,
+    boxes: Any,
+    output_size: Any,
+    spatial_scale: Any,
+    valid: Any,
+    inclusive: Any,
+    layout: Any,
+    implementation: Any,
+) -> tuple[_Settings, jax.Array, jax.Array, jax.Array | None]:
+    settings = _Settings(
+        regions.output_size(output_size),
+        check.positive("spatial_scale", spatial_scale),
+        check.flag("inclusive", inclusive),
+        check.is_channels_last(layout),
+        check.implementation(implementation),
+    )
+    features = check.float_array("features", features)
+    boxes = regions.checked_boxes(boxes, features.ndim)
+    regions.check_features("features", features, boxes, settings.channels_last)
+    return settings, features, boxes, check.valid_mask(valid, boxes.shape[:-1])
+
+
+def _operands(features: jax.Array, boxes: jax.Array, valid: jax.Array | None) -> list[jax.Array]:
+    per_box = regions.corners_and_images(boxes, valid, features.dtype)
+    return sharding.agree([regions.with_image_axis(features, boxes), *per_box], boxes.ndim - 2)
+
+
+@staged
+def _values(*arrays: Any, settings: _Settings) -> jax.Array:
+    operands = _operands(*arrays)
+    return _pool(settings, operands[0].shape[-4:], *operands)
+
+
+@staged
+def _values_and_argmax(*arrays: Any, settings: _Settings) -> Any:
+    return pool_p.bind(*_operands(*arrays), with_argmax=True, **settings._asdict())
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _pool(
+    settings: _Settings, map_shape: Shape, features: jax.Array, boxes: jax.Array, image: jax.Array
+) -> jax.Array:
+    pooled: jax.Array
+    [pooled] = pool_p.bind(features, boxes, image, with_argmax=False, **settings._asdict())
+    return pooled
+
+
+def _forward(
+    settings: _Settings, map_shape: Shape, features: jax.Array, *per_box: jax.Array
+) -> tuple[jax.Array, Any]:
+    pooled, argmax = pool_p.bind(features, *per_box, with_argmax=True, **settings._asdict())
+    return pooled, (checkpoint_name(argmax, "roi_pool_argmax"), *per_box)
+
+
+def _backward(
+    settings: _Settings, map_shape: Shape, saved: Any, cotangent: jax.Array
+) -> tuple[jax.Array, None, None]:
+    [gradient] = adjoint_p.bind(cotangent, *saved, map_shape=map_shape, **settings._asdict())
+    return gradient, None, None
+
+
+_pool.defvjp(_forward, _backward)

@@ -1,1 +1,0 @@
-"""R-FCN's poolers."""

@@ -1,1 +1,0 @@
-"""RoI Align of rotated boxes."""

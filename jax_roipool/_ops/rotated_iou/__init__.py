@@ -1,1 +1,0 @@
-"""The IoU and NMS of rotated boxes."""

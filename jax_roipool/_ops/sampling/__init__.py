@@ -1,0 +1,1 @@
+"""Weighted bilinear reads: RoI Align and its kin, and pasting masks."""

@@ -1,0 +1,124 @@
+"""Pasting masks into their images."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
+from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.regions import MAX_MAP_SIDE, pooled_type
+from jax_roipool._core.rows import take_rows
+from jax_roipool._core.staging import staged
+from jax_roipool._ops.boxes.geometry import unfused
+
+
+def paste_masks(
+    masks: ArrayInput,
+    boxes: ArrayInput,
+    image_size: int | Sequence[int],
+    *,
+    threshold: ArrayLike | None = None,
+    aligned: bool = True,
+    valid: ArrayInput | None = None,
+    implementation: Implementation = None,
+) -> jax.Array:
+    """Resizes each mask to its box, bilinearly, and places it in an image of zeros.
+
+    Gradients flow to the masks, not to the boxes.
+
+    Args:
+      masks: `[*B, R, h, w]` probabilities. uint8 and bool count as float32.
+      boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
+      image_size: the static `(H, W)`.
+      threshold: if given, the result is whether a pixel is at least this. It is false
+        where no cell of the mask has weight. It may be traced.
+      aligned: true for detectron2's rule, false for torchvision's, which cuts to whole pixels.
+      valid: `[*B, R]` booleans; false marks padding.
+      implementation: `"native"`, `"xla"` or `None`. All three are plain JAX.
+
+    Returns:
+      `[*B, R, H, W]` of the masks' type, or booleans. Padding gives 0, and a box that is not finite
+      gives NaN; with a threshold both give false.
+
+    Example:
+      >>> paste_masks(jnp.ones((1, 2, 2)), [[1, 0, 3, 1]], (2, 4), threshold=0.5)[0].tolist()
+      [[False, True, True, False], [False, False, False, False]]
+    """
+    masks, boxes = check.float_array("masks", masks, or_bytes=True), check.box_array("boxes", boxes)
+    if masks.shape[:-2] != boxes.shape[:-1]:
+        axes = ", ".join([*map(str, boxes.shape[:-1]), "h", "w"])
+        raise ValueError(
+            f"masks must have shape [{axes}] to go with boxes of shape {boxes.shape}, but got "
+            f"{masks.shape}. Choose each box's class first, so that there is no channel axis."
+        )
+    size = check.pair("image_size", image_size, check.length)
+    for side in size:
+        check.check_limit("A side of image_size", side, MAX_MAP_SIDE)
+    if threshold is not None:
+        threshold = check.threshold("threshold", threshold, check.geometry_type(masks.dtype))
+    valid = check.valid_mask(valid, boxes.shape[:-1])
+    check.implementation(implementation)
+    return _paste(masks, boxes, valid, threshold, size=size, aligned=check.flag("aligned", aligned))
+
+
+def _detectron2(low: Any, high: Any, pixels: jax.Array, cells: Any) -> jax.Array:
+    """Where each pixel reads the mask along one axis. From -1 and `cells` on, it reads zeros."""
+    has_extent = high > low
+    place = (pixels + 0.5 - low) / jnp.where(has_extent, high - low, 1) * cells - 0.5
+    return jnp.where(has_extent, place, -1)
+
+
+def _torchvision(low: Any, high: Any, pixels: jax.Array, cells: Any, *, width: Any) -> jax.Array:
+    """It pads the mask by a cell, and grows the box on both axes as the width has grown."""
+    reach = unfused((high - low) * 0.5 * ((width + 2) / width))
+    first, last = (jnp.trunc((high + low) * 0.5 + side) for side in (-reach, reach))
+    step = (cells + 2) / jnp.maximum(last - first + 1, 1)
+    return jnp.where((pixels >= first) & (pixels <= last), (pixels - first + 0.5) * step - 1.5, -1)
+
+
+def _stretch(masks: jax.Array, places: jax.Array) -> jax.Array:
+    """Interpolates between rows. A row without weight is not read, in case it holds a NaN."""
+    places = jnp.clip(places, -1, masks.shape[-2])
+    above, fraction = jnp.floor(places).astype(jnp.int32), (places - jnp.floor(places))[..., None]
+    below = jnp.where(fraction[..., 0] > 0, above + 1, -1)
+    return take_rows(masks, above) * (1 - fraction) + take_rows(masks, below) * fraction
+
+
+@staged
+def _paste(
+    masks: jax.Array, boxes: jax.Array, valid: Any, threshold: Any, *, size: Any, aligned: bool
+) -> jax.Array:
+    real = check.geometry_type(masks.dtype)
+    dtype = pooled_type(masks.dtype)
+    valid = jnp.ones(boxes.shape[:-1], bool) if valid is None else valid
+    operands = [masks.astype(real), lax.stop_gradient(boxes).astype(real), valid]
+    masks, boxes, valid = sharding.agree(operands, valid.ndim)
+    extents = jnp.where(valid[..., None], boxes[..., 2:] - boxes[..., :2], 0)
+    live = valid & jnp.isfinite(extents).all(-1)
+    boxes = jnp.where(live[..., None], boxes, 0)
+    width = jax.core.max_dim(masks.shape[-1], 1)
+    rule = _detectron2 if aligned else functools.partial(_torchvision, width=width)
+
+    def places(axis: int) -> jax.Array:
+        low, high = boxes[..., 1 - axis, None], boxes[..., 3 - axis, None]
+        found = rule(low, high, jnp.arange(size[axis], dtype=real), masks.shape[axis - 2])
+        return jnp.where(live[..., None], found, -1)
+
+    down, across = places(0), places(1)
+    # Across first, while there are few rows.
+    pasted = _stretch(_stretch(masks.mT, across).mT, down)
+    if threshold is None:
+        # NaN for a box that is not finite. A constant NaN would trip `debug_nans` for any box.
+        return (pasted + (0 * extents).sum(-1)[..., None, None]).astype(dtype)
+    rows, columns = _reads_a_cell(down, masks.shape[-2]), _reads_a_cell(across, masks.shape[-1])
+    return jnp.asarray((pasted >= threshold) & rows[..., :, None] & columns[..., None, :])
+
+
+def _reads_a_cell(places: jax.Array, cells: Any) -> jax.Array:
+    return jnp.logical_and(places > -1, (places < cells) & (cells != 0))

@@ -1,0 +1,142 @@
+"""RoI Align of rotated boxes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import cells, regions, sharding
+from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
+from jax_roipool._core.regions import Grid
+from jax_roipool._core.staging import staged
+from jax_roipool._ops.boxes.rotated_geometry import turn
+from jax_roipool._ops.sampling import pyramid
+from jax_roipool._ops.sampling.align import checked_settings
+from jax_roipool._ops.sampling.primitives import (
+    Settings,
+    also_of_bytes,
+    make_sampler,
+    reading_kernels,
+)
+from jax_roipool._ops.sampling.xla import Axis, Loop, Tap, bilinear, scaled
+
+
+def rotated_roi_align(
+    features: ArrayInput,
+    boxes: ArrayInput,
+    output_size: int | Sequence[int],
+    spatial_scale: float | Sequence[float] = 1.0,
+    *,
+    levels: ArrayInput | None = None,
+    sampling_ratio: int = 0,
+    valid: ArrayInput | None = None,
+    layout: Layout = "NHWC",
+    implementation: Implementation = None,
+) -> jax.Array:
+    """Upright crops of rotated boxes: `roi_align`'s aligned samples, turned about each centre.
+
+    Equals detectron2's `ROIAlignRotated`. It is linear in the features, with every derivative, and
+    boxes get none. The other arguments are those of `roi_align` and `multilevel_roi_align`.
+
+    Args:
+      features: `[*B, H, W, C]`, or a sequence of such maps for a pyramid. uint8 and bool give
+        float32.
+      boxes: `[*B, R, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
+      spatial_scale: cells per image pixel; for a pyramid, a sequence.
+      levels: `[*B, R]` indices into a pyramid. By default they go by each box's area.
+
+    Returns:
+      `[*B, R, ph, pw, C]` of the features' type.
+
+    Example:
+      >>> features = jnp.arange(4.0).reshape(2, 2, 1)
+      >>> rotated_roi_align(features, [[1, 1, 2, 2, 90]], 2)[0, :, :, 0].tolist()
+      [[2.0, 0.0], [3.0, 1.0]]
+    """
+    scales = check.several("spatial_scale", spatial_scale, check.positive)
+    settings = checked_settings(output_size, scales, sampling_ratio, layout, implementation)
+    boxes = check.box_array("boxes", boxes, numbers=5)
+    if len(scales) == 1 or not isinstance(features, list | tuple):
+        features = check.one_or_several("features", features, boxes.ndim + 1)
+    maps = pyramid.checked_maps(features, len(scales), "spatial_scale")
+    grids = [
+        regions.check_features("features", x, boxes, settings.channels_last, True) for x in maps
+    ]
+    levels = pyramid.checked_levels(
+        levels, grids, scales, boxes, settings.channels_last, "spatial_scale"
+    )
+    return _align(maps, boxes, levels, check.valid_mask(valid, boxes.shape[:-1]), settings=settings)
+
+
+@staged
+def _align(
+    maps: Sequence[jax.Array],
+    boxes: jax.Array,
+    levels: jax.Array | None,
+    valid: jax.Array | None,
+    *,
+    settings: Settings,
+) -> jax.Array:
+    boxes = lax.stop_gradient(boxes).astype(check.geometry_type(maps[0].dtype))
+    upright = jnp.concatenate([jnp.zeros_like(boxes[..., :2]), boxes[..., 2:4]], axis=-1)
+    _, image = regions.corners_and_images(upright, valid, maps[0].dtype)
+    level = pyramid.level_indices(levels, upright, settings.scales)
+    operands = [*(jnp.expand_dims(x, -4) for x in maps), boxes, image, level]
+    pooled: jax.Array
+    [pooled] = rotated_align_p.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())
+    return pooled
+
+
+_LONGEST_SIDE = 2**20
+
+
+def turned_samples(
+    grid: Grid,
+    scale: float,
+    boxes: jax.Array,
+    in_use: jax.Array,
+    *,
+    output_size: tuple[int, int],
+    sampling_ratio: int,
+    **_: Any,
+) -> Loop:
+    numbers = scaled(boxes[..., :4], scale)
+    finite = jnp.isfinite(numbers).all(-1) & jnp.isfinite(boxes[..., 4])
+    x, y, width, height = (
+        numbers[..., 0] - 0.5,
+        numbers[..., 1] - 0.5,
+        numbers[..., 2],
+        numbers[..., 3],
+    )
+    live = in_use & finite & ((sampling_ratio > 0) | (jnp.maximum(width, height) <= _LONGEST_SIDE))
+    cos, sin = turn(boxes[..., 4])
+
+    def axis(extent: jax.Array, bins: int, by_x: jax.Array, by_y: jax.Array) -> Axis:
+        """Of the box's own axis that points along `(by_x, by_y)`."""
+        middle = (grid.width / 2 - x) * by_x + (grid.height / 2 - y) * by_y
+        reach = (grid.width / 2 + 2) * abs(by_x) + (grid.height / 2 + 2) * abs(by_y)
+        low, high = (middle - reach)[..., None], (middle + reach)[..., None]
+        return Axis.of(-extent / 2, extent, live, bins, sampling_ratio, low, high)
+
+    v, u = axis(height, output_size[0], sin, cos), axis(width, output_size[1], cos, -sin)
+    x, y, cos, sin = map(cells.along_boxes, (x, y, cos, sin))
+
+    def taps(i: jax.Array, j: jax.Array) -> tuple[list[Tap], list[Tap]]:
+        (down, y_share), (across, x_share) = v.at(i, cells.along_y), u.at(j, cells.along_x)
+        return (
+            bilinear(down * cos - across * sin + y, y_share, grid.height),
+            bilinear(down * sin + across * cos + x, x_share, grid.width),
+        )
+
+    rows, columns = (sampling_ratio or axis.samples.max(initial=0) for axis in (v, u))
+    return Loop(finite, rows, columns, taps)
+
+
+rotated_align_p, _ = make_sampler(
+    "rotated_align",
+    turned_samples,
+    kernels=also_of_bytes("rotated_align", reading_kernels("rotated_align_v1")),
+)

@@ -1,0 +1,218 @@
+"""Weighted sums as a loop over the samples of a bin, each step taking one sample of every bin."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_roipool._core import cells
+from jax_roipool._core.arguments import Shape, geometry_type, with_plain_booleans
+from jax_roipool._core.regions import Grid, pooled_type
+
+
+class Tap(NamedTuple):
+    """A cell along one axis of the map, for every bin. It broadcasts to `[*B, R, ph, pw, 1]`."""
+
+    cell: jax.Array
+    weight: jax.Array
+    is_read: jax.Array
+
+
+class Loop(NamedTuple):
+    """The samples of one level's boxes."""
+
+    finite: jax.Array  # for each box
+    rows: Any
+    columns: Any
+    # (row, column) -> the y taps and the x taps of that sample
+    taps: Callable[[jax.Array, jax.Array], tuple[list[Tap], list[Tap]]]
+
+
+# (grid, scale, boxes, which of them are in use, **settings) -> their samples
+Samples: TypeAlias = Callable[..., Loop]
+
+
+def bilinear(t: jax.Array, share: jax.Array, length: Any, with_slopes: bool = False) -> list[Tap]:
+    """The cells on either side of a sample. It does not count if its share is 0."""
+    counts = (share > 0) & (t >= -1) & (t <= length)
+    slopes = counts & (t >= 0) & (t < length - 1)
+    t = jnp.where(slopes, t, jnp.where(counts & (t >= 0), length - 1, 0))
+    cell, fraction = t.astype(jnp.int32), t - jnp.floor(t)
+    share = jnp.where(counts, share, 0)
+    has_next = slopes if with_slopes else fraction > 0
+    return [Tap(cell, (1 - fraction) * share, counts), Tap(cell + 1, fraction * share, has_next)]
+
+
+class Axis(NamedTuple):
+    """The samples of each bin along one axis, from the first that can be on the map."""
+
+    first: jax.Array
+    spacing: jax.Array
+    samples: jax.Array
+    share: jax.Array
+
+    @classmethod
+    def of(
+        cls, start: Any, extent: Any, live: Any, bins: int, ratio: int, low: Any, high: Any
+    ) -> "Axis":
+        """Samples outside `[low, high]` may be left out."""
+        start, extent, live = (x[..., None] for x in (start, extent, live))
+        step = extent / bins
+        edges = start + jnp.arange(bins, dtype=start.dtype) * step
+        if ratio > 0:
+            samples = jnp.full_like(step, ratio)
+            spacing = step / samples
+            skipped, count = jnp.zeros_like(edges), samples
+        else:
+            # XLA's division may be off by a bit, so the ceiling is checked by multiplying.
+            samples = jnp.round(step)
+            samples = jnp.maximum(jnp.where(samples * bins < extent, samples + 1, samples), 0)
+            spacing = jnp.where(samples > 0, step / lax.stop_gradient(jnp.maximum(samples, 1)), 1)
+            skipped = jnp.clip(jnp.floor((low - edges) / spacing) - 1, 0, samples)
+            fitting = jnp.floor((high - jnp.maximum(edges, low)) / spacing) + 4
+            count = jnp.clip(fitting, 0, samples - skipped)
+        count = jnp.where(live, count, 0).astype(jnp.int32)
+        share = lax.stop_gradient(1 / jnp.maximum(samples, 1))
+        return cls(edges + (lax.stop_gradient(skipped) + 0.5) * spacing, spacing, count, share)
+
+    def at(self, sample: jax.Array, along: Callable[..., Any]) -> tuple[jax.Array, jax.Array]:
+        """The position and the share, spread over the bins by `cells.along_y` or `along_x`."""
+        share = jnp.where(sample < self.samples, self.share, 0)
+        return along(self.first + sample * self.spacing), along(share)
+
+
+def scaled(boxes: jax.Array, scale: float) -> jax.Array:
+    """The selection also keeps the product out of a fused multiply-add."""
+    return jnp.where(jnp.isfinite(boxes * scale), boxes * scale, jnp.nan)
+
+
+def upright_samples(
+    grid: Grid,
+    scale: float,
+    boxes: jax.Array,
+    in_use: jax.Array,
+    *,
+    output_size: tuple[int, int],
+    sampling_ratio: int,
+    aligned: bool,
+    with_slopes: bool = False,
+    **_: Any,
+) -> Loop:
+    corners = scaled(boxes, scale) - (0.5 if aligned else 0)
+    start, extent = corners[..., :2], corners[..., 2:] - corners[..., :2]
+    finite = jnp.isfinite(extent).all(-1)
+    extent = extent if aligned else jnp.where(extent < 1, 1, extent)
+    y, x = (
+        Axis.of(start[..., i], extent[..., i], in_use & finite, bins, sampling_ratio, -1, length)
+        for i, bins, length in zip((1, 0), output_size, (grid.height, grid.width), strict=True)
+    )
+
+    def taps(i: jax.Array, j: jax.Array) -> tuple[list[Tap], list[Tap]]:
+        down = bilinear(*y.at(i, cells.along_y), grid.height, with_slopes)
+        return down, bilinear(*x.at(j, cells.along_x), grid.width, with_slopes)
+
+    rows, columns = (sampling_ratio or axis.samples.max(initial=0) for axis in (y, x))
+    return Loop(finite, rows, columns, taps)
+
+
+class _Level:
+    """A map as a table: a row for each cell, or if position-sensitive for each bin of each cell."""
+
+    def __init__(self, shape: Shape, is_position_sensitive: bool, settings: dict[str, Any]) -> None:
+        self.grid = Grid.of(shape, settings["channels_last"])
+        self._settings = settings
+        self._depth = math.prod(settings["output_size"]) if is_position_sensitive else 1
+        self._cells = math.prod(self.grid[:3])
+        self.table_shape = (self._cells * self._depth, self.grid.channels // self._depth)
+
+    def table(self, features: jax.Array) -> jax.Array:
+        batch, features = (
+            features.shape[:-4],
+            cells.from_layout(features, self._settings["channels_last"]),
+        )
+        by_bin = features.reshape(*batch, self._cells, self.table_shape[1], self._depth).mT
+        return by_bin.reshape(*batch, *self.table_shape)
+
+    def features(self, table: jax.Array) -> jax.Array:
+        batch = table.shape[:-2]
+        by_channel = table.reshape(*batch, self._cells, self._depth, self.table_shape[1]).mT
+        return cells.to_layout(
+            by_channel.reshape(*batch, *self.grid), self._settings["channels_last"]
+        )
+
+    def fold(self, loop: Loop, image: jax.Array, add: Callable[..., Any], total: jax.Array) -> Any:
+        """Applies `add(total, row of the table, weight)`; the row is -1 where none is read."""
+        own_bin: Any = 0
+        if self._depth > 1:
+            own_bin = jnp.arange(self._depth, dtype=jnp.int32).reshape(
+                *self._settings["output_size"], 1
+            )
+
+        def add_sample(i: jax.Array, j: jax.Array, total: jax.Array) -> jax.Array:
+            for y, x in itertools.product(*loop.taps(i, j)):
+                cell = (
+                    cells.along_boxes(image) * self.grid.height + y.cell
+                ) * self.grid.width + x.cell
+                row = jnp.where(y.is_read & x.is_read, cell * self._depth + own_bin, -1)
+                total = add(total, row, y.weight * x.weight)
+            return total
+
+        def add_row(i: jax.Array, total: jax.Array) -> Any:
+            return lax.fori_loop(0, loop.columns, lambda j, total: add_sample(i, j, total), total)
+
+        return lax.fori_loop(0, loop.rows, add_row, total)
+
+
+def _in_use(grid: Grid, image: jax.Array, on_level: jax.Array) -> jax.Array:
+    return jnp.logical_and(on_level, (image >= 0) & (image < grid.items))
+
+
+def sample(
+    samples: Samples, is_position_sensitive: bool, *operands: jax.Array, **settings: Any
+) -> list[jax.Array]:
+    *maps, boxes, image, index = operands
+    levels = [_Level(features.shape, is_position_sensitive, settings) for features in maps]
+    shape = (*image.shape, *settings["output_size"], levels[0].table_shape[1])
+    total = jnp.zeros(shape, boxes.dtype)
+    for i, (level, features, scale) in enumerate(
+        zip(levels, maps, settings["scales"], strict=True)
+    ):
+        table = level.table(features)
+
+        def add(total: Any, row: Any, weight: Any, table: jax.Array = table) -> Any:
+            values = with_plain_booleans(cells.look_up(table, row)).astype(total.dtype)
+            return total + jnp.where(row >= 0, weight * values, 0)
+
+        in_use = _in_use(level.grid, image, index == i)
+        loop = samples(level.grid, scale, boxes, in_use, **settings)
+        is_nan = cells.along_boxes(in_use & ~loop.finite)
+        total = jnp.where(is_nan, jnp.nan, level.fold(loop, image, add, total))
+    return [cells.to_layout(total.astype(pooled_type(maps[0].dtype)), settings["channels_last"])]
+
+
+def adjoint(
+    samples: Samples,
+    is_position_sensitive: bool,
+    *operands: jax.Array,
+    map_shapes: Sequence[Shape],
+    **settings: Any,
+) -> list[jax.Array]:
+    pooled, boxes, image, index = operands
+    values = cells.from_layout(pooled, settings["channels_last"]).astype(
+        geometry_type(pooled.dtype)
+    )
+    gradients = []
+    for i, (shape, scale) in enumerate(zip(map_shapes, settings["scales"], strict=True)):
+        level = _Level(shape, is_position_sensitive, settings)
+        sums = level.fold(
+            samples(level.grid, scale, boxes, _in_use(level.grid, image, index == i), **settings),
+            image,
+            lambda table, row, weight: cells.add_at(table, row, weight * values),
+            jnp.zeros((*image.shape[:-1], *level.table_shape), values.dtype),
+        )
+        gradients.append(level.features(sums.astype(pooled.dtype)))
+    return gradients

@@ -1,1 +1,0 @@
-"""Caffe2's RoIScorePool."""

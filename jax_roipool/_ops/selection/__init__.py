@@ -1,0 +1,1 @@
+"""Ranking, then suppression: every kind of NMS."""

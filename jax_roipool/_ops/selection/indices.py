@@ -1,0 +1,60 @@
+"""Rows of indices `[*B, N]` that have their -1 at the end."""
+
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_roipool._core.arguments import Shape
+from jax_roipool._core.sharding import over_batch
+
+
+def indices_result(*operands: Any, size: Any, **_: Any) -> list[tuple[Shape, Any]]:
+    return [((size,), jnp.int32)]
+
+
+def resized(indices: jax.Array, size: Any) -> jax.Array:
+    """Cut short, or padded with -1."""
+    padding = [(0, 0, 0)] * (indices.ndim - 1) + [(0, size - indices.shape[-1], 0)]
+    return lax.pad(indices, jnp.int32(-1), padding)
+
+
+def lengths(indices: jax.Array) -> jax.Array:
+    """How many come before the -1."""
+    return (indices >= 0).sum(-1, jnp.int32)
+
+
+def at(array: jax.Array, indices: jax.Array) -> jax.Array:
+    """-1 past the end."""
+    return jnp.take_along_axis(array, indices, -1, mode="fill", fill_value=-1)
+
+
+def places_of(like: jax.Array) -> jax.Array:
+    return lax.broadcasted_iota(jnp.int32, like.shape, like.ndim - 1)
+
+
+def put(rows: jax.Array, slots: jax.Array, new: jax.Array) -> jax.Array:
+    """Slots past the end are dropped."""
+    each = over_batch(lambda row, slots, new: row.at[slots].set(new, mode="drop"), rows.ndim - 1)
+    return cast(jax.Array, each(rows, slots, new))
+
+
+def marked(indices: jax.Array, count: Any) -> jax.Array:
+    """`[*B, count]` booleans, true at the indices."""
+    nothing = jnp.zeros((*indices.shape[:-1], count), bool)
+    return put(nothing, jnp.where(indices < 0, count, indices), indices >= 0)
+
+
+def append(rows: jax.Array, length: Any, new: jax.Array, chosen: jax.Array) -> jax.Array:
+    slots = length + chosen.cumsum(-1, jnp.int32) - 1
+    return put(rows, jnp.where(chosen, slots, rows.shape[-1]), new)
+
+
+def sorted_by_group(
+    order: jax.Array, groups: jax.Array, values: jax.Array
+) -> tuple[jax.Array, ...]:
+    """The groups and the values, sorted stably. Those of a -1 in `order` stay at the end."""
+    keys = jnp.where(order < 0, np.iinfo(np.int32).max, groups)
+    return tuple(lax.sort((keys, values), is_stable=True))

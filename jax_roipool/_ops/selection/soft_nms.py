@@ -1,0 +1,205 @@
+"""Soft-NMS."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
+from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.custom_call import Call
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.rows import take_selected
+from jax_roipool._core.staging import result_type, staged
+from jax_roipool._ops.boxes.geometry import area, intersection, unfused
+from jax_roipool._ops.selection.exact_iou import iou_exceeds
+from jax_roipool._ops.selection.nms import check_one_score_each, group_numbers
+
+_DEFAULT_SIGMA = 0.5
+
+
+@result_type
+class Rescored(NamedTuple):
+    """The result of `soft_nms`.
+
+    Attributes:
+      indices: `[*B, size]` int32, in the order that the boxes were taken, then -1.
+      scores: `[*B, size]`, each as it was when its box was taken, then `-inf`.
+      valid: `[*B, size]` booleans, false where the index is -1.
+    """
+
+    indices: jax.Array
+    scores: jax.Array
+    valid: jax.Array
+
+    def take(self, array: ArrayInput, fill: ArrayLike = 0) -> jax.Array:
+        """The rows of `[*B, R, ...]` at the indices, and `fill` where not valid. Differentiable."""
+        return take_selected(self.indices, self.valid, array, fill)
+
+
+def soft_nms(
+    boxes: ArrayInput,
+    scores: ArrayInput,
+    *,
+    size: int,
+    sigma: float = _DEFAULT_SIGMA,
+    iou_threshold: ArrayLike | None = None,
+    score_threshold: ArrayLike | None = 1e-3,
+    groups: ArrayInput | None = None,
+    valid: ArrayInput | None = None,
+    implementation: Implementation = None,
+) -> Rescored:
+    """Soft-NMS (Bodla et al., 2017): overlapping boxes lose some of their score, not their place.
+
+    Again and again, the best remaining box is taken, and the scores of the others are multiplied by
+    `exp(-iou**2 / sigma)`. NaN scores take no part. It passes no gradient. The thresholds may be
+    traced.
+
+    Args:
+      boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
+      scores: `[*B, R]` probabilities.
+      size: the length of the result.
+      sigma: the paper's and OpenCV's, which is twice TensorFlow's.
+      iou_threshold: if given, the factor is `1 - iou` where the IoU is greater than this, and
+        `sigma` is not used.
+      score_threshold: it stops when no score is greater than this.
+      groups: `[*B, R]` integers, such as classes. A box lowers only its own group's scores.
+      valid: `[*B, R]` booleans; boxes marked false take no part.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
+
+    Returns:
+      `Rescored`.
+
+    Example:
+      >>> found = soft_nms([[0, 0, 10, 10], [0, 0, 10, 5]], [1, 0.5], size=2, iou_threshold=0.3)
+      >>> found.scores.tolist()
+      [1.0, 0.25]
+    """
+    boxes, scores = check.box_array("boxes", boxes), check.score_array("scores", scores)
+    check_one_score_each(boxes, scores)
+    real = check.widest_geometry_type(boxes, scores)
+    sigma = min(max(check.positive("sigma", sigma), 1e-30), 1e30)  # so that float32 holds 1 / sigma
+    if iou_threshold is not None and sigma != _DEFAULT_SIGMA:
+        warnings.warn(
+            f"soft_nms's sigma={sigma} is ignored, as iou_threshold chooses the linear rule. For "
+            "the Gaussian rule, leave iou_threshold out.",
+            stacklevel=2,
+        )
+    return _rescore(
+        boxes,
+        scores,
+        group_numbers(groups, scores.shape),
+        check.valid_mask(valid, scores.shape),
+        check.threshold(
+            "iou_threshold", 0 if iou_threshold is None else iou_threshold, real, low=0
+        ),
+        check.threshold(
+            "score_threshold", -np.inf if score_threshold is None else score_threshold, real
+        ),
+        size=check.length("size", size),
+        sigma=sigma if iou_threshold is None else 0.0,
+        implementation=check.implementation(implementation),
+    )
+
+
+@staged
+def _rescore(
+    boxes: jax.Array,
+    scores: jax.Array,
+    groups: jax.Array | None,
+    valid: jax.Array | None,
+    *thresholds: Any,
+    size: Any,
+    sigma: float,
+    implementation: Implementation,
+) -> Rescored:
+    real, batch = thresholds[0].dtype, scores.shape[:-1]
+    operands = [
+        boxes.astype(real),
+        (scores if valid is None else jnp.where(valid, scores, -jnp.inf)).astype(real),
+        jnp.zeros(scores.shape, jnp.int32) if groups is None else groups.astype(jnp.int32),
+        jnp.broadcast_to(jnp.stack(thresholds), (*batch, 2)),
+    ]
+    indices, taken = soft_nms_p.bind(
+        *sharding.agree(lax.stop_gradient(operands), len(batch)),
+        size=size,
+        sigma=sigma,
+        implementation=implementation,
+    )
+    return Rescored(indices, taken.astype(scores.dtype), indices >= 0)
+
+
+# The step, the scores that remain (NaN once taken), and the two results.
+_State = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
+
+
+def _take_one_by_one(
+    boxes: jax.Array,
+    scores: jax.Array,
+    groups: jax.Array,
+    thresholds: jax.Array,
+    *,
+    size: Any,
+    sigma: float,
+) -> list[jax.Array]:
+    """The plain version: a loop that takes one box a step."""
+    shape, axis = (*scores.shape[:-1], size), scores.ndim - 1
+    nothing = jnp.full(shape, -1, jnp.int32), jnp.full(shape, -jnp.inf, scores.dtype)
+    if 0 in scores.shape:
+        return list(nothing)
+    iou_threshold, lowest = thresholds[..., :1], jnp.fmax(thresholds[..., 1:], -jnp.inf)
+    areas = area(boxes)
+
+    def take_best(state: _State) -> _State:
+        step, remaining, indices, taken = state
+        eligible = jnp.where(remaining > lowest, remaining, -jnp.inf)
+        best, score = (
+            lax.argmax(eligible, axis, jnp.int32)[..., None],
+            eligible.max(-1, keepdims=True),
+        )
+        winner = jnp.take_along_axis(boxes, best[..., None], -2, mode="clip")
+        shared = intersection(winner, boxes)
+        iou = shared / (unfused(area(winner)) + unfused(areas) - unfused(shared))
+        decays = iou_exceeds(shared, area(winner), areas, iou_threshold)
+        decays &= groups == jnp.take_along_axis(groups, best, -1, mode="clip")
+        factor = jnp.exp(-iou * iou / sigma) if sigma else 1 - iou
+        remaining = jnp.where(decays & (score > lowest), remaining * factor, remaining)
+        return (
+            step + 1,
+            jnp.where(
+                lax.broadcasted_iota(jnp.int32, scores.shape, axis) == best, jnp.nan, remaining
+            ),
+            lax.dynamic_update_slice_in_dim(
+                indices, jnp.where(score > lowest, best, -1), step, axis
+            ),
+            lax.dynamic_update_slice_in_dim(taken, score, step, axis),
+        )
+
+    def goes_on(state: _State) -> jax.Array:
+        return jnp.logical_and(state[0] < size, (state[1] > lowest).any())
+
+    return list(lax.while_loop(goes_on, take_best, (jnp.int32(0), scores, *nothing))[2:])
+
+
+def _kernel(call: Call, *operands: jax.Array, sigma: float, **_: Any) -> list[jax.Array]:
+    scores = operands[1]
+    workspace = scores.shape[-1:], scores.dtype
+    return call("jax_roipool_soft_nms_v1", *operands, workspaces=[workspace], sigma=sigma)
+
+
+# A score of NaN or -inf takes no part, and a `sigma` of 0 is the linear rule.
+soft_nms_p = make_primitive(
+    Operator(
+        name="soft_nms",
+        kernels={"cpu": _kernel, "cuda": _kernel},
+        results=lambda boxes, *_, size, **__: [((size,), jnp.int32), ((size,), boxes.dtype)],
+        plain=_take_one_by_one,
+        last_operand_rank=1,
+    )
+)

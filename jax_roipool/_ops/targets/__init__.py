@@ -1,0 +1,1 @@
+"""Assignment: matching boxes with the truth, and sampling them."""

@@ -1,0 +1,100 @@
+"""What is lowered for CUDA, and what happens where its kernels cannot run. No GPU is needed."""
+
+import functools
+import types
+import warnings
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from jax_roipool import build_info, nms, sample_boxes
+from jax_roipool._core import lowering, native
+from support import LAYOUTS, in_layout, lower_for, our_calls, with_gradient
+from support.operators import every_kernel, small_problem
+
+pytestmark = pytest.mark.plumbing
+
+needs_cuda_build = pytest.mark.skipif(not build_info()["cuda_built"], reason="needs nvcc")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_lowerings():
+    def forget():
+        lowering._warn_once.cache_clear()
+        native._probe_cards.cache_clear()
+        jax.clear_caches()
+
+    forget()
+    yield
+    forget()
+
+
+def check_fallback(operator, message):
+    def lower(implementation, images=2):
+        both = with_gradient(operator.using(implementation))
+        return lower_for("cuda", both, *small_problem(images))
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        lower("xla")
+        draw = functools.partial(sample_boxes, size=1, positive_fraction=1)  # has no such setting
+        lower_for("cuda", draw, jax.random.key(0), *jnp.ones((2, 3), bool))
+        assert not caught
+        assert our_calls(lower(None)) == our_calls(lower(None, images=3)) == []
+        assert our_calls(lower_for("cuda", lambda: nms([[0, 0, 1, 1]], [1], 0.5))) == []
+    [warning] = caught
+    with pytest.warns(RuntimeWarning, match=message):
+        warnings.warn(warning.message, stacklevel=1)
+    with pytest.raises(ValueError, match=message):
+        lower("native")
+
+
+@needs_cuda_build
+@every_kernel
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_both_layouts_go_to_the_channels_last_calls(operator, layout):
+    features, boxes, cotangent = small_problem(2)
+    halves = features.astype(jnp.bfloat16), boxes, cotangent.astype(jnp.bfloat16)
+    lowered = lower_for("cuda", with_gradient(in_layout(layout, operator.call)), *halves)
+    assert our_calls(lowered) == [f"jax_roipool_{operator.calls[i]}_v{2 + i}" for i in (0, 1)]
+    calls = [line for line in lowered.as_text().splitlines() if "@jax_roipool" in line]
+    assert all("x6x7x2xbf16" in line and "x6x7x2xf32" not in line for line in calls)
+
+
+@every_kernel
+def test_a_cpu_only_build_warns_once(operator, monkeypatch):
+    monkeypatch.delitem(native.backends, "cuda", raising=False)
+    monkeypatch.setattr(native._cpu, "CUDA_BUILT", False)
+    monkeypatch.setattr(native, "_cuda_obstacle", native._load_cuda())
+    check_fallback(operator, r"no CUDA kernels.*JAX_ROIPOOL_CUDA=ON pip install.*--no-deps")
+
+
+def pretend_to_have(monkeypatch, ordinal):
+    card = types.SimpleNamespace(local_hardware_id=ordinal, device_kind="Tesla V100")
+    monkeypatch.setattr(jax, "local_devices", lambda backend: [card])
+
+
+@needs_cuda_build
+@every_kernel
+@pytest.mark.parametrize(
+    ("error", "cure"),
+    [
+        ("cudaErrorNoKernelImageForDevice", "CUDAARCHS=native.*CUDA 12"),
+        ("cudaErrorInsufficientDriver", "driver is older"),
+    ],
+)
+def test_a_card_that_cannot_run_the_kernels_warns_once(operator, monkeypatch, error, cure):
+    probed = []
+    pretend_to_have(monkeypatch, 3)
+    monkeypatch.setattr(
+        native.backends["cuda"].module, "probe", lambda i: probed.append(i) or error
+    )
+    check_fallback(operator, f"Tesla V100.*{error}.*{cure}")
+    assert probed == [3]
+
+
+@needs_cuda_build
+def test_the_probe_names_cudas_error(monkeypatch):
+    pretend_to_have(monkeypatch, 10**6)
+    assert "(cudaError" in native.obstacle("cuda")

@@ -1,0 +1,182 @@
+"""RoI Align's derivative in the boxes, against float64 finite differences of the oracle."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
+
+from jax_roipool import multilevel_roi_align, roi_align
+from support import (
+    LAYOUTS,
+    assert_only_loop_conditions,
+    assert_rounded,
+    assert_same_bits,
+    call_names,
+    collectives,
+    cpu_setting,
+    host_mesh,
+    in_layout,
+    indexed_boxes,
+    needs_cpu_kernels,
+    on_every_path,
+    our_calls,
+    round_trip,
+)
+from support.operators import SIZE, small_problem
+from support.oracles import align as oracle
+
+RAMP = np.add.outer(10 * np.arange(8), np.arange(8))[..., None].astype(np.float32)
+align = functools.partial(roi_align, output_size=SIZE, box_gradients=True)
+
+
+def in_boxes(function):
+    """(features, boxes, cotangent) -> the boxes' gradient."""
+    return lambda x, boxes, cotangent: jax.vjp(lambda b: function(x, b), boxes)[1](cotangent)[0]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("features", "box", "options", "expected"),
+    [
+        (RAMP, (1.3, 2.2, 5.1, 6.4), {"output_size": 2, "sampling_ratio": 2}, [2, 20, 2, 20]),
+        (RAMP.astype(np.uint8), (1.3, 2.2, 5.1, 6.4), {"output_size": 2}, [2, 20, 2, 20]),
+        # On whole coordinates: 3 starts the pair (3, 4), 0 the pair (0, 1), and 7 none.
+        (RAMP**2, (3, 0, 4, 1), {}, [3.5, 80, 3.5, 80]),
+        (RAMP, (7, -0.4, 8, 0.6), {}, [0, 0, 0, 0]),
+        # An extent that is raised to 1 follows the low corner alone.
+        (RAMP, (2, 2, 2.5, 3), {"aligned": False}, [1, 5, 0, 5]),
+        (RAMP, (np.nan, 2, 5, 6), {}, [0, 0, 0, 0]),
+        (RAMP, (1, 2, 5, 6), {"valid": [False]}, [0, 0, 0, 0]),
+    ],
+)
+@pytest.mark.every_jax
+def test_known_answers(implementation, features, box, options, expected):
+    def total(boxes):
+        return align(
+            features, boxes, implementation=implementation, **{"output_size": 1} | options
+        ).sum()
+
+    for derivative in (jax.grad, jax.jacfwd):
+        assert_rounded(jax.jit(derivative(total))(np.float32([box])), [expected])
+
+
+@pytest.mark.kernels
+@pytest.mark.threads
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("dtype", "channels", "ratio", "aligned"),
+    [
+        (np.float32, 301, 2, True),
+        (np.float64, 3, 0, False),
+        (np.float64, 9, 35, True),
+        (jnp.bfloat16, 20, 1, True),
+        (np.float16, 16, 0, True),
+    ],
+)
+def test_random_problems(implementation, rng, layout, dtype, channels, ratio, aligned):
+    features = rng.normal(size=(2, 9, 11, channels)).astype(dtype)
+    boxes = indexed_boxes(rng, 12, 3, 18, 22).astype(
+        np.float64 if dtype is np.float64 else np.float32
+    )
+    cotangent = rng.normal(size=(12, *SIZE, channels)).astype(dtype)
+    tangent = rng.normal(size=boxes.shape).astype(boxes.dtype)
+
+    def exact(step):
+        return oracle.roi_align(np.float64(features), boxes + step, cotangent, 0.5, ratio, aligned)[
+            0
+        ]
+
+    slopes = np.stack(
+        [0 * exact(np.zeros(5))] + [(exact(h) - exact(-h)) / 2e-7 for h in np.eye(5)[1:] * 1e-7], 1
+    )
+    options = {"spatial_scale": 0.5, "sampling_ratio": ratio, "aligned": aligned}
+    call = functools.partial(in_layout(layout, align), implementation=implementation, **options)
+
+    def both_modes(features, boxes):
+        return in_boxes(call)(features, boxes, cotangent), jax.jvp(
+            lambda b: call(features, b), [boxes], [tangent]
+        )[1]
+
+    # The differences themselves are good to 1e-8.
+    error = 10 if dtype is np.float64 else 1e-5
+    for gradient, pushed in on_every_path(implementation, both_modes, features, boxes):
+        assert_rounded(gradient, np.einsum("rkyxc,ryxc->rk", slopes, np.float64(cotangent)), error)
+        assert_rounded(pushed, np.einsum("rkyxc,rk->ryxc", slopes, tangent), error)
+
+
+@needs_cpu_kernels
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_same_bits_on_any_number_of_threads(rng, layout):
+    features, cotangent = (
+        rng.random(shape, np.float32) for shape in [(2, 40, 50, 150), (300, *SIZE, 150)]
+    )
+    gradient, boxes = (
+        jax.jit(in_boxes(in_layout(layout, align))),
+        indexed_boxes(rng, 300, 2, 40, 50),
+    )
+    results = []
+    for threads in (1, 2, 7):
+        with cpu_setting(threads=threads):
+            results.append(np.asarray(gradient(features, boxes, cotangent)))
+            assert_same_bits(results[-1], results[0])
+
+
+def test_a_pyramid_with_both_gradients(implementation):
+    features, boxes, cotangent = small_problem(2)
+    levels = np.arange(8).reshape(2, 4) % 2
+    options = {"levels": levels, "box_gradients": True, "implementation": implementation}
+    _, pull_back = jax.vjp(
+        lambda x, b: multilevel_roi_align([x, -x], b, SIZE, [1, 1], **options), features, boxes
+    )
+    signed = cotangent * np.float32(1 - 2 * levels)[..., None, None, None]
+    expected = jax.vjp(align, features, boxes)[1](signed)
+    jax.tree.map(assert_rounded, pull_back(cotangent), expected)
+
+
+def test_only_what_is_differentiated_is_computed():
+    def calls(argnums, **options):
+        gradient = jax.grad(lambda x, b: align(x, b, **options).sum(), argnums)
+        return our_calls(jax.jit(gradient).lower(*small_problem(1)[:2]))
+
+    assert calls(0) == calls((0, 1), box_gradients=False) == call_names("align_adjoint")
+    assert calls(1) == call_names("align_slope_adjoint")
+
+
+@pytest.mark.parametrize("order", [(1, 1), (0, 1), (1, 0)], ids=str)
+def test_second_derivatives_in_the_boxes_raise(order):
+    first = jax.grad(lambda x, b: align(x, b).sum(), order[0])
+    with pytest.raises(NotImplementedError, match="no second derivative that involves the boxes"):
+        jax.grad(lambda *x: first(*x).sum(), order[1])(*small_problem(1)[:2])
+
+
+@pytest.mark.parametrize(
+    "style", ["vmap", "boxes_only", "remat", "auto", "explicit", "shard_map", "export"]
+)
+def test_transformations(implementation, style):
+    features, boxes, cotangent = small_problem(4)
+    features = np.broadcast_to(features[0], features.shape)
+    expected = in_boxes(align)(features, boxes, cotangent)
+    call = functools.partial(align, implementation=implementation)
+    gradient = {
+        "vmap": jax.vmap(in_boxes(call)),
+        "boxes_only": in_boxes(lambda x, b: jax.vmap(call, (None, 0))(x[0], b)),
+        "remat": in_boxes(jax.checkpoint(call)),
+        "shard_map": in_boxes(
+            lambda *x: jax.shard_map(call, in_specs=P("data"), out_specs=P("data"))(*x)
+        ),
+    }.get(style, in_boxes(call))
+    if style == "export":
+        batch, count = jax.export.symbolic_shape("b, r")
+        gradient = round_trip(
+            gradient, (batch, 6, 7, 2), (batch, count, 4), (batch, count, *SIZE, 2)
+        )
+    if style not in ("auto", "explicit", "shard_map"):
+        return assert_rounded(jax.jit(gradient)(features, boxes, cotangent), expected)
+    with host_mesh(AxisType.Auto if style == "auto" else AxisType.Explicit):
+        sharded = jax.device_put((features, boxes, cotangent), P("data"))
+        assert_rounded(jax.jit(gradient)(*sharded), expected)
+        assert_only_loop_conditions(collectives(jax.jit(gradient).lower(*sharded)), implementation)

@@ -1,0 +1,134 @@
+"""Pasting masks, and RoI Align of bytes and of a few channels."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_roipool import multilevel_roi_align, paste_masks, roi_align
+from support import (
+    LAYOUTS,
+    POSITION_ERROR,
+    assert_rounded,
+    golden,
+    in_layout,
+    indexed_boxes,
+    on_every_path,
+)
+from support.oracles import align as oracle
+
+CASES = golden("masks_torchvision")
+
+
+@pytest.mark.parametrize("name", ["square", "oblong"])
+@pytest.mark.parametrize(("aligned", "key"), [(True, "sampled"), (False, "pasted")])
+def test_pasting_equals_the_peers(name, aligned, key):
+    case = CASES[name]
+    paste = functools.partial(paste_masks, case["masks"], case["boxes"], (30, 40), aligned=aligned)
+    expected = np.nan_to_num(case[key])  # of the box without width
+    assert_rounded(paste(), expected, POSITION_ERROR)
+    np.testing.assert_array_equal(paste(threshold=0.51), expected >= 0.51, strict=True)
+
+
+@pytest.mark.parametrize(("aligned", "pixels"), [(True, 16), (False, 36)])
+def test_pasting_padding_and_odd_boxes(aligned, pixels):
+    boxes = [
+        [2, 2, 6, 6],
+        [np.nan] * 4,
+        [20, 2, 30, 6],
+        [2, 2, np.inf, 6],
+        [-1e30, -1e30, 1e30, 1e30],
+    ]
+    masks = np.ones((5, 28, 28), np.float32)
+    masks[1:3] = np.nan
+    paste = functools.partial(
+        paste_masks, boxes=boxes, image_size=9, aligned=aligned, valid=[1, 0, 1, 1, 1]
+    )
+    assert paste(masks, threshold=0.5).sum((1, 2)).tolist() == [pixels, 0, 0, 0, 81]
+    pasted, pull_back = jax.vjp(paste, masks)
+    np.testing.assert_array_equal(pasted[1:4].sum((1, 2)), [0, 0, np.nan])
+    gradients = pull_back(jnp.ones_like(pasted))[0].sum((1, 2))
+    np.testing.assert_allclose(gradients, [pasted[0].sum(), 0, 0, 0, 81], rtol=1e-5)
+
+
+def test_pasting_keeps_the_type_and_takes_empty_arrays():
+    assert paste_masks(np.ones((1, 2, 2), jnp.bfloat16), [[0, 0, 2, 2]], 3).dtype == jnp.bfloat16
+    assert paste_masks(np.ones((1, 2, 2), bool), [[0, 0, 2, 2]], 3).sum() == 4
+    assert paste_masks(np.ones((0, 2, 2)), [], (3, 4)).shape == (0, 3, 4)
+    assert not paste_masks(np.ones((1, 0, 0)), [[0, 0, 2, 2]], 3, aligned=False).any()
+
+
+@pytest.mark.parametrize("aligned", [True, False])
+def test_pasting_with_a_threshold_holds_no_float_image(aligned):
+    shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(2, 50, 28, 28), (2, 50, 4)]]
+    paste = jax.jit(lambda *x: paste_masks(*x, (800, 1344), threshold=0.5, aligned=aligned))
+    memory = paste.lower(*shapes).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < memory.output_size_in_bytes / 2
+
+
+@pytest.mark.kernels
+def test_mask_targets_equal_torchvisions(implementation):
+    case = CASES["targets"]
+    targets = roi_align(
+        case["masks"][..., None],
+        case["boxes"][:, None],
+        5,
+        aligned=False,
+        implementation=implementation,
+    )
+    assert_rounded(targets[:, 0, ..., 0], case["projected"], POSITION_ERROR)
+
+
+@pytest.mark.kernels
+@pytest.mark.threads
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("dtype", "channels", "ratio"),
+    [
+        (bool, 1, 0),
+        (np.uint8, 3, 2),
+        (np.uint8, 2, 1),
+        (np.float32, 4, 0),
+        (np.uint8, 36, 0),
+        (bool, 7, 2),
+    ],
+)
+def test_images_of_bytes_or_few_channels(implementation, rng, layout, dtype, channels, ratio):
+    features = rng.integers(2 if dtype is bool else 256, size=(2, 21, 333, channels)).astype(dtype)
+    boxes = indexed_boxes(rng, 20, 3, 21, 333)
+    boxes[:3] = [[1, 0, 0, 333, 21], [1, 328, 18, 333, 21], [0, 0, np.nan, 5, 5]]
+    expected, _ = oracle.roi_align(features, boxes, np.zeros((20, 3, 4, channels)), 1, ratio)
+    align = functools.partial(
+        in_layout(layout, roi_align),
+        output_size=(3, 4),
+        sampling_ratio=ratio,
+        implementation=implementation,
+    )
+    for result in on_every_path(implementation, align, features, boxes):
+        assert result.dtype == np.float32
+        # "xla" rounds positions of up to 333 its own way.
+        assert_rounded(result, expected, *[4 * POSITION_ERROR] * (implementation == "xla"))
+
+
+def test_bytes_are_not_converted_and_pass_no_gradient():
+    masks = jax.ShapeDtypeStruct((2, 100, 800, 1344, 1), jnp.uint8)
+    align = jax.jit(lambda x, boxes: multilevel_roi_align([x, x], boxes, 28, [1, 1]))
+    compiled = align.lower(masks, jax.ShapeDtypeStruct((2, 128, 5), jnp.float32)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1e6
+    image = np.ones((4, 4, 1), np.uint8)
+    assert (
+        jax.grad(lambda x: (x * roi_align(image, x + np.float32([[0, 0, 1, 1]]), 1)).sum())(1.0)
+        == 1
+    )
+
+
+@pytest.mark.parametrize("aligned", [True, False])
+@pytest.mark.parametrize("threshold", [0, -9])
+def test_pixels_that_no_cell_reaches_are_false_at_any_threshold(aligned, threshold):
+    paste = functools.partial(paste_masks, boxes=[[4, 5, 12, 9]], image_size=16, aligned=aligned)
+    logits = np.full((1, 3, 3), -5, np.float32)
+    expected = (paste(logits) < 0) & (threshold < -5)
+    assert expected.any() == (threshold < -5)
+    np.testing.assert_array_equal(paste(logits, threshold=threshold), expected)

@@ -1,0 +1,63 @@
+"""Soft-NMS, against OpenVINO and the oracle."""
+
+import numpy as np
+import pytest
+
+from jax_roipool import soft_nms
+from support import crowd, golden, on_every_path
+from support.oracles import nms as oracle
+
+pytestmark = pytest.mark.kernels
+
+NESTED = [[0, 0, 10, 10], [0, 0, 10, 5], [0, 0, 5, 5]]
+
+
+@pytest.mark.every_jax
+def test_known_answer(implementation):
+    found = soft_nms(NESTED, [0.9, 0.8, 0.7], size=4, implementation=implementation)
+    assert found.indices.tolist() == [0, 2, 1, -1]
+    np.testing.assert_allclose(found.scores, [0.9, 0.617748, 0.294304, -np.inf], atol=1e-6)
+    assert found.take([5, 6, 7], fill=9).tolist() == [5, 7, 6, 9]
+
+
+def test_equals_openvino(implementation):
+    case = golden("detections_openvino")["crowd"]
+    options = {"sigma": 0.3, "score_threshold": 0.01, "implementation": implementation}
+    found = soft_nms(case["boxes"], case["scores"][:, 0], size=100, **options)
+    np.testing.assert_array_equal(found.indices[found.valid], case["soft_indices"])
+    np.testing.assert_allclose(found.scores[found.valid], case["soft_scores"], rtol=1e-5)
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("count", "size", "lowest"), [(4300, 60, 0.001), (70, 80, -0.3)])
+@pytest.mark.parametrize("linear", [False, True])
+def test_random_problems(implementation, rng, dtype, count, size, lowest, linear):
+    boxes, groups = crowd(rng, (2, count), dtype), rng.integers(-1, 2, (2, count))
+    scores = rng.uniform(-0.5, 1, (2, count)).round(2).astype(dtype)
+    scores[:, ::31], valid = np.nan, rng.random((2, count)) < 0.9
+
+    def factor(iou):
+        return np.where(iou > dtype(0.2), 1 - iou, 1) if linear else np.exp(-iou * iou / 0.4)
+
+    entries = zip(boxes, np.where(valid, scores, np.nan), groups, strict=True)
+    expected = [oracle.soft_nms(b, s, size, factor, dtype(lowest), g) for b, s, g in entries]
+    options = {"score_threshold": lowest} | ({"iou_threshold": 0.2} if linear else {"sigma": 0.4})
+
+    def rescore(*arrays):
+        masks = {"groups": groups, "valid": valid}
+        return soft_nms(*arrays, size=size, implementation=implementation, **masks, **options)
+
+    for found in on_every_path(implementation, rescore, boxes, scores):
+        assert found.indices.tolist() == [indices for indices, _ in expected]
+        np.testing.assert_allclose(found.scores, [x for _, x in expected], 20 * np.finfo(dtype).eps)
+
+
+def test_thresholds_are_exclusive_and_empty_input_works(implementation):
+    options = {"size": 2, "iou_threshold": 0.5, "implementation": implementation}
+    assert soft_nms(NESTED[:2], [1, 0.5], **options).scores.tolist() == [1, 0.5]
+    assert soft_nms(NESTED[:2], [1, 0.5], score_threshold=0.5, **options).indices.tolist() == [
+        0,
+        -1,
+    ]
+    assert soft_nms([], [], **options).scores.tolist() == [-np.inf] * 2
