@@ -17,8 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.cases import CASES, GPU_CASES
 from benchmarks.worker import Worker
-from benchmarks.workloads import CASES, GPU_CASES, Case
+from benchmarks.workloads import Case
 
 # The worker's arguments for each column. The first column's results are the reference.
 OURS = {"NHWC": ["ours", "native", "NHWC"], "NCHW": ["ours", "native", "NCHW"]}
@@ -28,6 +29,7 @@ CPU_PEERS = {
     "openvino": ["openvino"],
     "onnxruntime": ["onnxruntime"],
     "mxnet": ["mxnet"],
+    "scipy": ["scipy"],
     "floor": ["floor"],
 }
 BFLOAT16 = {"bfloat16": [*OURS["NHWC"], "bfloat16"]}

@@ -15,15 +15,15 @@ import numpy as np
 from flax import nnx
 
 import jax_roipool
+from benchmarks.cases import CASES
 from benchmarks.scaling import on_threads, prepared
 from benchmarks.timing import median_milliseconds, seconds
-from benchmarks.workloads import CASES
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 
 import nuclei
 from detector import Detector
-from train_detector import BATCH, make_step, random_batch
+from training import BATCH, make_step, random_batch
 
 BATCH_ON_DEVICE = jax.device_put(random_batch(np.random.default_rng(0), *nuclei.load(), BATCH))
 

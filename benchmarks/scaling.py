@@ -14,9 +14,10 @@ import jax.numpy as jnp
 
 import jax_roipool
 from benchmarks import growth
+from benchmarks.cases import CASES
 from benchmarks.libraries import ours
 from benchmarks.timing import median_milliseconds
-from benchmarks.workloads import CASES, Case
+from benchmarks.workloads import Case
 from jax_roipool import _cpu
 
 LAYOUTS = ("NHWC", "NCHW")

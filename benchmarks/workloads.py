@@ -1,4 +1,4 @@
-"""What is timed. Needs only NumPy, as every library's process imports it."""
+"""The inputs that are timed. Needs only NumPy, as every library's process imports it."""
 
 import dataclasses
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+# Samples for each bin and axis. All libraries can run align with `aligned=False`.
+SAMPLING_RATIO = 2
 
 
 def place_boxes(
@@ -15,6 +17,11 @@ def place_boxes(
     extent = np.minimum(np.exp(rng.uniform(*np.log(sides), (count, 2))), size)
     low = rng.uniform(0, size - extent)
     return np.column_stack([low, low + extent])
+
+
+def cells_of(height: int, width: int) -> np.ndarray:
+    """Each cell's `(x, y)`, row by row."""
+    return np.indices((height, width)).reshape(2, -1).T[:, ::-1]
 
 
 def jittered(rng: np.random.Generator, boxes: np.ndarray) -> np.ndarray:
@@ -48,7 +55,7 @@ class Regions:
     output: int
     levels: int = 1
     objects: int | None = None  # if given, the boxes of an image crowd on this many
-    is_deep: bool = False  # whether each bin has channels of its own
+    is_position_sensitive: bool = False  # whether each bin has channels of its own
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
         size = np.array([self.width, self.height]) * self.stride
@@ -67,7 +74,7 @@ class Regions:
         for level in range(self.levels):
             shape = (self.images, self.channels, self.height >> level, self.width >> level)
             arrays[f"features{level}"] = rng.random(shape, np.float32)
-        channels = self.channels // self.output**2 if self.is_deep else self.channels
+        channels = self.channels // self.output**2 if self.is_position_sensitive else self.channels
         shape = (self.boxes, channels, self.output, self.output)
         arrays["cotangent"] = rng.random(shape, np.float32)
         return arrays
@@ -121,19 +128,14 @@ class TurnedDetections(Detections):
 
 @dataclasses.dataclass(frozen=True)
 class Instances:
-    """Boxes in an image of 800x1344, with masks of 28x28, and as many anchors as an FPN has."""
+    """Boxes in an image of 800x1344, with masks of 28x28."""
 
     count: int = 100
-    anchors: int = 268_569
     size: tuple[int, int] = (800, 1344)
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
-        boxes, anchors = (
-            place_boxes(rng, count, (32, 400), np.array(self.size[::-1])).astype(np.float32)
-            for count in (self.count, self.anchors)
-        )
-        masks = rng.random((self.count, 28, 28), np.float32)
-        return {"boxes": boxes, "anchors": anchors, "masks": masks}
+        boxes = place_boxes(rng, self.count, (32, 400), np.array(self.size[::-1]))
+        return {"boxes": np.float32(boxes), "masks": rng.random((self.count, 28, 28), np.float32)}
 
     def whole_masks(self) -> np.ndarray:
         return np.random.RandomState(0).randint(2, size=(self.count, *self.size), dtype=np.uint8)
@@ -190,6 +192,70 @@ class Scores:
         return {f"scores{i}": rng.random(shape, np.float32) for i, shape in enumerate(shapes)}
 
 
+def few_valid(rng: np.random.Generator, images: int, truths: int) -> np.ndarray:
+    """As in COCO, an image has 7.3 truths on average, and the rest are padding."""
+    return np.arange(truths) < rng.geometric(1 / 7.3, (images, 1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Truths:
+    """An FPN's anchors, and each image's truths, of which the first few are valid."""
+
+    images: int = 2
+    anchors: int = 268_569
+    valid: int = 7
+    padded: int = 100
+    rotated: bool = False
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        def boxes(count: int) -> np.ndarray:
+            upright = place_boxes(rng, count, (32, 400), np.array([1344, 800]))
+            return turned(rng, upright, 180) if self.rotated else upright.astype(np.float32)
+
+        truth = np.stack([boxes(self.padded) for _ in range(self.images)])
+        valid = np.tile(np.arange(self.padded) < self.valid, (self.images, 1))
+        return {"anchors": boxes(self.anchors), "truth": truth, "valid": valid}
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    """The matchings of one DETR step: six decoder layers of eight images."""
+
+    problems: int = 48
+    rows: int = 300
+    truths: int = 100
+    is_padded: bool = True
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        valid = few_valid(rng, self.problems, self.truths) | (not self.is_padded)
+        costs = rng.standard_normal((self.problems, self.rows, self.truths), np.float32)
+        return {"costs": costs, "valid": valid}
+
+
+@dataclasses.dataclass(frozen=True)
+class HeadOutputs:
+    """YOLO's predictions for square images, at strides of 8, 16 and 32, and their truths."""
+
+    images: int = 16
+    side: int = 640
+    classes: int = 80
+    truths: int = 100
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        levels = [s * (cells_of(self.side // s, self.side // s) + 0.5) for s in (8, 16, 32)]
+        points = np.concatenate(levels)
+        reach = np.exp(rng.uniform(np.log(16), np.log(200), (self.images, len(points), 4)))
+        truth = place_boxes(rng, self.images * self.truths, (32, 400), np.array([self.side] * 2))
+        return {
+            "scores": rng.random((*reach.shape[:2], self.classes), np.float32),
+            "boxes": np.float32(np.tile(points, 2) + reach * [-1, -1, 1, 1]),
+            "points": np.float32(points),
+            "truth": np.float32(truth).reshape(self.images, -1, 4),
+            "labels": rng.integers(self.classes, size=(self.images, self.truths), dtype=np.int32),
+            "truth_valid": few_valid(rng, self.images, self.truths),
+        }
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     name: str
@@ -201,78 +267,3 @@ class Case:
 
     def inputs(self) -> Arrays:
         return self.workload.inputs(np.random.default_rng(0))
-
-
-SEED = Regions(4, 16, 256, 256, stride=1, boxes=500, sides=None, output=5)
-VGG = Regions(1, 512, 38, 50, stride=16, boxes=300, sides=(32, 600), output=7)
-DENSE = Regions(1, 512, 75, 100, stride=8, boxes=2000, sides=(32, 600), output=7)
-BOX = Regions(2, 256, 200, 304, stride=4, boxes=1024, sides=(16, 112), output=7)
-MASK = Regions(2, 256, 100, 152, stride=8, boxes=256, sides=(112, 224), output=14)
-PYRAMID = Regions(2, 256, 200, 336, stride=4, boxes=1024, sides=(16, 800), output=7, levels=4)
-CROWD = dataclasses.replace(BOX, objects=8)
-CLASSES = ClassScores(boxes=4000, threshold=0.5, keep=300, classes=80)
-TURNED = TurnedDetections(boxes=4000, threshold=0.5)
-RFCN = dataclasses.replace(VGG, channels=81 * 49, is_deep=True)
-# Samples for each bin and axis. All libraries can run align with `aligned=False`.
-SAMPLING_RATIO = 2
-
-CASES = [
-    Case("pool seed forward", "pool", SEED, False, (3, 2)),
-    Case("pool vgg forward", "pool", VGG, False, (4, 2)),
-    Case("pool dense forward", "pool", DENSE, False, (4, 2)),
-    Case("pool seed train", "pool", SEED, True, (10, 6)),
-    Case("pool vgg train", "pool", VGG, True, (10, 6)),
-    Case("pool dense train", "pool", DENSE, True, (10, 6)),
-    Case("align box forward", "align", BOX, False, (7, 4)),
-    Case("align mask forward", "align", MASK, False, (7, 4)),
-    Case("align box train", "align", BOX, True, (15, 8)),
-    Case("align mask train", "align", MASK, True, (15, 8)),
-    Case("align pyramid train", "pyramid", PYRAMID, True, (10, None)),
-    Case("nms", "nms", Detections(), False, (2.5, None)),
-    Case("proposal", "proposal", ProposalMaps(), False, (10, 10)),
-    Case("score pool", "score_pool", Scores(), False, (None, None)),
-    Case("multiclass_nms", "multiclass_nms", CLASSES, False, (3, None)),
-    Case("soft_nms", "soft_nms", Detections(boxes=4000, keep=1000), False, (2, None)),
-    Case("match_boxes", "match", Instances(), False, (1, None)),
-    Case("paste_masks", "paste", Instances(), False, (1, None)),
-    Case("mask targets", "mask_targets", Instances(), False, (None, None)),
-    Case("rotated_box_iou", "rotated_iou", TURNED, False, (10, None)),
-    Case("rotated_nms", "rotated_nms", TURNED, False, (10, None)),
-    Case("ps_roi_align", "ps_align", RFCN, False, (5, None)),
-    Case("ps_roi_pool", "ps_pool", RFCN, False, (2, None)),
-    # These have no peer worth timing: compare them with "align box".
-    Case("rotated align box forward", "rotated_align", BOX, False, (None, None)),
-    Case("rotated align box train", "rotated_align", BOX, True, (None, None)),
-    Case("align box, the boxes' gradient alone", "box_gradient", BOX, False, (None, None)),
-]
-
-# With four times the images and boxes, so that launches do not dominate.
-GPU_CASES = [
-    Case(f"{name} {'train' if train else 'forward'}", operator, shape.times(4), train, targets)
-    for name, operator, shape, *both_targets in [
-        ("pool seed", "pool", SEED, (5, 3), (3, 2)),
-        ("pool vgg", "pool", VGG, (5, 2), (3, 1.5)),
-        ("pool dense", "pool", DENSE, (5, 3), (4, 2.5)),
-        ("align box", "align", BOX, (5, 2), (8, 4)),
-        ("align crowd", "align", CROWD, (5, 2), (8, 4)),
-        ("align mask", "align", MASK, (7, 3), (10, 4)),
-        ("align pyramid", "pyramid", PYRAMID, (5, 1.5), (8, 1.5)),
-    ]
-    for train, targets in zip((False, True), both_targets, strict=True)
-] + [
-    Case("nms", "nms", Detections(), False, (8, None)),
-    Case("nms 8 images", "nms", Detections(images=8), False, (30, None)),
-    Case("nms 1,000 keep 100", "nms", Detections(boxes=1000, keep=100), False, (6, None)),
-    Case(
-        "nms 80 classes", "nms", Detections(boxes=30_000, keep=300, classes=80), False, (200, None)
-    ),
-    Case("nms 50,000 keep all", "nms", Detections(boxes=50_000, keep=50_000), False, (10, None)),
-    Case("multiclass_nms", "multiclass_nms", CLASSES, False, (None, None)),
-    Case("soft_nms", "soft_nms", Detections(boxes=4000, keep=1000), False, (None, None)),
-    Case("rotated_box_iou", "rotated_iou", TURNED, False, (None, None)),
-    Case("rotated_nms", "rotated_nms", TURNED, False, (None, None)),
-    Case("ps_roi_align", "ps_align", RFCN.times(4), True, (None, None)),
-    Case("rotated align box train", "rotated_align", BOX.times(4), True, (None, None)),
-    Case("generate_proposals", "rpn", ProposalPyramid(), False, (None, None)),
-    Case("proposal", "proposal", ProposalMaps(), False, (None, None)),
-]

@@ -5,23 +5,16 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from backbone import CHANNELS, STRIDE, backbone
 from flax import nnx
+from training import Batch
 
 import jax_roipool as ops
 
-STRIDE = 4
 ANCHOR_SIZES = (12, 20, 30)
-CHANNELS = 48
 BINS = 5
 MASK_BINS = 14
 HEAD_WEIGHTS = (10, 10, 5, 5)
-
-
-class Batch(NamedTuple):
-    images: jax.Array  # [B, H, W, 1]
-    truth: jax.Array  # [B, G, 4]
-    real: jax.Array  # [B, G], false on padding
-    masks: jax.Array  # [B, G, H, W, 1] booleans
 
 
 class Examples(NamedTuple):
@@ -51,18 +44,7 @@ class Detector(nnx.Module):
         masks: bool = False,
     ) -> None:
         self.pooler, self.implementation = pooler, implementation
-        self.backbone = nnx.Sequential(
-            nnx.Conv(1, 16, (4, 4), 2, rngs=rngs),
-            nnx.relu,
-            nnx.Conv(16, 32, (4, 4), 2, rngs=rngs),
-            nnx.relu,
-            nnx.Conv(32, CHANNELS, (3, 3), rngs=rngs),
-            nnx.LayerNorm(CHANNELS, rngs=rngs),
-            nnx.relu,
-            nnx.Conv(CHANNELS, CHANNELS, (3, 3), kernel_dilation=2, rngs=rngs),
-            nnx.LayerNorm(CHANNELS, rngs=rngs),
-            nnx.relu,
-        )
+        self.backbone = backbone(rngs)
         # Both stages end in a score and four deltas, which start out near zero.
         small = nnx.initializers.normal(0.01)
         self.rpn = nnx.Conv(CHANNELS, 5 * len(ANCHOR_SIZES), (3, 3), kernel_init=small, rngs=rngs)

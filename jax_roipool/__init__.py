@@ -8,8 +8,9 @@ __path__ = _pkgutil.extend_path(__path__, __name__)
 from jax_roipool import _pickling
 from jax_roipool._core.arguments import Implementation, Layout
 from jax_roipool._core.native import build_info, export_checks
-from jax_roipool._ops.boxes.anchors import grid_anchors
+from jax_roipool._ops.boxes.anchors import grid_anchors, grid_points
 from jax_roipool._ops.boxes.coding import clip_boxes, decode_boxes, encode_boxes
+from jax_roipool._ops.boxes.distances import decode_distances, encode_distances
 from jax_roipool._ops.boxes.formats import box_area, convert_boxes
 from jax_roipool._ops.boxes.overlap import box_iou, paired_box_iou
 from jax_roipool._ops.boxes.rotated import (
@@ -30,8 +31,11 @@ from jax_roipool._ops.selection.multiclass_nms import Detections, multiclass_nms
 from jax_roipool._ops.selection.nms import Selection, nms
 from jax_roipool._ops.selection.rotated_nms import rotated_nms
 from jax_roipool._ops.selection.soft_nms import Rescored, soft_nms
-from jax_roipool._ops.targets.match_boxes import Matches, match_boxes
+from jax_roipool._ops.targets.match_boxes import match_boxes
+from jax_roipool._ops.targets.matches import Matches
+from jax_roipool._ops.targets.one_to_one import match_one_to_one
 from jax_roipool._ops.targets.sample_boxes import sample_boxes
+from jax_roipool._ops.targets.task_aligned import match_task_aligned
 
 __all__ = [
     "Detections",
@@ -48,11 +52,16 @@ __all__ = [
     "clip_boxes",
     "convert_boxes",
     "decode_boxes",
+    "decode_distances",
     "encode_boxes",
+    "encode_distances",
     "export_checks",
     "generate_proposals",
     "grid_anchors",
+    "grid_points",
     "match_boxes",
+    "match_one_to_one",
+    "match_task_aligned",
     "multi_proposal",
     "multiclass_nms",
     "multilevel_roi_align",

@@ -65,11 +65,9 @@ def pytest_report_header():
 
 @pytest.hookimpl(tryfirst=True)  # before the cases are chosen by their markers
 def pytest_collection_modifyitems(config, items):
-    # The plain versions only transpose for a layout, so their NCHW cases cover the NHWC ones.
-    plain_nhwc = {"implementation": "xla", "layout": "NHWC"}.items()
-    for item in items:
-        if plain_nhwc <= _parameters(item).items():
-            item.add_marker(pytest.mark.exhaustive)
+    from support.grids import thin_out
+
+    thin_out(config, items)
     index, count = map(int, config.getoption("--shard").split("/"))
     items[:] = items[index::count]
 

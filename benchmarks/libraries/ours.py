@@ -165,12 +165,26 @@ def rotated_iou(_: Any, implementation: Any, boxes: jax.Array, scores: jax.Array
 
 
 @_without_layout
-def match(*_: Any, boxes: jax.Array, anchors: jax.Array, masks: jax.Array) -> jax.Array:
-    return jax_roipool.match_boxes(anchors, boxes, 0.7, 0.3, allow_low_quality=True).indices
+def match(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
+    options = {"rotated": shape.rotated, "implementation": implementation}
+    options |= {"allow_low_quality": True, "truth_valid": arrays["valid"]}
+    return jax_roipool.match_boxes(arrays["anchors"], arrays["truth"], 0.7, 0.3, **options).indices
 
 
 @_without_layout
-def paste(shape: Any, _: Any, boxes: jax.Array, anchors: jax.Array, masks: jax.Array) -> jax.Array:
+def one_to_one(_: Any, implementation: Any, costs: jax.Array, valid: jax.Array) -> jax.Array:
+    options = {"truth_valid": valid, "implementation": implementation}
+    return jax_roipool.match_one_to_one(costs, **options).indices
+
+
+@_without_layout
+def task_aligned(_: Any, implementation: Any, **arrays: jax.Array) -> Any:
+    matches, weights = jax_roipool.match_task_aligned(**arrays, implementation=implementation)
+    return matches.indices, weights
+
+
+@_without_layout
+def paste(shape: Any, _: Any, boxes: jax.Array, masks: jax.Array) -> jax.Array:
     return jax_roipool.paste_masks(masks, boxes, shape.size, threshold=0.5, aligned=False)
 
 

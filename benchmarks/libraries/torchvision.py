@@ -7,6 +7,7 @@ import torchvision
 from torchvision.models.detection._utils import Matcher
 from torchvision.models.detection.roi_heads import paste_masks_in_image, project_masks_on_boxes
 
+from benchmarks.libraries import in_torch
 from benchmarks.timing import Runner
 from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
@@ -96,9 +97,25 @@ def multiclass_nms(case: Case, inputs: Arrays, device: str) -> Runner:
 
 
 def match(case: Case, inputs: Arrays, device: str) -> Runner:
-    truth, anchors = (torch.tensor(inputs[key], device=device) for key in ("boxes", "anchors"))
+    """It is given only the valid truths."""
+    anchors = torch.tensor(inputs["anchors"], device=device)
+    images = torch.tensor(inputs["truth"][:, : case.workload.valid], device=device)
     matcher = Matcher(0.7, 0.3, allow_low_quality_matches=True)
-    return _runner(lambda: [matcher(torchvision.ops.box_iou(truth, anchors)).clamp(min=-1)], device)
+    form = "cxcywhr" if case.workload.rotated else "xyxy"
+
+    def call() -> list[torch.Tensor]:
+        rows = [matcher(torchvision.ops.box_iou(truth, anchors, fmt=form)) for truth in images]
+        return [torch.stack(rows).clamp(min=-1)]
+
+    return _runner(call, device)
+
+
+def task_aligned(case: Case, inputs: Arrays, device: str) -> Runner:
+    """It is padded only to the batch's most truths."""
+    tensors = {name: torch.tensor(array, device=device) for name, array in inputs.items()}
+    most = inputs["truth_valid"].sum(-1).max()
+    tensors |= {name: tensors[name][:, :most] for name in ("truth", "labels", "truth_valid")}
+    return _runner(lambda: in_torch.task_aligned(**tensors), device)
 
 
 def paste(case: Case, inputs: Arrays, device: str) -> Runner:

@@ -15,6 +15,9 @@
 #include "ffi/selection/nms.h"
 #include "ffi/selection/rank.h"
 #include "ffi/selection/soft_nms.h"
+#include "ffi/targets/best_truths.h"
+#include "ffi/targets/one_to_one.h"
+#include "ffi/targets/task_aligned.h"
 
 namespace roipool::cpu {
 
@@ -31,10 +34,11 @@ inline ffi::Handlers handlers() {
   using namespace ffi;
   return handlers_of<
       Backend, PoolV1, GatherV1, PoolAdjointV1<Gradient::kRounded>, AlignV1, AlignBytesV1,
-      AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1, SuppressV2, MulticlassNmsV1,
-      SoftNmsV1, MultiProposalV1, ScorePoolV1, AlignSlopeV1, AlignSlopeAdjointV1, RotatedIouV1,
-      RotatedSuppressV1, SampleV1<Rotated>, RotatedAlignBytesV1, SampleAdjointV1<Rotated>,
-      SampleV1<PsAlign>, SampleAdjointV1<PsAlign>, SampleV1<PsPool>, SampleAdjointV1<PsPool>>();
+      AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1, SuppressV2, MulticlassNmsV1<false>,
+      MulticlassNmsV1<true>, BestTruthsV1, OneToOneV1, TaskAlignedV1, SoftNmsV1, MultiProposalV1,
+      ScorePoolV1, AlignSlopeV1, AlignSlopeAdjointV1, RotatedIouV1, RotatedSuppressV1,
+      SampleV1<Rotated>, RotatedAlignBytesV1, SampleAdjointV1<Rotated>, SampleV1<PsAlign>,
+      SampleAdjointV1<PsAlign>, SampleV1<PsPool>, SampleAdjointV1<PsPool>>();
 }
 
 }  // namespace roipool::cpu

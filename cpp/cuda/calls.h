@@ -13,6 +13,7 @@
 #include "ffi/selection/nms.h"
 #include "ffi/selection/rank.h"
 #include "ffi/selection/soft_nms.h"
+#include "ffi/targets/one_to_one.h"
 
 namespace roipool::cuda {
 
@@ -34,7 +35,7 @@ ffi::Handlers handlers() {
                   AlignSlopeAdjointV1, AlignSlopeAdjointV2, SampleV1<Rotated>, RotatedAlignBytesV1,
                   SampleV1<PsAlign>, SampleV1<PsPool>, RotatedIouV1, RankV2, SuppressV1, SuppressV2,
                   WithEnds<SuppressV2>, RotatedSuppressV1, WithEnds<RotatedSuppressV1>,
-                  SuppressClassesV1, SoftNmsV1>();
+                  SuppressClassesV1<false>, SuppressClassesV1<true>, SoftNmsV1, OneToOneV1>();
   all.merge(tiled_handlers<Backend, Room::kGradients>());
   all.merge(tiled_handlers<Backend, Room::kAnySize>());
   return all;

@@ -245,6 +245,11 @@ def box_array(
     return array
 
 
+def upright_or_rotated(name: str, value: Any, rotated: bool, axes: str = "R") -> jax.Array:
+    """The boxes of a function that has a `rotated` flag."""
+    return box_array(name, value, axes, 5 if rotated else 4, f"rotated={not rotated}")
+
+
 def integer_array(name: str, value: Any, shape: Shape, expected: str = "integers") -> Any:
     """Integers or booleans with one entry for each box; possibly still a NumPy array."""
     array = _array(name, value)

@@ -23,7 +23,7 @@ class Case(NamedTuple):
 
 def cases(platform: str) -> list[Case]:
     rng = np.random.default_rng(0)
-    chosen = [*_poolers(rng), *_selections(rng)]
+    chosen = [*_poolers(rng), *_selections(rng), *_assignments(rng, platform)]
     if platform == "cpu":  # which alone has this kernel
         score_pool = functools.partial(ops.roi_score_pool, num_classes=5)
         chosen.append(Case("roi_score_pool", score_pool, (_uniform(rng, 9, 7, 7, 10),)))
@@ -101,6 +101,23 @@ def _selections(rng: np.random.Generator) -> Iterator[Case]:
     yield Case("rotated_box_iou", ops.rotated_box_iou, (turned[:, :40], turned))
     rotated_nms = functools.partial(ops.rotated_nms, iou_threshold=0.3, size=100)
     yield Case("rotated_nms", rotated_nms, (turned, first_scores[:, :300]))
+    detect = functools.partial(ops.multiclass_nms, iou_threshold=0.3, size=100, rotated=True)
+    yield Case("rotated multiclass_nms", detect, (turned, scores[:, :300]))
     propose = functools.partial(ops.multi_proposal, scales=[2], rpn_post_nms_top_n=50)
     outputs = _uniform(rng, 2, 9, 9, 6), _uniform(rng, 2, 9, 9, 12) - 0.5
     yield Case("multi_proposal", propose, (*outputs, np.array([[144, 144, 1], [99, 120, 1]], "f4")))
+
+
+def _assignments(rng: np.random.Generator, platform: str) -> Iterator[Case]:
+    def one_to_one(costs: Any, valid: Any, **options: Any) -> Any:
+        return ops.match_one_to_one(costs, truth_valid=valid, **options)
+
+    valid = _uniform(rng, 2, 40) < [[0.2], [0.9]]  # fewer truths than rows, and more
+    yield Case("match_one_to_one", one_to_one, (_uniform(rng, 2, 20, 40), valid))
+    if platform == "cpu":  # which alone has these kernels
+        match = functools.partial(ops.match_boxes, high=0.5, low=0.3, allow_low_quality=True)
+        yield Case("match_boxes", match, (_boxes(rng, 2, 3000), _boxes(rng, 2, 9)))
+        boxes, labels = _boxes(rng, 2, 300), rng.integers(3, size=(2, 9), dtype="i4")
+        points = (boxes[..., :2] + boxes[..., 2:]) / 2
+        arrays = _uniform(rng, 2, 300, 3), boxes, points, _boxes(rng, 2, 9), labels
+        yield Case("match_task_aligned", ops.match_task_aligned, arrays)

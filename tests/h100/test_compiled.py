@@ -161,6 +161,21 @@ FUNCTIONS = {
     "match_boxes": Function(
         (ANCHORS, array(2, 100, 4)), {"high": 0.7, "low": 0.3, "allow_low_quality": True}, "", 48
     ),
+    "match_one_to_one": Function((array(48, 300, 100),), {}, "one_to_one", 1, 8),
+    # YOLO's batch, whose table of all pairs would take 51 MB.
+    "match_task_aligned": Function(
+        (
+            array(16, 8400, 80),
+            array(16, 8400, 4),
+            array(8400, 2),
+            array(16, 100, 4),
+            array(16, 100, dtype="i4"),
+        ),
+        megabytes=40,
+    ),
+    "grid_points": Function((), {"feature_size": (200, 336), "stride": 4}),
+    "encode_distances": Function((BOXES, array(20_000, 2)), {}, "", 8, None, 2),
+    "decode_distances": Function((BOXES, array(20_000, 2)), {}, "", 8, None, 2),
     # The result takes 103 MB.
     "paste_masks": Function(
         (array(100, 28, 28), array(100, 4)), {"image_size": (800, 1344), "threshold": 0.5}, "", 48
@@ -211,6 +226,20 @@ def test_other_functions(compile_for_h100, name, layout, way):
         assert our_calls(program) == set(case.calls.split())
         assert longest_sorted_row(program) <= SHORT_ROW
         assert temporaries(program) <= case.megabytes * MB
+
+
+def test_a_rotated_detectors_step(compile_for_h100):
+    def step(deltas, scores, anchors, corners):
+        truth = ops.convert_boxes(corners, "xyxyxyxy", "cxcywhr")
+        matches = ops.match_boxes(anchors, truth, 0.5, 0.4, rotated=True)
+        boxes = ops.decode_boxes(deltas, anchors, rotated=True)
+        loss = 1 - ops.paired_rotated_box_iou(boxes, matches.take(truth), kind="probiou")
+        return loss, ops.multiclass_nms(boxes, scores, 0.1, size=2000, rotated=True)
+
+    arrays = array(2, 20_000, 5), array(2, 20_000, 15), array(20_000, 5), array(2, 100, 8)
+    program = compile_for_h100(step, *arrays)
+    assert our_calls(program) == {"rotated_iou", "rank", "rotated_suppress_classes"}
+    assert temporaries(program) <= 16 * MB
 
 
 def test_the_gradient_of_pasted_masks(compile_for_h100):

@@ -49,6 +49,7 @@ def test_quickstart(tmp_path):
 @needs_cpu_kernels
 @pytest.mark.extras
 @pytest.mark.process
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("flag", "devices"), [("--pooler=pool", "1"), ("--masks", "2")])
 def test_the_detector_learns(tmp_path, flag, devices):
     options = ["--steps", 100, flag, "--out", tmp_path]
@@ -56,6 +57,19 @@ def test_the_detector_learns(tmp_path, flag, devices):
     figures = dict(re.findall(r"^(.*)AP@0\.5: (\d\.\d{3})$", output, re.MULTILINE))
     assert list(figures) == ["", "mask "][: 1 + (flag == "--masks")]
     assert min(map(float, figures.values())) > 0.3
+    assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
+
+
+@needs_cpu_kernels
+@pytest.mark.extras
+@pytest.mark.process
+@pytest.mark.parametrize(
+    "matcher", ["task-aligned", pytest.param("one-to-one", marks=pytest.mark.exhaustive)]
+)
+def test_the_one_stage_detector_learns(tmp_path, matcher):
+    options = ["--steps", 200, "--matcher", matcher, "--out", tmp_path]
+    output = run_python("examples/train_one_stage.py", *options)
+    assert float(output.splitlines()[-1].removeprefix("AP@0.5: ")) > 0.3
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
 
 

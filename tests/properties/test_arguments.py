@@ -133,6 +133,8 @@ def _zeros(*shapes):
     return [np.zeros(shape, np.float32) for shape in shapes]
 
 
+HEAD = _zeros((3, 2), (3, 4), (3, 2), (1, 4))
+ROTATED = {"rotated": True}
 TURNED_ON_TWO = [np.ones((1, 1, 5)), 2, [1, 0.5]]
 NMS = [*_zeros((3, 4), (3,)), 0.5]
 RPN = _zeros((2, 3, 24), (2, 3, 48), (3,))
@@ -212,6 +214,20 @@ SIZES = {"pre_nms_size": 2, "size": 2}
         ("clip_boxes", _zeros((3, 1, 4), (2, 2)), {}, ValueError, r"image_size.*\(3, 2\)"),
         ("encode_boxes", _zeros((4,), (4,)), {"weights": 1}, ValueError, "weights must be four"),
         ("decode_boxes", _zeros((5,), (4,)), {}, ValueError, "deltas must have shape"),
+        ("encode_boxes", _zeros((5,), (5,)), {}, ValueError, "use rotated=True"),
+        ("decode_boxes", _zeros((5,), (5,)), ROTATED | {"weights": [2] * 4}, ValueError, "five"),
+        ("match_boxes", [NMS[0], NMS[0], 1, 1], ROTATED, ValueError, "use rotated=False"),
+        ("multiclass_nms", [*_zeros((3, 5), (3, 2)), 1], {"size": 2}, ValueError, "rotated=True"),
+        ("assign_levels", [NMS[0], 1], ROTATED, ValueError, r"boxes must have shape \[..., R, 5"),
+        ("convert_boxes", [NMS[0], "xyxyxyxy", "xyxy"], {}, ValueError, r"\[..., 8\]"),
+        ("paired_rotated_box_iou", _zeros((5,), (5,)), {"kind": "giou"}, ValueError, "'probiou'"),
+        ("encode_distances", _zeros((4,), (4,)), {}, ValueError, r"points.*\[..., 2\]"),
+        ("match_one_to_one", [NMS[1]], {}, ValueError, r"costs must have shape \[..., R, G\]"),
+        ("match_one_to_one", [NMS[0]], {"truth_valid": [1] * 3}, ValueError, r"valid.*\(4,\)"),
+        ("match_task_aligned", [*HEAD, [0.5]], {}, TypeError, "labels must hold integers"),
+        ("match_task_aligned", [*HEAD, [0, 1]], {}, ValueError, r"labels.*\(1,\)"),
+        ("match_task_aligned", [*HEAD, [0]], {"beta": -1}, ValueError, "beta must be at least 0"),
+        ("match_task_aligned", [HEAD[3], *HEAD[1:], [0]], {}, ValueError, r"boxes.*\(1, 4\)"),
         ("grid_anchors", [2, 0], {"sizes": 8}, ValueError, "stride must be positive"),
     ],
 )

@@ -18,7 +18,10 @@ from support import (
     lower_for,
     our_calls,
     round_trip,
+    runs_cpu_kernels,
 )
+
+pytestmark = pytest.mark.plumbing
 
 ANCHORS = np.asarray(ops.grid_anchors((3, 4), 8, sizes=[12, 20], ratios=[1]))
 
@@ -54,7 +57,8 @@ def _soft_nms(boxes, scores, implementation):
 
 
 def _match_boxes(boxes, truth, implementation):
-    return ops.match_boxes(boxes.cumsum(-1), truth.cumsum(-1), 0.5, 0.3, allow_low_quality=True)
+    options = {"allow_low_quality": True, "implementation": implementation}
+    return ops.match_boxes(boxes.cumsum(-1), truth.cumsum(-1), 0.5, 0.3, **options)
 
 
 def _sample_boxes(first, second, implementation):
@@ -77,6 +81,27 @@ def _rotated_iou(a, b, implementation):
     return (ops.rotated_box_iou(a, b, implementation=implementation),)
 
 
+def _rotated_classes(boxes, scores, implementation):
+    options = {"rotated": True, "implementation": implementation}
+    return ops.multiclass_nms(boxes.cumsum(-1) ** 4, scores, 0.2, size=9, **options)
+
+
+def _rotated_match(boxes, truth, implementation):
+    return ops.match_boxes(boxes, truth, 0.2, 0.1, rotated=True, implementation=implementation)
+
+
+def _one_to_one(costs, chances, implementation):
+    return ops.match_one_to_one(costs, truth_valid=chances < 0.7, implementation=implementation)
+
+
+def _task_aligned(scores, boxes, truth, implementation):
+    boxes, labels = boxes.cumsum(-1), (3 * truth[..., 0]).astype(int)
+    matches, weights = ops.match_task_aligned(
+        scores, boxes, boxes[..., 1:3], truth.cumsum(-1), labels, implementation=implementation
+    )
+    return weights, matches
+
+
 # Each with the shapes of one image's arguments.
 STAGES = {
     "nms": (_nms, [(20, 4), (20,)]),
@@ -87,15 +112,23 @@ STAGES = {
     "soft_nms": (_soft_nms, [(20, 4), (20,)]),
     "rotated_nms": (_rotated_nms, [(20, 5), (20,)]),
     "rotated_iou": (_rotated_iou, [(20, 5), (3, 5)]),
+    "rotated_classes": (_rotated_classes, [(20, 5), (20, 3)]),
+    "rotated_match": (_rotated_match, [(20, 5), (3, 5)]),
+    "match_boxes": (_match_boxes, [(20, 4), (5, 4)]),
+    "one_to_one": (_one_to_one, [(20, 5), (5,)]),
+    "task_aligned": (_task_aligned, [(20, 3), (20, 4), (5, 4)]),
 }
+ONLY_ON_THE_CPU = {"match_boxes": _match_boxes, "task_aligned": _task_aligned}
 CUDA_CALLS = {
+    "rotated_classes": "rank_v2 rotated_suppress_classes_v1",
+    "rotated_match": "rotated_iou_v1",
+    "one_to_one": "one_to_one_v1",
     "rotated_nms": "rank_v2 rotated_suppress_v2",
     "rotated_iou": "rotated_iou_v1",
     "multiclass_nms": "rank_v2 suppress_classes_v1",
     "soft_nms": "soft_nms_v1",
 }
 PLAIN_STAGES = {
-    "match_boxes": (_match_boxes, [(20, 4), (5, 4)]),
     "sample_boxes": (_sample_boxes, [(20,), (20,)]),
     "paste_masks": (_paste_masks, [(20, 3, 3), (20, 4)]),
 }
@@ -104,7 +137,10 @@ PLAIN_STAGES = {
 def pytest_generate_tests(metafunc):
     if "stage" in metafunc.fixturenames:
         cases = [*itertools.product(STAGES, ["native", "xla"]), *((x, None) for x in PLAIN_STAGES)]
-        metafunc.parametrize("stage", cases, ids=[f"{x}-{y}" for x, y in cases], indirect=True)
+        # The rules of a transformation act before lowering, so one implementation shows most.
+        marks = {"xla": pytest.mark.exhaustive}
+        cases = [pytest.param((x, y), id=f"{x}-{y}", marks=marks.get(y, ())) for x, y in cases]
+        metafunc.parametrize("stage", cases, indirect=True)
 
 
 @pytest.fixture
@@ -163,6 +199,10 @@ def test_inside_a_differentiated_function(stage):
 def test_a_sharded_batch_needs_no_collectives(stage, style):
     function, arguments, expected = stage
     implementation = function.keywords["implementation"] or "xla"
+    if function.func is _rotated_match or (
+        function.func in ONLY_ON_THE_CPU.values() and not runs_cpu_kernels()
+    ):
+        implementation = "xla"  # their loop over the truths is plain JAX
     with host_mesh(AxisType.Auto if style == "auto" else AxisType.Explicit):
         if style == "shard_map":
             function = jax.shard_map(function, in_specs=P("data"), out_specs=P("data"))
@@ -179,13 +219,25 @@ def test_arrays_on_an_explicit_mesh_need_no_mesh_context(stage):
     assert_same(function(*sharded), expected)
 
 
-@pytest.mark.parametrize(
-    "name", ["encode_boxes", "decode_boxes", "box_iou", "paired_box_iou", "paired_rotated_box_iou"]
-)
+# Each with the lengths of its two arguments' rows.
+HELPERS = {
+    "encode_boxes": (ops.encode_boxes, 4, 4),
+    "decode_boxes": (ops.decode_boxes, 4, 4),
+    "box_iou": (ops.box_iou, 4, 4),
+    "paired_box_iou": (ops.paired_box_iou, 4, 4),
+    "paired_rotated_box_iou": (ops.paired_rotated_box_iou, 5, 5),
+    "probiou": (functools.partial(ops.paired_rotated_box_iou, kind="probiou"), 5, 5),
+    "rotated coding": (functools.partial(ops.encode_boxes, rotated=True), 5, 5),
+    "distances": (ops.decode_distances, 4, 2),
+    "corners": (lambda a, b: ops.convert_boxes(a % 1, "xyxyxyxy", "cxcywhr") / 45 + b, 8, 5),
+}
+
+
+@pytest.mark.parametrize("name", HELPERS)
 @pytest.mark.parametrize("split", [0, 1])
 def test_box_helpers_with_one_argument_sharded(rng, name, split):
-    function = getattr(ops, name)
-    arguments = list(rng.random((2, 4, 3, 4 + ("rotated" in name)), np.float32).cumsum(-1))
+    function, *lengths = HELPERS[name]
+    arguments = [rng.random((4, 3, length), np.float32).cumsum(-1) for length in lengths]
     both = jax.jit(jax.value_and_grad(lambda x: function(*x).sum()))
     expected = jax.device_get(both(arguments))
     with host_mesh(AxisType.Explicit):
@@ -200,7 +252,7 @@ def test_export_with_symbolic_sizes(stage):
     assert_same(round_trip(function, *shapes)(*arguments), expected)
 
 
-@pytest.mark.parametrize("name", STAGES)
+@pytest.mark.parametrize("name", [name for name in STAGES if name not in ONLY_ON_THE_CPU])
 def test_lowering_for_other_platforms(name):
     function, shapes = STAGES[name]
     arguments = [jnp.zeros(shape) for shape in shapes]

@@ -25,6 +25,13 @@ CALLS = {
     "rotated_box_iou": lambda _: ops.rotated_box_iou(TURNED, TURNED),
     "rotated_nms": lambda t: ops.rotated_nms(TURNED, SCORES, t),
     "rotated_roi_align": lambda _: ops.rotated_roi_align([MAP, MAP], TURNED, 2, [1, 0.5]),
+    "grid_points": lambda _: ops.grid_points((3, 5), 7),
+    "encode_distances": lambda _: ops.encode_distances(BOXES, BOXES[:, :2]),
+    "decode_distances": lambda _: ops.decode_distances(BOXES, BOXES[:, :2]),
+    "match_one_to_one": lambda _: ops.match_one_to_one(BOXES, truth_valid=[1, 0, 1, 1]),
+    "match_task_aligned": lambda _: ops.match_task_aligned(
+        BOXES, BOXES, BOXES[:, 2:] - 1, BOXES, [0, 1, 9]
+    ),
     "box_area": lambda _: ops.box_area(BOXES),
     "convert_boxes": lambda _: ops.convert_boxes(BOXES, "xywh", "yxyx"),
     "match_boxes": lambda t: ops.match_boxes(BOXES, BOXES, t, t, allow_low_quality=True),
@@ -53,6 +60,9 @@ CALLS = {
     "roi_score_pool": lambda _: ops.roi_score_pool([MAP, MAP], 2),
 }
 PADDED = {
+    "probiou": lambda _: ops.paired_rotated_box_iou(TURNED, TURNED, kind="probiou"),
+    "corners": lambda _: ops.convert_boxes(np.tile(BOXES, 2), "xyxyxyxy", "cxcywhr"),
+    "rotated coding": lambda _: ops.encode_boxes(TURNED, TURNED, rotated=True),
     "float masks": lambda _: ops.paste_masks(MAP[:3], BOXES, 5, valid=[1, 0, 1]),
     "no score threshold": lambda t: ops.multiclass_nms(BOXES, BOXES, t, size=2, valid=[1, 0, 1]),
     "best classes": lambda t: ops.multiclass_nms(BOXES, BOXES, t, size=2, best_class_only=True),

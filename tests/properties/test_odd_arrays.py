@@ -61,6 +61,13 @@ def arrays_and_calls(rng):
             x["boxes"], x["scores"], 0.2, size=50, valid=x["masks"][..., 0], **how
         ),
         "rotated_box_iou": lambda x, **how: ops.rotated_box_iou(x["turned"], x["turned"], **how),
+        "match_one_to_one": lambda x, **how: ops.match_one_to_one(
+            x["scores"].T, truth_valid=x["valid"], **how
+        ),
+        "match_task_aligned": lambda x, **how: ops.match_task_aligned(
+            x["scores"], x["boxes"], x["turned"][:, :2], x["whole"], x["groups"],
+            truth_valid=x["other"], **how,
+        ),
         "generate_proposals": lambda x, **how: ops.generate_proposals(
             x["map"][..., :1], x["map"][..., None, :4], anchors, x["size"],
             pre_nms_size=20, size=9, **how,
@@ -87,6 +94,9 @@ def arrays_and_calls(rng):
         "convert_boxes": lambda x: ops.convert_boxes(x["whole"], "xyxy", "cxcywh"),
         "encode_boxes": lambda x: ops.encode_boxes(x["whole"], x["whole"][::-1]),
         "decode_boxes": lambda x: ops.decode_boxes(x["boxes"] / 9, x["whole"]),
+        "encode_distances": lambda x: ops.encode_distances(x["whole"], x["size"]),
+        "decode_distances": lambda x: ops.decode_distances(x["whole"], x["size"]),
+        "grid_points": lambda x: ops.grid_points(x["size"], x["size"]),
         "grid_anchors": lambda x: ops.grid_anchors(x["size"], x["size"], sizes=x["info"][:2]),
     }
     return arrays, with_implementation, others

@@ -20,6 +20,12 @@ CASES = {
     for name, case in recorded(path).items()
 }
 SAVED_BY_0_2 = ("v1-", "v2-", "detections-", "rotated_and_more-", "traced_threshold-")
+# These serve only what 0.2 did not have, or refused.
+CALLS_OF_NEW_USES = [
+    "one_to_one",
+    "rotated_align_bytes",
+    "task_aligned",
+]
 
 
 def load(case, platform):
@@ -44,7 +50,7 @@ def test_a_saved_function_gives_its_answers(name):
         assert actual.dtype == answer.dtype
         if answer.dtype.kind == "f":
             # Devices add in different orders, and may then round to neighbouring values.
-            scale = np.abs(answer).max()
+            scale = np.abs(answer[np.isfinite(answer)]).max()
             np.testing.assert_allclose(actual, answer, np.finfo(answer.dtype).eps, 2e-6 * scale)
         else:
             np.testing.assert_array_equal(actual, answer)
@@ -63,9 +69,11 @@ def test_every_call_is_in_a_saved_function(platform):
 def test_an_export_holds_only_the_calls_that_the_second_release_had(platform):
     released = [case for name, case in CASES.items() if name.startswith(SAVED_BY_0_2)]
     allowed = set(our_calls("".join(load(case, platform).mlir_module() for case in released)))
-    allowed.add("jax_roipool_rotated_align_bytes_v1")  # for a use that 0.2 refused
+    allowed.update(f"jax_roipool_{name}_v1" for name in CALLS_OF_NEW_USES)
     checks = [jax.export.DisabledSafetyCheck.custom_call(name) for name in allowed]
-    for _, function, arguments in self_check.cases(platform):
+    for name, function, arguments in self_check.cases(platform):
+        if name == "rotated multiclass_nms":  # a new use, which ranks with the newest call
+            continue
         function = jax.jit(functools.partial(function, implementation=None))
         jax.export.export(function, platforms=[platform], disabled_checks=checks)(*arguments)
     draw = jax.jit(functools.partial(sample_boxes, size=2, positive_fraction=0.5))

@@ -27,6 +27,8 @@ from support.operators import (
     small_problem,
 )
 
+pytestmark = pytest.mark.plumbing
+
 
 @pytest.fixture
 def problem():

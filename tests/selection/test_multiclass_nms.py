@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_roipool import multiclass_nms
+from jax_roipool import multiclass_nms, rotated_box_iou
 from support import (
     crowd,
     golden,
@@ -125,3 +125,27 @@ def test_only_each_rows_best_class(implementation, rng, per_class, pre_nms_size)
 def test_take_gives_each_detections_row():
     found = multiclass_nms([[0, 0, 9, 9], [0, 0, 9, 8]], [[0.1, 0.7], [0.9, 0.2]], 0.5, size=3)
     assert found.take([5, 6], fill=-1).tolist() == [6, 5, -1]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shared", "best_class_only"),
+    [(np.float32, True, False), (np.float64, False, False), (np.float32, False, True)],
+)
+def test_rotated_boxes(rng, implementation, dtype, shared, best_class_only):
+    boxes = rng.uniform([0, 0, 5, 3, -180], [30, 30, 30, 15, 180], (60, 1 if shared else 3, 5))
+    boxes, scores = boxes.astype(dtype), rng.random((60, 3), np.float32)
+    flat = np.broadcast_to(boxes, (60, 3, 5)).reshape(-1, 5)
+    iou = np.asarray(rotated_box_iou(flat, flat))
+    takes_part = (scores > 0.2) & ((scores == scores.max(1, keepdims=True)) | (not best_class_only))
+    kept = []
+    for i in oracle.ranked(scores.ravel()):
+        if takes_part.flat[i] and all(iou[i, j] <= 0.3 for j in kept if j % 3 == i % 3):
+            kept.append(i)
+    assert 10 < len(kept) < takes_part.sum()
+
+    options = {"best_class_only": best_class_only, "implementation": implementation}
+    found = multiclass_nms(
+        boxes, scores, 0.3, size=len(kept) + 1, score_threshold=0.2, rotated=True, **options
+    )
+    assert (3 * found.indices + found.classes)[:-1].tolist() == kept
+    np.testing.assert_array_equal(found.boxes, [*flat[kept], [0] * 5])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jax_roipool import multiclass_nms, sample_boxes
-from jax_roipool._ops.selection.suppress import rank
+from jax_roipool._ops.selection.rank import rank
 from support import on_every_path, with_odd_values
 
 pytestmark = pytest.mark.kernels

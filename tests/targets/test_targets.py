@@ -1,5 +1,6 @@
 """Overlaps, formats, matching, sampling, and taking rows."""
 
+import functools
 import itertools
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import jax_roipool as ops
-from support import golden
+from support import crowd, golden, on_every_path
 
 OVERLAPS, MATCHES = (golden("targets_torchvision")[name] for name in ("overlaps", "matches"))
 A, B = OVERLAPS["a"], OVERLAPS["b"]
@@ -43,13 +44,14 @@ def test_formats_and_area():
     np.testing.assert_array_equal(ops.box_area(B), OVERLAPS["area"])
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("allowed", [False, True])
-def test_matches_equal_torchvisions(allowed):
+def test_matches_equal_torchvisions(allowed, implementation):
     anchors, truth, expected = (MATCHES[x] for x in ("anchors", "truth", f"low_quality_{allowed}"))
     # The padding would be the best match of some anchors. The second image has no truth at all.
     padded = np.stack([np.concatenate([truth, anchors[500:503]])] * 2)
     options = {"allow_low_quality": allowed, "truth_valid": np.arange(14) < [[11], [0]]}
-    matches = ops.match_boxes(anchors, padded, 0.6, 0.3, **options)
+    matches = ops.match_boxes(anchors, padded, 0.6, 0.3, implementation=implementation, **options)
     np.testing.assert_array_equal(matches.indices, [np.maximum(expected, -1), 0 * expected - 1])
     np.testing.assert_array_equal(matches.positive, np.asarray(matches.indices) >= 0)
     np.testing.assert_array_equal(matches.negative, [expected == -1, np.ones_like(expected, bool)])
@@ -71,9 +73,55 @@ def test_matching_at_its_edges():
     assert ops.match_boxes([], truth, 0, 0).negative.tolist() == []
 
 
-def test_matching_an_fpns_anchors_needs_little_memory():
+@pytest.mark.kernels
+@pytest.mark.threads
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_kernel_equals_plain_jax_on_ties_and_odd_boxes(rng, dtype):
+    boxes, truth, valid = crowd(rng, (2, 3001), dtype), crowd(rng, (2, 21), dtype), [1, 1, 0] * 7
+    boxes[0, :2], truth[0, :2] = (
+        [[0, 0, 1e30, 1e30], [0, 0, 0, 0]],
+        [[0, 0, 0, 0], [0, 0, 1e30, 1e30]],
+    )
+    options = {"allow_low_quality": True, "truth_valid": [valid] * 2}
+    match = functools.partial(ops.match_boxes, high=0.9, low=0.2, **options)
+    expected = match(boxes, truth, implementation="xla")
+    for matches in on_every_path("native", match, boxes, truth):
+        jax.tree.map(np.testing.assert_array_equal, matches, expected)
+
+
+def test_truths_may_lie_anywhere_among_their_padding(rng, implementation):
+    anchors, truth, expected = (MATCHES[x] for x in ("anchors", "truth", "low_quality_True"))
+    places = np.sort(rng.permutation(100)[:11])
+    padded, valid = anchors[:100].copy(), np.isin(np.arange(100), places)
+    padded[places] = truth
+    options = {"allow_low_quality": True, "truth_valid": valid, "implementation": implementation}
+    matches = ops.match_boxes(anchors, padded, 0.6, 0.3, **options)
+    np.testing.assert_array_equal(matches.indices, np.where(expected < 0, -1, places[expected]))
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_rotated_matches_equal_torchvisions(allowed, implementation):
+    case = golden("rotated_targets_torchvision")["matches"]
+    expected = case[f"low_quality_{allowed}"]
+    # Every other truth is padding, which would be the best match of an anchor.
+    truth = np.stack([case["truth"], case["anchors"][:20]], 1).reshape(40, 5)
+    options = {"allow_low_quality": allowed, "rotated": True, "implementation": implementation}
+    matches = ops.match_boxes(case["anchors"], truth, 0.6, 0.3, truth_valid=[1, 0] * 20, **options)
+    np.testing.assert_array_equal(matches.indices, np.maximum(2 * expected, -1))
+    np.testing.assert_array_equal(matches.negative, expected == -1)
+
+
+def test_rotated_matching_needs_little_memory(implementation):
+    shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(20_000, 5), (100, 5)]]
+    options = {"allow_low_quality": True, "rotated": True, "implementation": implementation}
+    match = jax.jit(lambda *x: ops.match_boxes(*x, 0.7, 0.3, **options))
+    assert match.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 64e6
+
+
+def test_matching_an_fpns_anchors_needs_little_memory(implementation):
     shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(268_569, 4), (100, 4)]]
-    match = jax.jit(lambda *x: ops.match_boxes(*x, 0.7, 0.3, allow_low_quality=True))
+    options = {"allow_low_quality": True, "implementation": implementation}
+    match = jax.jit(lambda *x: ops.match_boxes(*x, 0.7, 0.3, **options))
     assert match.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 64e6
 
 

@@ -12,6 +12,7 @@ struct MulticlassProblem : SuppressProblem {
   const void* score_thresholds;  // [batch], of the scores' type; NaN for none
   const Boolean* valid;          // for each score, or for each row of them
   bool valid_by_rows;
+  bool is_rotated;
 };
 
 }  // namespace roipool

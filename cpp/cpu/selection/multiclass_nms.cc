@@ -1,5 +1,6 @@
 #include "cpu/solve.h"
 
+#include "common/boxes/rotated_iou.h"
 #include "common/selection/multiclass_nms.h"
 #include "cpu/selection/ranking.h"
 #include "cpu/selection/suppression.h"
@@ -18,7 +19,11 @@ void detect(const MulticlassProblem& problem, int64_t entry, const Team& team) {
   int64_t allowed = problem.candidates;
   const auto next = [&] { return allowed-- > 0 ? ranking.next() : -1; };
   with_real(problem.element, [&](auto type) {
-    suppress_entry<OverlapRule<decltype(type)>>(problem, entry, team, next);
+    if (problem.is_rotated) {
+      suppress_entry<RotatedRule<decltype(type)>>(problem, entry, team, next);
+    } else {
+      suppress_entry<OverlapRule<decltype(type)>>(problem, entry, team, next);
+    }
   });
 }
 

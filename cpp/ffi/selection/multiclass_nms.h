@@ -7,8 +7,8 @@
 
 namespace roipool::ffi {
 
-// Boxes are [rows, 1 or classes, 4].
-inline SuppressProblem classes_problem(const Buffer& boxes, const Buffer& thresholds,
+// Boxes are [rows, 1 or classes, numbers].
+inline SuppressProblem classes_problem(int numbers, const Buffer& boxes, const Buffer& thresholds,
                                        const Buffer& kept, int64_t classes) {
   const Batch batch(kept, 1);
   const int64_t rows = from_end(boxes, 3);
@@ -22,15 +22,18 @@ inline SuppressProblem classes_problem(const Buffer& boxes, const Buffer& thresh
   problem.classes = static_cast<int32_t>(classes);
   problem.shares_boxes = from_end(boxes, 2) != classes;
   const DataType type = real_type(problem.element);
-  problem.boxes = batch.data("boxes", boxes, type, {rows, problem.shares_boxes ? 1 : classes, 4});
+  problem.boxes =
+      batch.data("boxes", boxes, type, {rows, problem.shares_boxes ? 1 : classes, numbers});
   problem.thresholds = batch.data("thresholds", thresholds, type, {});
   problem.kept = batch.data<int32_t>("kept", kept, DataType::S32, {problem.size});
   return problem;
 }
 
 // The whole operator, on the CPU.
+template <bool kRotated>
 struct MulticlassNmsV1 {
-  static constexpr const char* kName = "jax_roipool_multiclass_nms_v1";
+  static constexpr const char* kName =
+      kRotated ? "jax_roipool_rotated_multiclass_nms_v1" : "jax_roipool_multiclass_nms_v1";
 
   template <class Binding>
   static auto signature(Binding&& binding) {
@@ -45,34 +48,38 @@ struct MulticlassNmsV1 {
     const Element element = element_of(scores);
     const bool by_rows = from_end(valid, 1) != classes;
     MulticlassProblem problem{
-        classes_problem(boxes, thresholds, *kept, classes),
+        classes_problem(kRotated ? 5 : 4, boxes, thresholds, *kept, classes),
         element,
         batch.data("scores", scores, real_type(element), {rows, classes}),
         batch.data("score thresholds", score_thresholds, real_type(element), {}),
         batch.data<Boolean>("valid", valid, DataType::PRED, {rows, by_rows ? 1 : classes}),
-        by_rows};
+        by_rows,
+        kRotated};
     problem.candidates = std::clamp<int64_t>(candidates, 0, problem.count);
     return problem;
   }
 };
 
 // Its suppression alone, on CUDA. Of each entry's order, the first `ends` are visited.
+template <bool kRotated>
 struct SuppressClassesV1 {
-  static constexpr const char* kName = "jax_roipool_suppress_classes_v1";
+  using Problem = std::conditional_t<kRotated, RotatedSuppressProblem, ChainedSuppressProblem>;
+  static constexpr const char* kName =
+      kRotated ? "jax_roipool_rotated_suppress_classes_v1" : "jax_roipool_suppress_classes_v1";
 
   template <class Binding>
   static auto signature(Binding&& binding) {
     return with_buffers<4, 2>(std::forward<Binding>(binding)).template Attr<int64_t>("classes");
   }
 
-  static ChainedSuppressProblem parse(Buffer boxes, Buffer order, Buffer ends, Buffer thresholds,
-                                      Output kept, Output workspace, int64_t classes) {
+  static Problem parse(Buffer boxes, Buffer order, Buffer ends, Buffer thresholds, Output kept,
+                       Output workspace, int64_t classes) {
     const Batch batch(*kept, 1);
-    SuppressProblem problem = classes_problem(boxes, thresholds, *kept, classes);
+    SuppressProblem problem = classes_problem(kRotated ? 5 : 4, boxes, thresholds, *kept, classes);
     problem.candidates = from_end(order, 1);
     problem.order = batch.data<int32_t>("order", order, DataType::S32, {problem.candidates});
-    return {problem, chain_workspace(problem, batch, *workspace),
-            batch.data<int32_t>("ends", ends, DataType::S32, {})};
+    return {ChainedSuppressProblem{problem, chain_workspace(problem, batch, *workspace),
+                                   batch.data<int32_t>("ends", ends, DataType::S32, {})}};
   }
 };
 

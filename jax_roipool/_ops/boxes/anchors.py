@@ -1,4 +1,4 @@
-"""Anchors."""
+"""The anchors and the points of a feature map."""
 
 import warnings
 from collections.abc import Sequence
@@ -56,9 +56,7 @@ def grid_anchors(
                 stacklevel=2,
             )
     return _anchors(
-        cells=check.pair("feature_size", feature_size, check.length),
-        stride=check.pair("stride", stride, check.positive),
-        offset=check.number("offset", offset),
+        **_checked_grid(feature_size, stride, offset),
         reach=tuple(reach.ravel().tolist()),
     )
 
@@ -75,6 +73,42 @@ def _reach(sizes: Sequence[float], ratios: Sequence[float], order: str) -> np.nd
 def _anchors(
     *, cells: tuple[Any, Any], stride: tuple[float, float], offset: float, reach: tuple[float, ...]
 ) -> jax.Array:
+    centres = _points(cells=cells, stride=stride, offset=offset)
+    return jnp.tile(centres, 2)[:, :, None] + np.array(reach, np.float32).reshape(-1, 4)
+
+
+def grid_points(
+    feature_size: int | Sequence[int], stride: float | Sequence[float], *, offset: float = 0.5
+) -> jax.Array:
+    """Where each cell of a feature map is in the image: `(column + offset, row + offset) * stride`.
+
+    Args:
+      feature_size: the map's `(H, W)`, which may be symbolic.
+      stride: image pixels per cell, one number or `(y, x)`.
+      offset: where in its cell a point is, in strides.
+
+    Returns:
+      `[H, W, 2]` float32, as `(x, y)`.
+
+    Raises:
+      ValueError: if a size or a stride is not positive.
+
+    Example:
+      >>> grid_points((1, 2), 8).tolist()
+      [[[4.0, 4.0], [12.0, 4.0]]]
+    """
+    return _points(**_checked_grid(feature_size, stride, offset))
+
+
+def _checked_grid(feature_size: Any, stride: Any, offset: Any) -> dict[str, Any]:
+    return {
+        "cells": check.pair("feature_size", feature_size, check.length),
+        "stride": check.pair("stride", stride, check.positive),
+        "offset": check.number("offset", offset),
+    }
+
+
+@staged
+def _points(*, cells: tuple[Any, Any], stride: tuple[float, float], offset: float) -> jax.Array:
     y, x = ((jnp.arange(cells[i], dtype=jnp.float32) + offset) * stride[i] for i in (0, 1))
-    centres = jnp.stack(jnp.broadcast_arrays(x, y[:, None], x, y[:, None]), axis=-1)
-    return centres[:, :, None] + np.array(reach, np.float32).reshape(-1, 4)
+    return jnp.stack(jnp.broadcast_arrays(x, y[:, None]), axis=-1)

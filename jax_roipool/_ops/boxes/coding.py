@@ -56,7 +56,11 @@ def _clip(boxes: jax.Array, size: jax.Array) -> jax.Array:
 
 
 def encode_boxes(
-    boxes: ArrayInput, anchors: ArrayInput, *, weights: Sequence[float] = (1, 1, 1, 1)
+    boxes: ArrayInput,
+    anchors: ArrayInput,
+    *,
+    weights: Sequence[float] = (1, 1, 1, 1),
+    rotated: bool = False,
 ) -> jax.Array:
     """The deltas `(dx, dy, dw, dh)` that `decode_boxes` turns into these boxes.
 
@@ -65,27 +69,33 @@ def encode_boxes(
     Args:
       boxes: `[..., 4]` as `(x1, y1, x2, y2)`.
       anchors: `[..., 4]`, broadcast against `boxes`.
-      weights: factors for the four deltas.
+      weights: a factor for each delta. If `rotated`, there are five; the default means five ones.
+      rotated: whether the rows are `(cx, cy, w, h, degrees)`. As in detectron2, a fifth delta is
+        then the difference of the angles, wrapped into [-180, 180), in radians.
 
     Returns:
-      `[..., 4]`.
+      `[..., 4]`, or `[..., 5]`.
+
+    Raises:
+      ValueError: if the shapes do not fit together, or `weights` has the wrong length.
 
     Example:
       >>> encode_boxes([5, 0, 15, 10], [0, 0, 10, 10]).tolist()
       [0.5, 0.0, 0.0, 0.0]
     """
-    boxes, anchors = check.box_array("boxes", boxes, ""), check.box_array("anchors", anchors, "")
-    check.check_broadcast("boxes and anchors", boxes.shape[:-1], anchors.shape[:-1])
-    return _encode(boxes, anchors, weights=_checked_weights(weights))
+    boxes, anchors, factors = _checked("boxes", boxes, anchors, weights, rotated)
+    return _encode(boxes, anchors, weights=factors)
 
 
 @staged
 def _encode(boxes: jax.Array, anchors: jax.Array, *, weights: tuple[float, ...]) -> jax.Array:
     def formula(boxes: jax.Array, anchors: jax.Array) -> jax.Array:
-        unit = unless_zero(sides(anchors))
-        shift = ratio(centres(boxes) - centres(anchors), unit)
-        growth = jnp.log(ratio(unless_zero(sides(boxes), unit), unit))
-        return jnp.concatenate([shift, growth], axis=-1) * np.array(weights, shift.dtype)
+        (centre, size), (origin, unit) = _centres_and_sides(boxes), _centres_and_sides(anchors)
+        unit = unless_zero(unit)
+        deltas = [ratio(centre - origin, unit), jnp.log(ratio(unless_zero(size, unit), unit))]
+        if _are_rotated(boxes):
+            deltas.append(jnp.radians(_wrapped(boxes[..., 4:] - anchors[..., 4:])))
+        return jnp.concatenate(deltas, axis=-1) * np.array(weights, boxes.dtype)
 
     live = are_finite(boxes, anchors)
     return differentiable_where(live, formula, *sharding.broadcast_together(boxes, anchors))
@@ -97,6 +107,7 @@ def decode_boxes(
     *,
     weights: Sequence[float] = (1, 1, 1, 1),
     max_log_scale: float = _MAX_LOG_SCALE,
+    rotated: bool = False,
 ) -> jax.Array:
     """Moves each anchor's centre by `(dx, dy)` of its size, and scales it by `exp((dw, dh))`.
 
@@ -105,18 +116,22 @@ def decode_boxes(
       anchors: `[..., 4]` as `(x1, y1, x2, y2)`, broadcast against `deltas`.
       weights: the factors that `encode_boxes` was given.
       max_log_scale: the most that `dw` and `dh` count for; `log(1000 / 16)` by default.
+      rotated: whether anchors and results are `(cx, cy, w, h, degrees)`. A fifth delta, in radians,
+        then turns the anchor, and the angle is wrapped into [-180, 180).
 
     Returns:
-      `[..., 4]` boxes.
+      `[..., 4]` boxes, or `[..., 5]`.
+
+    Raises:
+      ValueError: if the shapes do not fit together, or `weights` has the wrong length.
 
     Example:
       >>> decode_boxes([0.5, 0, 0, 0], [0, 0, 10, 10]).tolist()
       [5.0, 0.0, 15.0, 10.0]
     """
-    deltas, anchors = check.box_array("deltas", deltas, ""), check.box_array("anchors", anchors, "")
-    check.check_broadcast("deltas and anchors", deltas.shape[:-1], anchors.shape[:-1])
+    deltas, anchors, factors = _checked("deltas", deltas, anchors, weights, rotated)
     limit = check.number("max_log_scale", max_log_scale)
-    return _decode(deltas, anchors, weights=_checked_weights(weights), limit=limit)
+    return _decode(deltas, anchors, weights=factors, limit=limit)
 
 
 @staged
@@ -124,18 +139,49 @@ def _decode(
     deltas: jax.Array, anchors: jax.Array, *, weights: tuple[float, ...], limit: float
 ) -> jax.Array:
     def formula(deltas: jax.Array, anchors: jax.Array) -> jax.Array:
-        log_scale = jnp.minimum(deltas[..., 2:], limit)
-        middle = deltas[..., :2] * sides(anchors) + centres(anchors)
-        reach = 0.5 * jnp.exp(log_scale) * sides(anchors)
-        return jnp.concatenate([middle - reach, middle + reach], axis=-1)
+        origin, unit = _centres_and_sides(anchors)
+        centre = deltas[..., :2] * unit + origin
+        growth = jnp.exp(jnp.minimum(deltas[..., 2:4], limit))
+        if _are_rotated(anchors):
+            degrees = _wrapped(jnp.degrees(deltas[..., 4:]) + anchors[..., 4:])
+            return jnp.concatenate([centre, growth * unit, degrees], axis=-1)
+        reach = 0.5 * growth * unit
+        return jnp.concatenate([centre - reach, centre + reach], axis=-1)
 
     rows = sharding.broadcast_together(deltas / np.array(weights, deltas.dtype), anchors)
     # Judged by the result, as an infinite `dw` or `dh` still gives a finite box.
     return differentiable_where(are_finite(formula(*rows)), formula, *rows)
 
 
-def _checked_weights(weights: Any) -> tuple[float, ...]:
-    values = check.several("weights", weights, check.positive)
-    if len(values) != 4:
-        raise ValueError(f"weights must be four numbers, for (x, y, w, h), but got {weights!r}.")
-    return values
+def _are_rotated(boxes: jax.Array) -> bool:
+    return boxes.shape[-1] == 5
+
+
+def _centres_and_sides(boxes: jax.Array) -> tuple[jax.Array, jax.Array]:
+    if _are_rotated(boxes):
+        return boxes[..., :2], boxes[..., 2:4]
+    return centres(boxes), sides(boxes)
+
+
+def _wrapped(degrees: jax.Array) -> jax.Array:
+    """Into [-180, 180). Each step is exact."""
+    rest = jnp.fmod(degrees, 360)
+    return jnp.where(rest >= 180, rest - 360, jnp.where(rest < -180, rest + 360, rest))
+
+
+def _checked(
+    name: str, rows: Any, anchors: Any, weights: Any, rotated: Any
+) -> tuple[jax.Array, jax.Array, tuple[float, ...]]:
+    rotated = check.flag("rotated", rotated)
+    rows = check.upright_or_rotated(name, rows, rotated, "")
+    anchors = check.upright_or_rotated("anchors", anchors, rotated, "")
+    check.check_broadcast(f"{name} and anchors", rows.shape[:-1], anchors.shape[:-1])
+    factors = check.several("weights", weights, check.positive)
+    if rotated and factors == (1, 1, 1, 1):
+        factors = (*factors, 1.0)
+    if len(factors) != rows.shape[-1]:
+        expected = (
+            "five numbers, for (x, y, w, h, angle)" if rotated else "four numbers, for (x, y, w, h)"
+        )
+        raise ValueError(f"weights must be {expected}, but got {weights!r}.")
+    return rows, anchors, factors

@@ -9,8 +9,11 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.geometry import are_finite, area, differentiable_where
+from jax_roipool._ops.boxes.quadrilaterals import corners_of, least_rectangle, upright_sides
 
-_Format: TypeAlias = Literal["xyxy", "yxyx", "xywh", "cxcywh"]
+_Format: TypeAlias = Literal["xyxy", "yxyx", "xywh", "cxcywh", "cxcywhr", "xyxyxyxy"]
+# The length of a row, where it is not four.
+_NUMBERS = {"cxcywhr": 5, "xyxyxyxy": 8}
 # For the formats that hold a point and the sides: how far along each side the point is.
 _ORIGINS = {"xywh": 0.0, "cxcywh": 0.5}
 
@@ -37,30 +40,81 @@ def _area(boxes: jax.Array) -> jax.Array:
 
 
 def convert_boxes(boxes: ArrayInput, source: _Format, target: _Format) -> jax.Array:
-    """Rewrites boxes in another format. Every other function takes `"xyxy"`.
+    """Rewrites boxes in another format. Other functions take `"xyxy"`, or if rotated `"cxcywhr"`.
+
+    | format | row |
+    | --- | --- |
+    | `"xyxy"` | the top left and bottom right corners |
+    | `"yxyx"` | the same in TensorFlow's order |
+    | `"xywh"` | the top left corner and the sides, as in COCO |
+    | `"cxcywh"` | the centre and the sides |
+    | `"cxcywhr"` | those, and degrees anticlockwise |
+    | `"xyxyxyxy"` | four corners, as in DOTA |
+
+    To an upright format, a rotated box or four corners give the least upright box around them. Four
+    corners, in any order, give as `"cxcywhr"` the rectangle of least area around them, with degrees
+    in (-45, 45].
 
     Args:
-      boxes: `[..., 4]`.
-      source: `"xyxy"` for corners, `"yxyx"` for TensorFlow's, `"xywh"` for COCO's top left corner
-        and sides, or `"cxcywh"` for centre and sides.
-      target: one of the same.
+      boxes: `[..., 4]`; `[..., 5]` for `"cxcywhr"`, and `[..., 8]` for `"xyxyxyxy"`.
+      source: the format that they have.
+      target: the format to give them.
 
     Returns:
-      `[..., 4]`.
+      `[..., 4]`, `[..., 5]` or `[..., 8]`.
+
+    Raises:
+      ValueError: if a format is unknown, or the rows' length is not that of `source`.
 
     Example:
       >>> convert_boxes([10, 20, 4, 6], "cxcywh", "xyxy").tolist()
       [8.0, 17.0, 12.0, 23.0]
+      >>> convert_boxes([0, 0, 4, 0, 4, 2, 0, 2], "xyxyxyxy", "cxcywhr").tolist()
+      [2.0, 1.0, 4.0, 2.0, 0.0]
     """
+    source = check.choice("source", source, get_args(_Format))
     return _convert(
-        check.box_array("boxes", boxes, ""),
-        source=check.choice("source", source, get_args(_Format)),
+        check.box_array("boxes", boxes, "", _NUMBERS.get(source, 4)),
+        source=source,
         target=check.choice("target", target, get_args(_Format)),
     )
 
 
 @staged
 def _convert(boxes: jax.Array, *, source: str, target: str) -> jax.Array:
+    if source not in _NUMBERS:
+        return _from_upright(boxes, source, target)
+    if source == target:
+        return boxes
+    formula = _from_rotated if source == "cxcywhr" else _from_corners
+    return differentiable_where(are_finite(boxes), lambda x: formula(x, target), boxes)
+
+
+def _from_rotated(boxes: jax.Array, target: str) -> jax.Array:
+    if target == "xyxyxyxy":
+        return corners_of(boxes).reshape(*boxes.shape[:-1], 8)
+    upright = jnp.concatenate([boxes[..., :2], upright_sides(boxes)], axis=-1)
+    return _between_upright(upright, "cxcywh", target)
+
+
+def _from_corners(boxes: jax.Array, target: str) -> jax.Array:
+    points = boxes.reshape(*boxes.shape[:-1], 4, 2)
+    if target == "cxcywhr":
+        return least_rectangle(points)
+    return _between_upright(jnp.concatenate([points.min(-2), points.max(-2)], -1), "xyxy", target)
+
+
+def _from_upright(boxes: jax.Array, source: str, target: str) -> jax.Array:
+    if target == "cxcywhr":
+        degrees = jnp.zeros_like(boxes[..., :1])
+        return jnp.concatenate([_between_upright(boxes, source, "cxcywh"), degrees], axis=-1)
+    if target == "xyxyxyxy":
+        x1, y1, x2, y2 = jnp.unstack(_between_upright(boxes, source, "xyxy"), axis=-1)
+        return jnp.stack([x1, y1, x2, y1, x2, y2, x1, y2], axis=-1)
+    return _between_upright(boxes, source, target)
+
+
+def _between_upright(boxes: jax.Array, source: str, target: str) -> jax.Array:
     a, b = boxes[..., :2], boxes[..., 2:]
     if source == "yxyx":
         a, b = a[..., ::-1], b[..., ::-1]

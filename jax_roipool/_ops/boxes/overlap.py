@@ -82,11 +82,11 @@ def _all_pairs(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
 def _paired(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
     # Pair by pair, or a box that is not finite would put a NaN in every partner's gradient.
     formula = functools.partial(overlap, kind=kind)
-    pairs = sharding.broadcast_together(_without_negative_sides(a), _without_negative_sides(b))
+    pairs = sharding.broadcast_together(without_negative_sides(a), without_negative_sides(b))
     return differentiable_where(are_finite(a, b), formula, *pairs)
 
 
-def _without_negative_sides(boxes: jax.Array) -> jax.Array:
+def without_negative_sides(boxes: jax.Array) -> jax.Array:
     low, high = boxes[..., :2], boxes[..., 2:]
     return jnp.concatenate([low, jnp.where(high < low, low, high)], axis=-1)
 

@@ -1,5 +1,7 @@
 """The corners and the IoU of rotated boxes."""
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -13,6 +15,8 @@ from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes import rotated_geometry as plain
 from jax_roipool._ops.boxes.geometry import are_finite, differentiable_where
+from jax_roipool._ops.boxes.probiou import paired_probiou
+from jax_roipool._ops.boxes.quadrilaterals import corners_of
 
 
 def rotated_box_corners(boxes: ArrayInput) -> jax.Array:
@@ -33,11 +37,7 @@ def rotated_box_corners(boxes: ArrayInput) -> jax.Array:
 
 @staged
 def _corners(boxes: jax.Array) -> jax.Array:
-    def formula(boxes: jax.Array) -> jax.Array:
-        x, y, width, height, degrees = jnp.unstack(boxes, axis=-1)
-        return jnp.stack(plain.corners(x, y, width / 2, height / 2, *plain.turn(degrees)), axis=-1)
-
-    return differentiable_where(are_finite(boxes), formula, boxes)
+    return differentiable_where(are_finite(boxes), corners_of, boxes)
 
 
 def rotated_box_iou(
@@ -74,12 +74,17 @@ def _all_pairs(a: jax.Array, b: jax.Array, *, implementation: Implementation) ->
     return iou
 
 
-def paired_rotated_box_iou(a: ArrayInput, b: ArrayInput) -> jax.Array:
+def paired_rotated_box_iou(
+    a: ArrayInput, b: ArrayInput, *, kind: Literal["iou", "probiou"] = "iou"
+) -> jax.Array:
     """`rotated_box_iou` of each box with its partner. It is differentiable: one minus it is a loss.
 
     Args:
       a: `[..., 5]` as `(cx, cy, w, h, degrees)`.
       b: `[..., 5]`, broadcast against `a`.
+      kind: `"iou"`, or `"probiou"` (Llerena et al. 2021), which also pulls boxes that do not
+        overlap. It takes each box as a Gaussian with variances `w^2 / 12` and `h^2 / 12` along its
+        axes, and is `1 - sqrt(1 - exp(-D))` for their Bhattacharyya distance `D`.
 
     Returns:
       `[...]`.
@@ -91,12 +96,13 @@ def paired_rotated_box_iou(a: ArrayInput, b: ArrayInput) -> jax.Array:
     a = check.box_array("a", a, "", numbers=5, sibling="paired_box_iou")
     b = check.box_array("b", b, "", numbers=5, sibling="paired_box_iou")
     check.check_broadcast("a and b", a.shape[:-1], b.shape[:-1])
-    return _paired(a, b)
+    return _paired(a, b, kind=check.choice("kind", kind, ("iou", "probiou")))
 
 
 @staged
-def _paired(a: jax.Array, b: jax.Array) -> jax.Array:
-    return plain.paired_iou(*sharding.broadcast_together(a, b))
+def _paired(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
+    formula = plain.paired_iou if kind == "iou" else paired_probiou
+    return formula(*sharding.broadcast_together(a, b))
 
 
 iou_p = make_primitive(

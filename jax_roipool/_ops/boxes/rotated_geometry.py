@@ -120,7 +120,7 @@ def _pressed_area_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array
     return area, swept + area * (growth[0] + growth[1])
 
 
-class _Box(NamedTuple):
+class Rectangle(NamedTuple):
     x: jax.Array
     y: jax.Array
     half_width: jax.Array
@@ -129,7 +129,7 @@ class _Box(NamedTuple):
     area: jax.Array
 
     @classmethod
-    def of(cls, rows: jax.Array) -> "_Box":
+    def of(cls, rows: jax.Array) -> "Rectangle":
         """A box without area, or not finite, becomes zeros."""
         area = rows[..., 2] * rows[..., 3]
         live = jnp.isfinite(rows).all(-1) & (rows[..., 2] > 0) & (area > 0) & jnp.isfinite(area)
@@ -138,7 +138,7 @@ class _Box(NamedTuple):
 
 
 def paired_iou(first: jax.Array, second: jax.Array) -> jax.Array:
-    a, b = _Box.of(first), _Box.of(second)
+    a, b = Rectangle.of(first), Rectangle.of(second)
     is_near, centre = _centre_in_frame(a, b)
     cos, sin = turn(b.degrees - a.degrees)
     outline = corners(*centre, b.half_width, b.half_height, cos, sin)
@@ -151,7 +151,7 @@ def paired_iou(first: jax.Array, second: jax.Array) -> jax.Array:
     return jnp.where(iou > 1, 1, jnp.where(iou > 0, iou, 0))
 
 
-def _centre_in_frame(a: _Box, b: _Box) -> tuple[jax.Array, _Pair]:
+def _centre_in_frame(a: Rectangle, b: Rectangle) -> tuple[jax.Array, _Pair]:
     """Whether `b` is near `a`, and if so its centre in `a`'s frame. A far one's may overflow."""
     reach = a.half_width + a.half_height + b.half_width + b.half_height
     is_near = jnp.maximum(abs(b.x - a.x), abs(b.y - a.y)) < reach
@@ -160,10 +160,10 @@ def _centre_in_frame(a: _Box, b: _Box) -> tuple[jax.Array, _Pair]:
     return is_near, (_dot(dx, cos, -dy, sin), _dot(dx, sin, dy, cos))
 
 
-def _no_side_separates(a: _Box, b: _Box, centre: _Pair, cos: Any, sin: Any) -> jax.Array:
+def _no_side_separates(a: Rectangle, b: Rectangle, centre: _Pair, cos: Any, sin: Any) -> jax.Array:
     """Boxes that a side's line separates must share exactly nothing, and not a rounding error."""
 
-    def meet(own: _Box, other: _Box, across: jax.Array, down: jax.Array) -> jax.Array:
+    def meet(own: Rectangle, other: Rectangle, across: jax.Array, down: jax.Array) -> jax.Array:
         reach_across = other.half_width * abs(cos) + other.half_height * abs(sin)
         reach_down = other.half_width * abs(sin) + other.half_height * abs(cos)
         meets_across = abs(across) < own.half_width + reach_across

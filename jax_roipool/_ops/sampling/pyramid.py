@@ -26,6 +26,7 @@ def assign_levels(
     *,
     canonical_size: float = 224,
     canonical_scale: float = 1 / 16,
+    rotated: bool = False,
 ) -> jax.Array:
     """The pyramid level for each box, by the rule of the FPN paper, torchvision and detectron2.
 
@@ -37,6 +38,8 @@ def assign_levels(
       spatial_scales: the levels' scales, in any order.
       canonical_size: in image pixels.
       canonical_scale: in cells per image pixel.
+      rotated: whether the boxes are `[*B, R, 5]` as `(cx, cy, w, h, degrees)`. Without it, five
+        numbers are taken for an image index and corners.
 
     Returns:
       `[*B, R]` int32 indices into `spatial_scales`; 0 where the area is negative or NaN.
@@ -45,8 +48,10 @@ def assign_levels(
       >>> assign_levels([[0, 0, 50, 50], [0, 0, 224, 224]], [1 / 4, 1 / 8, 1 / 16, 1 / 32]).tolist()
       [0, 2]
     """
+    rotated = check.flag("rotated", rotated)
     return _assign(
-        regions.checked_boxes(boxes),
+        check.upright_or_rotated("boxes", boxes, True) if rotated else regions.checked_boxes(boxes),
+        rotated=rotated,
         scales=check.several("spatial_scales", spatial_scales, check.positive),
         size=check.positive("canonical_size", canonical_size),
         scale=check.positive("canonical_scale", canonical_scale),
@@ -54,8 +59,11 @@ def assign_levels(
 
 
 @staged
-def _assign(boxes: jax.Array, *, scales: tuple[float, ...], size: float, scale: float) -> jax.Array:
-    areas = area(lax.stop_gradient(boxes[..., -4:]))
+def _assign(
+    boxes: jax.Array, *, rotated: bool, scales: tuple[float, ...], size: float, scale: float
+) -> jax.Array:
+    boxes = lax.stop_gradient(boxes)
+    areas = boxes[..., 2] * boxes[..., 3] if rotated else area(boxes[..., -4:])
     has_level = areas >= 0
     sides = jnp.sqrt(jnp.where(has_level, areas, 0))
     wanted = jnp.floor(jnp.log2(sides / size) - math.log2(scale) + 1e-6)

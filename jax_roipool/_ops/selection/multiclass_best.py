@@ -10,7 +10,8 @@ from jax_roipool._core.arguments import Implementation
 from jax_roipool._core.order import passes, sort_key
 from jax_roipool._core.rows import take_rows
 from jax_roipool._ops.selection.rank import rank
-from jax_roipool._ops.selection.suppress import suppress
+from jax_roipool._ops.selection.rotated_nms import rotated_suppress_p
+from jax_roipool._ops.selection.suppress import suppress, suppress_p
 
 
 def keep_best_classes(
@@ -45,5 +46,6 @@ def keep_best_classes(
         size=size,
         constant=None,
         implementation=implementation,
+        primitive=rotated_suppress_p if boxes.shape[-1] == 5 else suppress_p,
     )
     return [jnp.where(kept < 0, -1, kept * classes + take_rows(best, kept))]

@@ -21,7 +21,7 @@ class Detections(NamedTuple):
     """The result of `multiclass_nms`, best score first.
 
     Attributes:
-      boxes: `[*B, size, 4]`; zeros where not valid.
+      boxes: `[*B, size, 4]`, or 5 if rotated; zeros where not valid.
       scores: `[*B, size]`; `-inf` where not valid.
       classes: `[*B, size]` int32 indices along `K`; -1 where not valid.
       indices: `[*B, size]` int32 indices along `R`; -1 where not valid.
@@ -50,6 +50,7 @@ def multiclass_nms(
     valid: ArrayInput | None = None,
     implementation: Implementation = None,
     best_class_only: bool = False,
+    rotated: bool = False,
 ) -> Detections:
     """A detector's last step: suppresses within each class, and returns the best of all classes.
 
@@ -67,6 +68,7 @@ def multiclass_nms(
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
       best_class_only: whether each row is a candidate only in its best class, the first of equals,
         as in YOLO by default.
+      rotated: whether the boxes are `(cx, cy, w, h, degrees)`, to be compared as in `rotated_nms`.
 
     Returns:
       `Detections`.
@@ -77,7 +79,8 @@ def multiclass_nms(
       >>> found.indices.tolist(), found.classes.tolist()
       ([0, 1, -1], [0, 1, -1])
     """
-    boxes, scores = check.box_array("boxes", boxes), check.score_array("scores", scores)
+    boxes = check.upright_or_rotated("boxes", boxes, check.flag("rotated", rotated))
+    scores, numbers = check.score_array("scores", scores), boxes.shape[-1]
     if scores.ndim < 2:
         raise ValueError(
             f"scores must have shape [..., R, K], but got {scores.shape}. For one score for each "
@@ -88,9 +91,9 @@ def multiclass_nms(
     def leading_axes(rank: int) -> check.Shape:
         return scores.shape if rank == scores.ndim else scores.shape[:-1]
 
-    if boxes.shape[-2:] != (1, 4) or boxes.shape[:-2] != scores.shape[:-1]:
+    if boxes.shape[-2:] != (1, numbers) or boxes.shape[:-2] != scores.shape[:-1]:
         meaning = "a box for each row of scores, or for each score"
-        check.check_shape("boxes", boxes, (*leading_axes(boxes.ndim - 1), 4), meaning)
+        check.check_shape("boxes", boxes, (*leading_axes(boxes.ndim - 1), numbers), meaning)
     if valid is not None:
         valid = check.any_array("valid", valid)
         valid = check.valid_mask(valid, leading_axes(valid.ndim))
@@ -125,9 +128,10 @@ def _detect(
 ) -> Detections:
     boxes, scores = lax.stop_gradient((boxes, scores))
     *batch, rows, classes = scores.shape
+    numbers = boxes.shape[-1]
     if classes == 0:
         boxes, scores, valid = (
-            jnp.zeros((*batch, 0, 4), boxes.dtype),
+            jnp.zeros((*batch, 0, numbers), boxes.dtype),
             scores.reshape(*batch, 0, 1),
             None,
         )
@@ -154,7 +158,7 @@ def _detect(
     found, per_row = kept >= 0, boxes.shape[-2]
     row, label = (jnp.where(found, x, -1) for x in (kept // classes, kept % classes))
     return Detections(
-        take_rows(boxes.reshape(*batch, rows * per_row, 4), row if per_row == 1 else kept),
+        take_rows(boxes.reshape(*batch, rows * per_row, numbers), row if per_row == 1 else kept),
         take_rows(scores.reshape(*batch, rows * classes), kept, -jnp.inf),
         label,
         row,

@@ -1,7 +1,7 @@
 """The CPU has a kernel for the whole operator. Elsewhere it is a ranking and a suppression.
 
-Boxes are `[*B, R, 1 or K, 4]`, and `valid` is `[*B, R, 1 or K]`. The last operand is the score
-thresholds, if there are any.
+Boxes are `[*B, R, 1 or K, 4]`, or 5 if rotated, and `valid` is `[*B, R, 1 or K]`. The last operand
+is the score thresholds, if there are any.
 """
 
 from typing import Any
@@ -17,19 +17,25 @@ from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.selection.by_group import suppress_by_group
 from jax_roipool._ops.selection.indices import indices_result, lengths, marked
 from jax_roipool._ops.selection.rank import rank, rank_table
+from jax_roipool._ops.selection.rotated_nms import rotated_overlaps
 from jax_roipool._ops.selection.suppress import CHAIN_WORKSPACE, with_size
 from jax_roipool._ops.selection.xla import keep, overlaps
+
+
+def _target(name: str, boxes: jax.Array) -> str:
+    return f"jax_roipool_{'rotated_' * (boxes.shape[-1] == 5)}{name}_v1"
 
 
 def _suppress_plainly(
     boxes: jax.Array, thresholds: jax.Array, order: jax.Array, *, classes: Any, size: Any
 ) -> list[jax.Array]:
     """Of indices `r * K + k`, whose boxes are looked up only when they are visited."""
-    *batch, rows, per_row, _ = boxes.shape
+    *batch, rows, per_row, numbers = boxes.shape
     sharing = classes if per_row == 1 else 1
-    flat = boxes.reshape(*batch, rows * per_row, 4)
+    flat = boxes.reshape(*batch, rows * per_row, numbers)
+    rule = rotated_overlaps if numbers == 5 else overlaps
     return [
-        keep(overlaps, flat, lambda i: i // sharing, lambda i: i % classes, thresholds, order, size)
+        keep(rule, flat, lambda i: i // sharing, lambda i: i % classes, thresholds, order, size)
     ]
 
 
@@ -45,7 +51,7 @@ def _suppress_on_cuda(
     def run(order: jax.Array, size: Any) -> jax.Array:
         operands = boxes, order, lengths(order), thresholds
         return with_size(call, size)(
-            "jax_roipool_suppress_classes_v1",
+            _target("suppress_classes", boxes),
             *operands,
             workspaces=CHAIN_WORKSPACE,
             classes=classes,
@@ -104,11 +110,11 @@ def _on_cpu(call: Call, *given: jax.Array, candidates: Any, **_: Any) -> Any:
         count = scores.shape[-2] * scores.shape[-1]
         valid, candidates = marked(order, count).reshape(scores.shape), MAX_INDEX
     operands = boxes, scores, valid, thresholds, score_thresholds
-    return call("jax_roipool_multiclass_nms_v1", *operands, candidates=candidates)
+    return call(_target("multiclass_nms", boxes), *operands, candidates=candidates)
 
 
 def _on_cuda(call: Call, *given: jax.Array, candidates: Any, size: Any) -> Any:
-    if call.keeps_old_calls:
+    if call.keeps_old_calls and given[0].shape[-1] == 4:
         return _rank_and_suppress(*given, candidates=candidates, size=size, implementation="native")
     boxes, scores, valid, thresholds, score_thresholds = _operands(*given)
     rows, classes = scores.shape[-2:]

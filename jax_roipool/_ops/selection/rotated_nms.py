@@ -43,18 +43,20 @@ def rotated_nms(
     """
     boxes = check.box_array("boxes", boxes, numbers=5, sibling="nms")
     arguments = scores, iou_threshold, size, score_threshold, groups, valid, implementation
-    return check_and_select(_suppress_p, boxes, *arguments)
+    return check_and_select(rotated_suppress_p, boxes, *arguments)
+
+
+def rotated_overlaps(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax.Array:
+    return paired_iou(a, b) > jnp.maximum(threshold, 0)
 
 
 def _suppress_plainly(*operands: jax.Array, size: Any, **_: Any) -> list[jax.Array]:
-    return keep_in_groups(
-        lambda a, b, limit: paired_iou(a, b) > jnp.maximum(limit, 0), operands, size
-    )
+    return keep_in_groups(rotated_overlaps, operands, size)
 
 
 _CALL = SuppressCall("jax_roipool_rotated_suppress_v1", "jax_roipool_rotated_suppress_v2")
 
-_suppress_p = make_primitive(
+rotated_suppress_p = make_primitive(
     Operator(
         name="rotated_nms_suppress",
         kernels={"cpu": _CALL.on_cpu, "cuda": _CALL.on_cuda},

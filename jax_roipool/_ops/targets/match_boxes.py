@@ -1,7 +1,7 @@
 """Matching boxes with the truth."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,34 +10,17 @@ from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
-from jax_roipool._core.arguments import ArrayInput
+from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.custom_call import Call
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
-from jax_roipool._core.rows import take_selected
-from jax_roipool._core.staging import result_type, staged
+from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.overlap import overlap
+from jax_roipool._ops.boxes.rotated import iou_p
+from jax_roipool._ops.targets.matches import Matches, fold_valid_truths, rows_at
 
-# Truths are taken this many at a time, so that the IoU of all pairs is never held.
-_TRUTHS_IN_A_STEP = 4
-
-
-@result_type
-class Matches(NamedTuple):
-    """The result of `match_boxes`. A box that is neither positive nor negative is to be ignored.
-
-    Attributes:
-      indices: `[*B, R]` int32: each positive box's truth, and -1 for the others.
-      positive: `[*B, R]` booleans.
-      negative: `[*B, R]` booleans.
-    """
-
-    indices: jax.Array
-    positive: jax.Array
-    negative: jax.Array
-
-    def take(self, array: ArrayInput, fill: ArrayLike = 0) -> jax.Array:
-        """Each box's row of `[*B, G, ...]`, and `fill` where not positive. Differentiable."""
-        return take_selected(self.indices, self.positive, array, fill)
+# How many truths are taken at a time. Each step of the rotated IoU turns all of the boxes anew.
+_UPRIGHT_STEP, _ROTATED_STEP = 4, 16
 
 
 def match_boxes(
@@ -49,11 +32,14 @@ def match_boxes(
     allow_low_quality: bool = False,
     valid: ArrayInput | None = None,
     truth_valid: ArrayInput | None = None,
+    rotated: bool = False,
+    implementation: Implementation = None,
 ) -> Matches:
     """Labels anchors or proposals by their IoU with the truth, as torchvision's `Matcher` does.
 
     Each box goes with the truth of highest IoU, the first of equals. With no valid truth, every
-    valid box is negative. Boxes and truths that are not finite count as padding.
+    valid box is negative. Boxes and truths that are not finite count as padding. The time goes with
+    the valid truths, and the IoU of all pairs is never held.
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`. The leading axes broadcast, so images can share
@@ -65,6 +51,9 @@ def match_boxes(
         positive too.
       valid: `[*B, R]` booleans; boxes marked false are neither positive nor negative.
       truth_valid: `[*B, G]` booleans; false marks padding.
+      rotated: whether boxes and truth are `(cx, cy, w, h, degrees)`.
+      implementation: that of `rotated_box_iou`, if `rotated`. For upright boxes only the CPU has a
+        kernel; elsewhere every value means plain JAX.
 
     Returns:
       `Matches`.
@@ -75,7 +64,9 @@ def match_boxes(
       >>> matches.indices.tolist(), matches.negative.tolist()
       ([1, -1, -1], [False, False, True])
     """
-    boxes, truth = check.box_array("boxes", boxes), check.box_array("truth", truth, "G")
+    rotated = check.flag("rotated", rotated)
+    boxes = check.upright_or_rotated("boxes", boxes, rotated)
+    truth = check.upright_or_rotated("truth", truth, rotated, "G")
     check.check_broadcast("boxes and truth", boxes.shape[:-2], truth.shape[:-2])
     batch = jnp.broadcast_shapes(boxes.shape[:-2], truth.shape[:-2])
     _warn_of_a_grid(boxes.shape, truth.shape)
@@ -94,6 +85,7 @@ def match_boxes(
         *limits,
         batch=batch,
         allow_low_quality=check.flag("allow_low_quality", allow_low_quality),
+        implementation=check.implementation(implementation),
     )
 
 
@@ -103,49 +95,58 @@ def _warn_of_a_grid(boxes: check.Shape, truth: check.Shape) -> None:
     if missing + sum(theirs == 1 and ours != 1 for ours, theirs in pairs) >= 2:
         warnings.warn(
             f"match_boxes takes the leading axes of boxes {boxes} for separate images, each with "
-            f"all of truth {truth}. If they are one image's anchors, pass boxes.reshape(-1, 4).",
+            f"all of truth {truth}. If they are one image's anchors, pass "
+            f"boxes.reshape(-1, {boxes[-1]}).",
             stacklevel=3,
         )
 
 
 @staged
 def _match(
-    boxes: Any, truth: Any, high: Any, low: Any, *, batch: check.Shape, allow_low_quality: bool
+    boxes: Any,
+    truth: Any,
+    high: Any,
+    low: Any,
+    *,
+    batch: check.Shape,
+    allow_low_quality: bool,
+    implementation: Implementation,
 ) -> Matches:
     def with_padding_zeroed(rows: jax.Array, valid: jax.Array | None) -> list[jax.Array]:
         live = jnp.isfinite(rows).all(-1) & (True if valid is None else valid)
         rows = jnp.where(live[..., None], lax.stop_gradient(rows), 0).astype(high.dtype)
         shape = (*batch, rows.shape[-2])
-        return [jnp.broadcast_to(rows, (*shape, 4)), jnp.broadcast_to(live, shape)]
+        return [jnp.broadcast_to(rows, (*shape, rows.shape[-1])), jnp.broadcast_to(live, shape)]
 
     operands = [*with_padding_zeroed(*boxes), *with_padding_zeroed(*truth)]
     boxes, valid, truth, truth_valid = sharding.agree(operands, len(batch))
-    best, index, is_closest = _best_p.bind(boxes, truth, truth_valid, with_ties=allow_low_quality)
+    best, index, is_closest = _best_p.bind(
+        boxes, truth, truth_valid, with_ties=allow_low_quality, implementation=implementation
+    )
     positive = valid & (index >= 0) & ((best >= high) | is_closest)
     return Matches(jnp.where(positive, index, -1), positive, valid & ~positive & (best < low))
 
 
 def _best_truths(
-    boxes: jax.Array, truth: jax.Array, valid: jax.Array, *, with_ties: bool
+    boxes: jax.Array, truth: jax.Array, valid: jax.Array, *, with_ties: bool, implementation: Any
 ) -> list[jax.Array]:
     """Each box's highest IoU, its truth, and whether it ties for the highest IoU of any truth."""
-    steps, axis = (valid.shape[-1] + _TRUTHS_IN_A_STEP - 1) // _TRUTHS_IN_A_STEP, valid.ndim - 1
-    padding = [(0, 0)] * axis + [(0, _TRUTHS_IN_A_STEP)]
-    truth, valid = jnp.pad(truth, [*padding, (0, 0)]), jnp.pad(valid, padding)
+    is_rotated = boxes.shape[-1] == 5
+    in_a_step = _ROTATED_STEP if is_rotated else _UPRIGHT_STEP
     by_corner = boxes.mT  # Outside the loop, so that it holds each coordinate contiguously.
 
-    def take_truths(step: jax.Array, state: list[jax.Array]) -> list[jax.Array]:
+    def take_truths(state: list[jax.Array], indices: jax.Array) -> list[jax.Array]:
         best, index, is_closest = state
-        first = step * _TRUTHS_IN_A_STEP
-        rows, live = (
-            lax.dynamic_slice_in_dim(x, first, _TRUTHS_IN_A_STEP, axis) for x in (truth, valid)
-        )
-        ious = overlap(rows[..., None, :], by_corner.mT[..., None, :, :])
-        ious = jnp.where(live[..., None], ious, -jnp.inf)
+        rows = rows_at(truth, indices)
+        if is_rotated:
+            [ious] = iou_p.bind(rows, boxes, implementation=implementation)
+        else:
+            ious = overlap(rows[..., None, :], by_corner.mT[..., None, :, :])
+        ious = jnp.where((indices[..., None] >= 0) & ~jnp.isnan(ious), ious, -jnp.inf)
         highest = ious.max(-1, keepdims=True, initial=0)
-        for i in range(_TRUTHS_IN_A_STEP):
+        for i in range(in_a_step):
             iou = ious[..., i, :]
-            best, index = jnp.fmax(best, iou), jnp.where(iou > best, first + i, index)
+            best, index = jnp.fmax(best, iou), jnp.where(iou > best, indices[..., i, None], index)
             if with_ties:
                 is_closest |= (iou == highest[..., i, :]) & (iou > 0)
         return [best, index, is_closest]
@@ -156,17 +157,24 @@ def _best_truths(
         jnp.full(shape, -1, "i4"),
         jnp.zeros(shape, bool),
     ]
-    result: list[jax.Array] = lax.fori_loop(jnp.int32(0), jnp.int32(steps), take_truths, state)
-    return result
+    return fold_valid_truths(valid, in_a_step, take_truths, state)
+
+
+def _on_cpu(call: Call, *operands: jax.Array, with_ties: bool) -> list[jax.Array]:
+    if call.keeps_old_calls or operands[0].shape[-1] == 5:
+        return _best_truths(*operands, with_ties=with_ties, implementation="native")
+    return call("jax_roipool_best_truths_v1", *operands, with_ties=with_ties)
 
 
 _best_p = make_primitive(
     Operator(
         name="match_boxes",
+        kernels={"cpu": _on_cpu},
         results=lambda boxes, *_, **__: [
             (boxes.shape[-2:-1], dtype) for dtype in (boxes.dtype, jnp.int32, jnp.bool_)
         ],
         plain=_best_truths,
         last_operand_rank=1,
+        composite=True,
     )
 )

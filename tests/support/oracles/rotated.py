@@ -30,3 +30,19 @@ def roi_align(features, boxes, cotangent, scale=1.0, ratio=0):
             np.add.at(pooled[r], own, weight * features[cell])
             np.add.at(gradient, cell, weight * cotangent[r][own])
     return pooled, gradient
+
+
+def probiou(a, b):
+    """Of one pair, from the covariance matrices in float64."""
+
+    def covariance(box):
+        cos, sin = np.cos(np.radians(box[4])), np.sin(np.radians(box[4]))
+        axes = np.array([[cos, sin], [-sin, cos]])
+        return axes @ np.diag(box[2:4] ** 2 / 12) @ axes.T
+
+    a, b = np.float64(a), np.float64(b)
+    first, second, apart = covariance(a), covariance(b), (a - b)[:2]
+    mean, det = (first + second) / 2, np.linalg.det
+    distance = apart @ np.linalg.solve(mean, apart) / 8
+    distance += np.log(det(mean) / np.sqrt(det(first) * det(second))) / 2
+    return 1 - np.sqrt(1 - np.exp(-max(distance, 0)))

@@ -48,4 +48,14 @@ def rotated():
     return cases
 
 
-RECORDERS = {"rotated": rotated}
+def rectangles():
+    """Any four points, convex or not, and then labels that are nearly rectangles."""
+    rng = np.random.RandomState(0)
+    boxes = rng.uniform([0, 0, 5, 2, -180], [4000, 4000, 300, 40, 180], (100, 5))
+    labels = [shapely.get_coordinates(_polygon(*box))[:4].round() for box in boxes]
+    points = np.float32([*rng.uniform(0, 100, (100, 4, 2)), *labels])
+    areas = shapely.area(shapely.oriented_envelope(shapely.multipoints(points - points[:, :1])))
+    return {"corners": {"points": points, "areas": areas}}
+
+
+RECORDERS = {"rectangles": rectangles, "rotated": rotated}

@@ -189,7 +189,20 @@ def rotated():
     return {"pairs": {"a": a, "b": b, "iou": ops.box_iou(a, b, fmt="cxcywhr")}}
 
 
+def rotated_targets():
+    rng = np.random.RandomState(0)
+    boxes = rng.uniform([0, 0, 10, 6, -180], [60, 60, 40, 20, 180], (420, 5))
+    truth, anchors = torch.tensor(boxes, dtype=torch.float32).split([20, 400])
+    case = {"truth": truth, "anchors": anchors}
+    case["corners"] = ops.box_convert(truth, "cxcywhr", "xyxyxyxy")
+    iou = ops.box_iou(truth, anchors, fmt="cxcywhr")
+    for allowed in (False, True):
+        case[f"low_quality_{allowed}"] = Matcher(0.6, 0.3, allowed)(iou)
+    return {"matches": case}
+
+
 RECORDERS = {
+    "rotated_targets": rotated_targets,
     "ps_align": ps_align,
     "rotated": rotated,
     "targets": targets,

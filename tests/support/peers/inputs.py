@@ -66,3 +66,27 @@ def position_sensitive_cases():
         case = region_case(rng, features, boxes, (bins, bins), scale, ratio=ratio)
         cases[name] = case | {"cotangent": case["cotangent"][:, :2]}
     return cases
+
+
+# Problems, rows and truths.
+ASSIGNMENT_SHAPES = {
+    "tall": (1200, 30, 12),
+    "wide": (1200, 9, 25),
+    "square": (600, 16, 16),
+    "large": (6, 560, 600),
+}
+
+
+def assignments(name):
+    """Costs and valid truths. In turn: normal, tied, sparse, huge, gated, nearly of rank one."""
+    rng = np.random.RandomState(0)
+    count, rows, truths = shape = ASSIGNMENT_SHAPES[name]
+    costs, chance = rng.normal(size=shape), rng.uniform(size=shape)
+    costs[1::6] = costs[1::6].round()
+    forbidden = chance[2::6] < rng.uniform(0.3, 0.97, (count // 6, 1, 1))
+    costs[2::6][forbidden] = rng.choice([np.inf, -np.inf, np.nan], forbidden.sum())
+    costs[3::6] = 3e38 * (2 * chance[3::6] - 1)
+    costs[4::6][chance[4::6] < 0.7] = 1e5
+    costs[5::6] = chance[5::6, :, :1] * chance[5::6, :1] + 0.01 * costs[5::6]
+    share = rng.uniform(0.85 if rows > 100 else 0, 1.1, (count, 1))
+    return costs.astype(np.float32), rng.uniform(size=(count, truths)) < share

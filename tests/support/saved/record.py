@@ -148,6 +148,23 @@ def cases():
     detect = functools.partial(detectors.yolo_detections, size=300)
     yield "yolo", detect, [np.float32((outputs * 64).round() / 64)]
     yield "rotated_bytes", lambda *x: [ops.rotated_roi_align(*x, BINS)], [image, turned[:4]]
+    yield from target_cases(rng, turned)
+
+
+def target_cases(rng, turned):
+    def assign(scores, boxes, truth, labels):
+        points = (boxes[..., :2] + boxes[..., 2:]) / 2
+        matches, weights = ops.match_task_aligned(scores, boxes, points, truth, labels, per_truth=3)
+        by_iou = ops.match_boxes(boxes, truth, 0.3, 0.1, allow_low_quality=True)
+        return matches.indices, weights, ops.match_one_to_one(scores).indices, *by_iou
+
+    scores, labels = rng.random((2, 20, 3), np.float32), rng.integers(3, size=(2, 4), dtype="i4")
+    yield "assignments", assign, [scores, corners(rng, 2, 20), corners(rng, 2, 4), labels]
+
+    def detect(boxes, scores):
+        return tuple(ops.multiclass_nms(boxes, scores, 0.3, size=30, rotated=True))
+
+    yield "rotated_classes", detect, [turned, scores[0]]
 
 
 def saved(function, inputs, platform):

@@ -1,0 +1,96 @@
+"""The benchmark's rows: an operator, a workload, and our targets."""
+
+import dataclasses
+
+from benchmarks.workloads import (
+    Case,
+    ClassScores,
+    Costs,
+    Detections,
+    HeadOutputs,
+    Instances,
+    ProposalMaps,
+    ProposalPyramid,
+    Regions,
+    Scores,
+    Truths,
+    TurnedDetections,
+)
+
+SEED = Regions(4, 16, 256, 256, stride=1, boxes=500, sides=None, output=5)
+VGG = Regions(1, 512, 38, 50, stride=16, boxes=300, sides=(32, 600), output=7)
+DENSE = Regions(1, 512, 75, 100, stride=8, boxes=2000, sides=(32, 600), output=7)
+BOX = Regions(2, 256, 200, 304, stride=4, boxes=1024, sides=(16, 112), output=7)
+MASK = Regions(2, 256, 100, 152, stride=8, boxes=256, sides=(112, 224), output=14)
+PYRAMID = Regions(2, 256, 200, 336, stride=4, boxes=1024, sides=(16, 800), output=7, levels=4)
+CROWD = dataclasses.replace(BOX, objects=8)
+CLASSES = ClassScores(boxes=4000, threshold=0.5, keep=300, classes=80)
+TURNED = TurnedDetections(boxes=4000, threshold=0.5)
+RFCN = dataclasses.replace(VGG, channels=81 * 49, is_position_sensitive=True)
+
+CASES = [
+    Case("pool seed forward", "pool", SEED, False, (3, 2)),
+    Case("pool vgg forward", "pool", VGG, False, (4, 2)),
+    Case("pool dense forward", "pool", DENSE, False, (4, 2)),
+    Case("pool seed train", "pool", SEED, True, (10, 6)),
+    Case("pool vgg train", "pool", VGG, True, (10, 6)),
+    Case("pool dense train", "pool", DENSE, True, (10, 6)),
+    Case("align box forward", "align", BOX, False, (7, 4)),
+    Case("align mask forward", "align", MASK, False, (7, 4)),
+    Case("align box train", "align", BOX, True, (15, 8)),
+    Case("align mask train", "align", MASK, True, (15, 8)),
+    Case("align pyramid train", "pyramid", PYRAMID, True, (10, None)),
+    Case("nms", "nms", Detections(), False, (2.5, None)),
+    Case("proposal", "proposal", ProposalMaps(), False, (10, 10)),
+    Case("score pool", "score_pool", Scores(), False, (None, None)),
+    Case("multiclass_nms", "multiclass_nms", CLASSES, False, (3, None)),
+    Case("soft_nms", "soft_nms", Detections(boxes=4000, keep=1000), False, (2, None)),
+    Case("match_boxes", "match", Truths(), False, (3, None)),
+    Case("match_boxes rotated", "match", Truths(1, 20_000, 100, rotated=True), False, (10, None)),
+    Case("match_one_to_one", "one_to_one", Costs(), False, (1, None)),
+    Case("match_one_to_one dense", "one_to_one", Costs(1, 900, 900, False), False, (None, None)),
+    Case("match_task_aligned", "task_aligned", HeadOutputs(), False, (20, None)),
+    Case("paste_masks", "paste", Instances(), False, (1, None)),
+    Case("mask targets", "mask_targets", Instances(), False, (None, None)),
+    Case("rotated_box_iou", "rotated_iou", TURNED, False, (10, None)),
+    Case("rotated_nms", "rotated_nms", TURNED, False, (10, None)),
+    Case("ps_roi_align", "ps_align", RFCN, False, (5, None)),
+    Case("ps_roi_pool", "ps_pool", RFCN, False, (2, None)),
+    # These have no peer worth timing: compare them with "align box".
+    Case("rotated align box forward", "rotated_align", BOX, False, (None, None)),
+    Case("rotated align box train", "rotated_align", BOX, True, (None, None)),
+    Case("align box, the boxes' gradient alone", "box_gradient", BOX, False, (None, None)),
+]
+
+# With four times the images and boxes, so that launches do not dominate.
+GPU_CASES = [
+    Case(f"{name} {'train' if train else 'forward'}", operator, shape.times(4), train, targets)
+    for name, operator, shape, *both_targets in [
+        ("pool seed", "pool", SEED, (5, 3), (3, 2)),
+        ("pool vgg", "pool", VGG, (5, 2), (3, 1.5)),
+        ("pool dense", "pool", DENSE, (5, 3), (4, 2.5)),
+        ("align box", "align", BOX, (5, 2), (8, 4)),
+        ("align crowd", "align", CROWD, (5, 2), (8, 4)),
+        ("align mask", "align", MASK, (7, 3), (10, 4)),
+        ("align pyramid", "pyramid", PYRAMID, (5, 1.5), (8, 1.5)),
+    ]
+    for train, targets in zip((False, True), both_targets, strict=True)
+] + [
+    Case("nms", "nms", Detections(), False, (8, None)),
+    Case("nms 8 images", "nms", Detections(images=8), False, (30, None)),
+    Case("nms 1,000 keep 100", "nms", Detections(boxes=1000, keep=100), False, (6, None)),
+    Case(
+        "nms 80 classes", "nms", Detections(boxes=30_000, keep=300, classes=80), False, (200, None)
+    ),
+    Case("nms 50,000 keep all", "nms", Detections(boxes=50_000, keep=50_000), False, (10, None)),
+    Case("multiclass_nms", "multiclass_nms", CLASSES, False, (None, None)),
+    Case("soft_nms", "soft_nms", Detections(boxes=4000, keep=1000), False, (None, None)),
+    Case("rotated_box_iou", "rotated_iou", TURNED, False, (None, None)),
+    Case("rotated_nms", "rotated_nms", TURNED, False, (None, None)),
+    Case("ps_roi_align", "ps_align", RFCN.times(4), True, (None, None)),
+    Case("rotated align box train", "rotated_align", BOX.times(4), True, (None, None)),
+    Case("match_one_to_one", "one_to_one", Costs(), False, (None, None)),
+    Case("match_task_aligned", "task_aligned", HeadOutputs(), False, (None, None)),
+    Case("generate_proposals", "rpn", ProposalPyramid(), False, (None, None)),
+    Case("proposal", "proposal", ProposalMaps(), False, (None, None)),
+]

@@ -1,0 +1,81 @@
+// One-to-one matching: a block takes a whole problem, and its threads share out the tasks.
+#include "common/targets/one_to_one.h"
+#include "cuda/runtime/warp.cuh"
+
+namespace roipool::cuda {
+namespace {
+
+constexpr int kThreads = 512;
+constexpr int kWarps = kThreads / 32;
+
+// A distance as an integer of the same order. Adding 0 makes the two zeros one.
+__device__ __forceinline__ uint64_t key_of(double distance) {
+  const auto bits = bit_cast<uint64_t>(distance + 0.0);
+  return bits >> 63 != 0 ? ~bits : bits | uint64_t{1} << 63;
+}
+
+__device__ __forceinline__ NearTask nearest_of_warp(NearTask own) {
+  const uint64_t key = key_of(own.distance);
+  const uint64_t least = least_of_warp(key);
+  return {bit_cast<double>(least >> 63 != 0 ? least ^ uint64_t{1} << 63 : ~least),
+          least_of_warp(key == least ? own.tag : ~0U)};
+}
+
+class Block {
+ public:
+  static constexpr int kSize = kThreads;
+
+  __device__ __forceinline__ static int rank() { return static_cast<int>(threadIdx.x); }
+  __device__ __forceinline__ static void meet() { __syncthreads(); }
+
+  // Calls use the two rows in turn, so that one barrier is enough.
+  __device__ __forceinline__ NearTask nearest(NearTask own) {
+    __shared__ NearTask of_warps[2][kWarps];
+    turn_ ^= 1;
+    const NearTask best = nearest_of_warp(own);
+    if (threadIdx.x % 32 == 0) of_warps[turn_][threadIdx.x / 32] = best;
+    __syncthreads();
+    return nearest_of_warp(of_warps[turn_][threadIdx.x % kWarps]);
+  }
+
+ private:
+  int turn_ = 0;
+};
+
+// Returns how many there are.
+__device__ __forceinline__ int32_t list_valid(const Boolean* valid, int64_t length, int32_t* list) {
+  __shared__ int32_t warp_totals[kWarps];
+  int32_t count = 0;
+  for (int64_t first = 0; first < length; first += kThreads) {
+    const int64_t i = first + threadIdx.x;
+    const bool is_valid = i < length && is_true(valid[i]);
+    const PrefixSum<int32_t> sum = prefix_sum<int32_t>(is_valid, warp_totals);
+    if (is_valid) list[count + sum.before] = static_cast<int32_t>(i);
+    count += sum.total;
+    __syncthreads();
+  }
+  return count;
+}
+
+template <class Real>
+__global__ void __launch_bounds__(kThreads) match(const __grid_constant__ OneToOneProblem problem) {
+  const int64_t entry = blockIdx.x;
+  Assignment<Block> assignment(problem, entry);
+  assignment.set_truth_count(
+      list_valid(problem.valid + entry * problem.truths, problem.truths, assignment.truths()));
+  Block crew;
+  assignment.solve(crew, [&](int32_t agent, int32_t task) {
+    return __ldg(static_cast<const Real*>(problem.costs) + assignment.place(agent, task));
+  });
+}
+
+}  // namespace
+
+template <>
+void solve(const OneToOneProblem& problem, Stream stream) {
+  with_real(problem.element, [&](auto type) {
+    launch<match<decltype(type)>>({problem.batch}, kThreads, stream, problem);
+  });
+}
+
+}  // namespace roipool::cuda
