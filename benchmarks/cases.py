@@ -3,12 +3,15 @@
 import dataclasses
 
 from benchmarks.workloads import (
+    Attention,
     Case,
     ClassScores,
+    Convolution,
     Costs,
     Detections,
     HeadOutputs,
     Instances,
+    Points,
     ProposalMaps,
     ProposalPyramid,
     Regions,
@@ -56,6 +59,12 @@ CASES = [
     Case("rotated_nms", "rotated_nms", TURNED, False, (10, None)),
     Case("ps_roi_align", "ps_align", RFCN, False, (5, None)),
     Case("ps_roi_pool", "ps_pool", RFCN, False, (2, None)),
+    Case("deformable_attention forward", "attention", Attention(), False, (12, None)),
+    Case("deformable_attention train", "attention", Attention(), True, (12, None)),
+    Case("deformable_conv forward", "convolution", Convolution(), False, (2.5, None)),
+    Case("deformable_conv train", "convolution", Convolution(), True, (3, None)),
+    Case("sample_points forward", "points", Points(), False, (5, None)),
+    Case("sample_points train", "points", Points(), True, (5, None)),
     # These have no peer worth timing: compare them with "align box".
     Case("rotated align box forward", "rotated_align", BOX, False, (None, None)),
     Case("rotated align box train", "rotated_align", BOX, True, (None, None)),
@@ -91,6 +100,10 @@ GPU_CASES = [
     Case("rotated align box train", "rotated_align", BOX.times(4), True, (None, None)),
     Case("match_one_to_one", "one_to_one", Costs(), False, (None, None)),
     Case("match_task_aligned", "task_aligned", HeadOutputs(), False, (None, None)),
+    Case("deformable_attention forward", "attention", Attention(), False, (None, None)),
+    Case("deformable_attention train", "attention", Attention(), True, (None, None)),
+    Case("deformable_conv train", "convolution", Convolution(), True, (None, None)),
+    Case("sample_points train", "points", Points(), True, (None, None)),
     Case("generate_proposals", "rpn", ProposalPyramid(), False, (None, None)),
     Case("proposal", "proposal", ProposalMaps(), False, (None, None)),
 ]

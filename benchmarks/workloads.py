@@ -257,6 +257,60 @@ class HeadOutputs:
 
 
 @dataclasses.dataclass(frozen=True)
+class Attention:
+    """An encoder layer of Deformable DETR: each cell is a query, and its points lie near it."""
+
+    sizes: tuple[tuple[int, int], ...] = ((80, 80), (40, 40), (20, 20), (10, 10))
+    heads: int = 8
+    channels: int = 32
+    points: int = 4
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        centres = np.concatenate([(cells_of(*size) + 0.5) / size[::-1] for size in self.sizes])
+        rows, sides = (1, len(centres), self.heads), np.array(self.sizes)[:, None, ::-1]
+        offsets = rng.normal(0, 2, (*rows, len(self.sizes), self.points, 2)) / sides
+        return {
+            "values": rng.random((*rows, self.channels), np.float32),
+            "points": np.float32(centres[:, None, None, None] + offsets),
+            "weights": rng.random(offsets.shape[:-1], np.float32) / 8,
+            "cotangent": rng.random((*rows, self.channels), np.float32),
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class Convolution:
+    """A deformable 3x3 convolution with a mask, channels last."""
+
+    pixels: tuple[int, int, int] = (2, 50, 84)
+    channels: int = 256
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        return {
+            "features": rng.random((*self.pixels, self.channels), np.float32),
+            "offsets": 2 * rng.standard_normal((*self.pixels, 18), np.float32),
+            "kernel": rng.random((3, 3, self.channels, self.channels), np.float32) / self.channels,
+            "mask": rng.random((*self.pixels, 9), np.float32),
+            "cotangent": rng.random((*self.pixels, self.channels), np.float32) / 8,
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class Points:
+    """Mask2Former's uniform points on a map, channels last."""
+
+    shape: tuple[int, int, int, int] = (2, 200, 304, 256)
+    points: int = 12_544
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        images, height, width, channels = self.shape
+        return {
+            "features": rng.random(self.shape, np.float32),
+            "points": np.float32(rng.random((images, self.points, 2)) * (width, height)),
+            "cotangent": rng.random((images, self.points, channels), np.float32) / channels,
+        }
+
+
+@dataclasses.dataclass(frozen=True)
 class Case:
     name: str
     operator: str

@@ -23,10 +23,13 @@ from jax_roipool._ops.pool.score_pool import roi_score_pool
 from jax_roipool._ops.proposals.generate_proposals import Proposals, generate_proposals
 from jax_roipool._ops.proposals.multi_proposal import multi_proposal
 from jax_roipool._ops.sampling.align import multilevel_roi_align, roi_align
+from jax_roipool._ops.sampling.attention import deformable_attention
+from jax_roipool._ops.sampling.convolution import deformable_conv
 from jax_roipool._ops.sampling.masks import paste_masks
 from jax_roipool._ops.sampling.position_sensitive import ps_roi_align, ps_roi_pool
 from jax_roipool._ops.sampling.pyramid import assign_levels
 from jax_roipool._ops.sampling.rotated_align import rotated_roi_align
+from jax_roipool._ops.sampling.sample_points import sample_points
 from jax_roipool._ops.selection.multiclass_nms import Detections, multiclass_nms
 from jax_roipool._ops.selection.nms import Selection, nms
 from jax_roipool._ops.selection.rotated_nms import rotated_nms
@@ -53,6 +56,8 @@ __all__ = [
     "convert_boxes",
     "decode_boxes",
     "decode_distances",
+    "deformable_attention",
+    "deformable_conv",
     "encode_boxes",
     "encode_distances",
     "export_checks",
@@ -80,6 +85,7 @@ __all__ = [
     "rotated_nms",
     "rotated_roi_align",
     "sample_boxes",
+    "sample_points",
     "soft_nms",
 ]
 

@@ -1,7 +1,10 @@
 """Operators that torchvision lacks, in whole-array PyTorch."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+from torch.nn.functional import grid_sample
 from torchvision.ops import complete_box_iou_loss
 
 
@@ -30,3 +33,18 @@ def task_aligned(
     owns = indices[:, None] == torch.arange(truth.shape[1], device=scores.device)[:, None]
     u, t = u * owns, t * owns
     return [indices, (t * u.amax(-1, True) / (t.amax(-1, True) + 1e-9)).amax(1)]
+
+
+def deformable_attention(
+    values: Tensor, sizes: Sequence[tuple[int, int]], points: Tensor, weights: Tensor
+) -> Tensor:
+    """With one `grid_sample` for each level, in which each head is an image."""
+    maps = values.permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in sizes], -1)
+    grids, weights = (x.transpose(1, 2).flatten(0, 1) for x in (2 * points - 1, weights))
+    total = 0
+    for level, size in enumerate(sizes):
+        samples = grid_sample(
+            maps[level].unflatten(-1, size), grids[:, :, level], align_corners=False
+        )
+        total = total + (samples * weights[:, None, :, level]).sum(-1)
+    return total.unflatten(0, (len(values), -1)).permute(0, 3, 1, 2)

@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -186,6 +187,42 @@ def task_aligned(_: Any, implementation: Any, **arrays: jax.Array) -> Any:
 @_without_layout
 def paste(shape: Any, _: Any, boxes: jax.Array, masks: jax.Array) -> jax.Array:
     return jax_roipool.paste_masks(masks, boxes, shape.size, threshold=0.5, aligned=False)
+
+
+def _differentiable(operator: Callable[..., Any]) -> Callable[..., Runner | None]:
+    """From `operator(workload, *inputs, implementation)`. The last input is the cotangent."""
+
+    def build(
+        case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = np.float32
+    ) -> Runner | None:
+        def train(cotangent: jax.Array, *arrays: jax.Array) -> Any:
+            result, pull_back = jax.vjp(forward, *arrays)
+            return pull_back(cotangent), result
+
+        if layout == "NCHW":
+            return None
+        forward = functools.partial(operator, case.workload, implementation=implementation)
+        first, *others, cotangent = map(jnp.array, inputs.values())
+        if case.train:
+            return _runner(train, cotangent.astype(dtype), first.astype(dtype), *others)
+        return _runner(forward, first.astype(dtype), *others)
+
+    return build
+
+
+@_differentiable
+def attention(shape: Any, values: jax.Array, *others: jax.Array, **options: Any) -> jax.Array:
+    return jax_roipool.deformable_attention(values, shape.sizes, *others, **options)
+
+
+@_differentiable
+def convolution(_: Any, *arrays: jax.Array, **options: Any) -> jax.Array:
+    return jax_roipool.deformable_conv(*arrays[:3], mask=arrays[3], **options)
+
+
+@_differentiable
+def points(_: Any, *arrays: jax.Array, **options: Any) -> jax.Array:
+    return jax_roipool.sample_points(*arrays, **options)
 
 
 def mask_targets(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner:

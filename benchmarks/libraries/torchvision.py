@@ -145,3 +145,52 @@ def ps_align(case: Case, inputs: Arrays, device: str) -> Runner:
 def rotated_iou(case: Case, inputs: Arrays, device: str) -> Runner:
     boxes = torch.tensor(inputs["boxes"][0], device=device)
     return _runner(lambda: [torchvision.ops.box_iou(boxes, boxes[:200], fmt="cxcywhr")], device)
+
+
+def _differentiable(
+    operator: Callable[..., Any], case: Case, inputs: Arrays, device: str, **orders: tuple[int, ...]
+) -> Runner:
+    """`orders` turn arrays into PyTorch's own layout beforehand. The result's is the cotangent's."""
+    orders = {name: orders.get(name, tuple(range(x.ndim))) for name, x in inputs.items()}
+    *tensors, cotangent = (
+        torch.tensor(x.transpose(orders[name]).copy(), device=device, requires_grad=case.train)
+        for name, x in inputs.items()
+    )
+
+    def call() -> list[torch.Tensor]:
+        result = operator(*tensors)
+        return [*(torch.autograd.grad(result, tensors, cotangent) if case.train else []), result]
+
+    def in_our_layout(results: list[torch.Tensor]) -> list[np.ndarray]:
+        pairs = zip(runner.arrays(results), list(orders.values())[-len(results) :], strict=True)
+        return [array.transpose(np.argsort(order)) for array, order in pairs]
+
+    runner = _runner(call, device)
+    return Runner(runner.call, in_our_layout)
+
+
+def attention(case: Case, inputs: Arrays, device: str) -> Runner:
+    def operator(values: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+        return in_torch.deformable_attention(values, case.workload.sizes, *others)
+
+    return _differentiable(operator, case, inputs, device)
+
+
+def convolution(case: Case, inputs: Arrays, device: str) -> Runner:
+    def operator(*tensors: torch.Tensor) -> torch.Tensor:
+        return torchvision.ops.deform_conv2d(*tensors[:3], padding=1, mask=tensors[3])
+
+    orders = dict.fromkeys(inputs, (0, 3, 1, 2)) | {"kernel": (3, 2, 0, 1)}
+    return _differentiable(operator, case, inputs, device, **orders)
+
+
+def points(case: Case, inputs: Arrays, device: str) -> Runner:
+    half_size = torch.tensor(case.workload.shape[2:0:-1], device=device) / 2
+
+    def operator(features: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
+        grid = points[:, None] / half_size - 1
+        return torch.nn.functional.grid_sample(features, grid, align_corners=False)[:, :, 0]
+
+    return _differentiable(
+        operator, case, inputs, device, features=(0, 3, 1, 2), cotangent=(0, 2, 1)
+    )

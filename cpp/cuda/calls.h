@@ -7,6 +7,7 @@
 #include "ffi/pool/pool.h"
 #include "ffi/sampling/align.h"
 #include "ffi/sampling/align_slopes.h"
+#include "ffi/sampling/points.h"
 #include "ffi/sampling/position_sensitive.h"
 #include "ffi/sampling/rotated_align.h"
 #include "ffi/selection/multiclass_nms.h"
@@ -35,7 +36,8 @@ ffi::Handlers handlers() {
                   AlignSlopeAdjointV1, AlignSlopeAdjointV2, SampleV1<Rotated>, RotatedAlignBytesV1,
                   SampleV1<PsAlign>, SampleV1<PsPool>, RotatedIouV1, RankV2, SuppressV1, SuppressV2,
                   WithEnds<SuppressV2>, RotatedSuppressV1, WithEnds<RotatedSuppressV1>,
-                  SuppressClassesV1<false>, SuppressClassesV1<true>, SoftNmsV1, OneToOneV1>();
+                  SuppressClassesV1<false>, SuppressClassesV1<true>, SoftNmsV1, OneToOneV1,
+                  PointsV1, PointsTangentV1, PointsSlopeAdjointV1, FixedPointsAdjointV1>();
   all.merge(tiled_handlers<Backend, Room::kGradients>());
   all.merge(tiled_handlers<Backend, Room::kAnySize>());
   return all;

@@ -15,6 +15,7 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import Shape
 
 MAX_BINS = 4096
+MAX_LEVELS = 32
 MAX_MAP_SIDE = 2**24
 
 

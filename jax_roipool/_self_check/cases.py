@@ -23,7 +23,7 @@ class Case(NamedTuple):
 
 def cases(platform: str) -> list[Case]:
     rng = np.random.default_rng(0)
-    chosen = [*_poolers(rng), *_selections(rng), *_assignments(rng, platform)]
+    chosen = [*_poolers(rng), *_selections(rng), *_assignments(rng, platform), *_points(rng)]
     if platform == "cpu":  # which alone has this kernel
         score_pool = functools.partial(ops.roi_score_pool, num_classes=5)
         chosen.append(Case("roi_score_pool", score_pool, (_uniform(rng, 9, 7, 7, 10),)))
@@ -87,6 +87,20 @@ def _poolers(rng: np.random.Generator) -> Iterator[Case]:
     yield Case("rotated_roi_align of bytes", crop, (np.uint8(255 * few), _turned(rng, boxes)))
     yield Case("ps_roi_align", binned(ops.ps_roi_align), (many, boxes))
     yield Case("ps_roi_pool", binned(ops.ps_roi_pool), (many, boxes))
+
+
+def _points(rng: np.random.Generator) -> Iterator[Case]:
+    def attend(values: Any, points: Any, weights: Any, **options: Any) -> Any:
+        return ops.deformable_attention(values, [(8, 8), (4, 4)], points, weights, **options)
+
+    def sample(points: Any, features: Any, **options: Any) -> Any:
+        return ops.sample_points(features, points, 9, **options)
+
+    arrays = _uniform(rng, 2, 80, 2, 32), _uniform(rng, 2, 99, 2, 2, 4, 2)
+    weights = _uniform(rng, 2, 99, 2, 2, 4)
+    yield Case("deformable_attention", _with_derivatives(attend), (*arrays, weights))
+    arrays = _uniform(rng, 2, 99, 2), _uniform(rng, 2, 8, 8, 6)
+    yield Case("sample_points, in the points", _with_derivatives(sample, True), arrays)
 
 
 def _selections(rng: np.random.Generator) -> Iterator[Case]:

@@ -131,6 +131,7 @@ class Function(NamedTuple):
 BOXES, TURNED, SCORES = array(8, 20_000, 4), array(8, 20_000, 5), array(8, 20_000)
 ANCHORS, MASK = array(2, 268_569, 4), array(2, 268_569, dtype=bool)
 NMS = {"iou_threshold": 0.5, "size": 1000}
+POINT_CALLS = "points points_fixed_adjoint points_slope_adjoint"
 FUNCTIONS = {
     "nms": Function((BOXES, SCORES), NMS, "rank suppress", 4, 8),
     "rotated_nms": Function((TURNED, SCORES), NMS, "rank rotated_suppress", 4, 128),
@@ -173,6 +174,27 @@ FUNCTIONS = {
         ),
         megabytes=40,
     ),
+    "sample_points": Function(
+        (array(2, 200, 304, 256), array(2, 12_544, 2)), {}, POINT_CALLS, 240, 512, 2
+    ),
+    # The values take 8.3 MB, and their gradient is summed in 64 bits.
+    "deformable_attention": Function(
+        (array(8500, 8, 32), array(8500, 8, 4, 4, 2), array(8500, 8, 4, 4)),
+        {},
+        POINT_CALLS,
+        17,
+        100,
+        3,
+    ),
+    # The columns take 74 MB.
+    "deformable_conv": Function(
+        (array(2, 50, 84, 256), array(2, 50, 84, 18), array(3, 3, 256, 256)),
+        {},
+        POINT_CALLS,
+        200,
+        512,
+        3,
+    ),
     "grid_points": Function((), {"feature_size": (200, 336), "stride": 4}),
     "encode_distances": Function((BOXES, array(20_000, 2)), {}, "", 8, None, 2),
     "decode_distances": Function((BOXES, array(20_000, 2)), {}, "", 8, None, 2),
@@ -199,6 +221,11 @@ def test_every_function_is_listed():
     assert {*POOLERS, *FUNCTIONS} == public - {"build_info", "export_checks"}
 
 
+def attend(values, *others, **options):
+    sizes = [(side, side) for side in (80, 40, 20, 10)]
+    return ops.deformable_attention(values, sizes, *others, **options)
+
+
 def ways_to_call():
     for name, case in FUNCTIONS.items():
         layouts = LAYOUTS if name in ("multi_proposal", "roi_score_pool") else [None]
@@ -211,7 +238,8 @@ def ways_to_call():
 def test_other_functions(compile_for_h100, name, layout, way):
     case = FUNCTIONS[name]
     chosen = {key: value for key, value in [("layout", layout), ("implementation", way)] if value}
-    function = functools.partial(getattr(ops, name), **case.options, **chosen)
+    function = attend if name == "deformable_attention" else getattr(ops, name)
+    function = functools.partial(function, **case.options, **chosen)
     problem = function, *(grid(layout, *x.shape) if layout and x.ndim == 4 else x for x in case[0])
     if case.gradients:
         problem = with_gradients(*problem, of=case.gradients)

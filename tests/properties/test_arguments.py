@@ -143,6 +143,8 @@ FLAT_LEVELS = [
     *(_zeros((2, 3, *rest), (1, 2, *rest)) for rest in [(2,), (8,), (2, 4)]),
     (9, 9),
 ]
+ATTENTION = [np.zeros((6, 2, 3)), [(2, 3)], *_zeros((5, 2, 1, 4, 2), (5, 2, 1, 4))]
+CONV = _zeros((5, 6, 4), (5, 6, 18), (3, 3, 4, 8))
 PYRAMID = "multilevel_roi_align"
 SIZES = {"pre_nms_size": 2, "size": 2}
 
@@ -228,6 +230,34 @@ SIZES = {"pre_nms_size": 2, "size": 2}
         ("match_task_aligned", [*HEAD, [0, 1]], {}, ValueError, r"labels.*\(1,\)"),
         ("match_task_aligned", [*HEAD, [0]], {"beta": -1}, ValueError, "beta must be at least 0"),
         ("match_task_aligned", [HEAD[3], *HEAD[1:], [0]], {}, ValueError, r"boxes.*\(1, 4\)"),
+        ("sample_points", [FEATURES, HEAD[0]], {}, ValueError, r"features.*\[H, W, C\]"),
+        ("sample_points", [FEATURES[0], HEAD[0]], {"padding": "wrap"}, ValueError, "'border'"),
+        (
+            "deformable_attention",
+            [ATTENTION[0], [(2, 2)], *ATTENTION[2:]],
+            {},
+            ValueError,
+            "4 cells",
+        ),
+        (
+            "deformable_attention",
+            [ATTENTION[0], (2, 3), *ATTENTION[2:]],
+            {},
+            ValueError,
+            "each level",
+        ),
+        ("deformable_attention", [*ATTENTION[:2], *HEAD[:2]], {}, ValueError, r"\[Q, 2, 1, P, 2\]"),
+        (
+            "deformable_attention",
+            [*ATTENTION[:3], HEAD[0]],
+            {},
+            ValueError,
+            r"weights.*\(5, 2, 1, 4",
+        ),
+        ("deformable_conv", CONV, {"strides": 2}, ValueError, r"offsets.*\[3, 3, G \* 18\]"),
+        ("deformable_conv", [*CONV[:2], CONV[2].T], {}, ValueError, "kernel must.*transpose"),
+        ("deformable_conv", CONV, {"mask": CONV[1]}, ValueError, r"mask.*\(5, 6, 9\)"),
+        ("deformable_conv", CONV, {"padding": "CIRCULAR"}, ValueError, "'SAME' or 'VALID'"),
         ("grid_anchors", [2, 0], {"sizes": 8}, ValueError, "stride must be positive"),
     ],
 )

@@ -18,6 +18,11 @@ LEVEL = MAP[:1, :1, :3], 0 * BOXES[None, None], BOXES[None, None], (9, 9)
 
 # Each takes a threshold, whether or not it has a use for one.
 CALLS = {
+    "sample_points": lambda _: ops.sample_points(MAP, BOXES[:, :2], padding="border"),
+    "deformable_attention": lambda _: ops.deformable_attention(
+        MAP, [(3, 3)], MAP[..., None, None, :2], MAP[..., None, :1]
+    ),
+    "deformable_conv": lambda _: ops.deformable_conv(MAP, MAP, MAP[:1, :3, :, None]),
     "paired_rotated_box_iou": lambda _: ops.paired_rotated_box_iou(TURNED, TURNED),
     "ps_roi_align": lambda _: ops.ps_roi_align(MAP, BOXES, (2, 3)),
     "ps_roi_pool": lambda _: ops.ps_roi_pool(MAP, BOXES, (2, 3)),

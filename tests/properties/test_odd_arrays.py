@@ -53,6 +53,14 @@ def arrays_and_calls(rng):
                 [x["marks"]] * 2, boxes, 2, (1, 1), levels=x["groups"], box_gradients=True, **how
             ).sum()
         )(np.float32([[1.3, 2.2, 5.1, 6.4]] * 40)),
+        "sample_points": lambda x, **how: ops.sample_points(x["map"], x["whole"][:, :2], **how),
+        "deformable_attention": lambda x, **how: ops.deformable_attention(
+            x["map"].reshape(99, 1, 6), x["size"][None], x["scores"][:, None, None, None, :2],
+            x["groups"][:, None, None, None], **how,
+        ),
+        "deformable_conv": lambda x, **how: ops.deformable_conv(
+            x["map"], x["map"], x["map"][:1, :3, :, None], **how
+        ),
         "roi_score_pool": lambda x, **how: ops.roi_score_pool(x["map"], 2, **how),
         "nms": selected(ops.nms, "boxes", "other", iou_threshold=0.2, score_threshold=0.1),
         "rotated_nms": selected(ops.rotated_nms, "turned", "groups", iou_threshold=0.2),

@@ -23,6 +23,11 @@ SAVED_BY_0_2 = ("v1-", "v2-", "detections-", "rotated_and_more-", "traced_thresh
 # These serve only what 0.2 did not have, or refused.
 CALLS_OF_NEW_USES = [
     "one_to_one",
+    "points",
+    "points_adjoint",
+    "points_fixed_adjoint",
+    "points_slope_adjoint",
+    "points_tangent",
     "rotated_align_bytes",
     "task_aligned",
 ]

@@ -107,6 +107,16 @@ def with_gradient(operator):
     return both
 
 
+def with_all_gradients(function):
+    """(*arrays, cotangent) -> the result, and then the gradient of each array."""
+
+    def everything(*arrays):
+        result, pull_back = jax.vjp(function, *arrays[:-1])
+        return result, *pull_back(arrays[-1])
+
+    return everything
+
+
 def random_boxes(rng, shape, height, width):
     """Boxes that are mostly on the map; some cross its edges and some are inverted."""
     size = np.array([width, height])

@@ -56,13 +56,6 @@ struct SampleProblem : AlignProblem {};
 template <class Sampling>
 struct SampleAdjointProblem : TiledAdjointProblem {};
 
-// A place on one axis of the map, as its cell and its way to the next.
-template <class Real>
-struct Between {
-  int32_t cell;
-  Real fraction;
-};
-
 template <class Real>
 struct AlignAxis {
   Real start, step;
@@ -97,8 +90,8 @@ struct AlignAxis {
   ROIPOOL_INLINE void for_taps(int32_t bin, Range window, const Emit& emit) const {
     TapMerger<Real, Emit> taps{window, emit};
     for_samples(bin, window, [&](Real t, Real share, Real /*rank*/) {
-      const auto [cell, fraction] = between(t);
-      taps.add(cell, (1 - fraction) * share, fraction * share);
+      const Between<Real> place = between(t);
+      taps.add(place.cell, place.weight(0) * share, place.weight(1) * share);
     });
     taps.finish();
   }

@@ -59,15 +59,15 @@ struct SlopeAxis : AlignAxis<Real> {
   ROIPOOL_INLINE void for_taps(int32_t bin, Range window, const Emit& emit) const {
     TapMerger<Sloped<Real>, Emit> taps{window, emit};
     this->for_samples(bin, window, [&](Real t, Real share, Real lower) {
-      const auto [cell, fraction] = this->between(t);
+      const Between<Real> place = this->between(t);
       const Real in_bin = (lower + Real{0.5}) / this->samples;
       const Real along =
           (static_cast<Real>(bin) + (this->step < 0 ? 1 - in_bin : in_bin)) * stretch;
       const Real slope = t >= 0 && cell < this->length - 1 ? share * scale : 0;
       const Real by_low = slope * (1 - along);
       const Real by_high = slope * along;
-      taps.add(cell, {(1 - fraction) * share, -by_low, -by_high},
-               {fraction * share, by_low, by_high});
+      taps.add(place.cell, {place.weight(0) * share, -by_low, -by_high},
+               {place.weight(1) * share, by_low, by_high});
     });
     taps.finish();
   }

@@ -77,8 +77,7 @@ struct TurnedBins {
         const Between<Real> column = u.between(at_x);
         ROIPOOL_UNROLL
         for (int k = 0; k < 4; ++k) {
-          const Real weight = (k < 2 ? 1 - row.fraction : row.fraction) * share *
-                              (k % 2 == 0 ? 1 - column.fraction : column.fraction);
+          const Real weight = row.weight(k / 2) * share * column.weight(k % 2);
           if (weight > 0 && cells.y.contains(row.cell + k / 2) &&
               cells.x.contains(column.cell + k % 2)) {
             visit(row.cell + k / 2, column.cell + k % 2, weight);

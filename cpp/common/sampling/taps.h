@@ -5,6 +5,16 @@
 
 namespace roipool {
 
+// A place on one axis of the map, as its cell and its way to the next. These may be SIMD vectors.
+template <class Real, class Cell = int32_t>
+struct Between {
+  Cell cell;
+  Real fraction;
+
+  // Linear interpolation's weight for the cell itself (step 0) or for the next (step 1).
+  ROIPOOL_INLINE Real weight(int step) const { return step == 0 ? 1 - fraction : fraction; }
+};
+
 // A cell's share in a bin along one axis.
 template <class Weight>
 struct Tap {

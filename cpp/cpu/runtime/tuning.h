@@ -59,6 +59,11 @@ struct Tuning {
   int64_t row_cells_for_a_tap = 32;
   int64_t row_elements = 1 << 20;
 
+  // Points: the most that a thread's sums take, where smaller parts would mean too many scans.
+  int64_t most_point_sum_bytes = 32 << 20;
+  // Looking through the points once more costs as much as adding this many channels of each.
+  int64_t channels_for_a_scan = 4;
+
   // NMS: a round with fewer tests than this is over before a helper has joined.
   int64_t pairs_that_repay_helpers = 20000;
 

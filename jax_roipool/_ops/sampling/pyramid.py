@@ -17,8 +17,6 @@ from jax_roipool._core.regions import Grid
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.geometry import area
 
-_MAX_LEVELS = 32
-
 
 def assign_levels(
     boxes: ArrayInput,
@@ -93,7 +91,7 @@ def checked_maps(features: Any, count: int, scales_name: str) -> list[jax.Array]
             f"{scales_name} must have one scale for each of the {len(features)} maps in features, "
             f"but has {count}."
         )
-    check.check_limit("The number of maps in features", count, _MAX_LEVELS)
+    check.check_limit("The number of maps in features", count, regions.MAX_LEVELS)
     maps = [check.float_array("features", level, or_bytes=True) for level in features]
     if len({level.dtype for level in maps}) > 1:
         raise TypeError(

@@ -36,15 +36,22 @@ class Loop(NamedTuple):
 Samples: TypeAlias = Callable[..., Loop]
 
 
+def taps_at(t: jax.Array, share: Any, counts: Any) -> list[Tap]:
+    """Linear interpolation between the cell that `t` starts and the next."""
+    cell, fraction = jnp.floor(t).astype(jnp.int32), t - jnp.floor(t)
+    return [
+        Tap(cell, (1 - fraction) * share, counts),
+        Tap(cell + 1, fraction * share, fraction > 0),
+    ]
+
+
 def bilinear(t: jax.Array, share: jax.Array, length: Any, with_slopes: bool = False) -> list[Tap]:
     """The cells on either side of a sample. It does not count if its share is 0."""
     counts = (share > 0) & (t >= -1) & (t <= length)
     slopes = counts & (t >= 0) & (t < length - 1)
     t = jnp.where(slopes, t, jnp.where(counts & (t >= 0), length - 1, 0))
-    cell, fraction = t.astype(jnp.int32), t - jnp.floor(t)
-    share = jnp.where(counts, share, 0)
-    has_next = slopes if with_slopes else fraction > 0
-    return [Tap(cell, (1 - fraction) * share, counts), Tap(cell + 1, fraction * share, has_next)]
+    own, following = taps_at(t, jnp.where(counts, share, 0), counts)
+    return [own, following._replace(is_read=slopes) if with_slopes else following]
 
 
 class Axis(NamedTuple):

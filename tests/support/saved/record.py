@@ -149,6 +149,7 @@ def cases():
     yield "yolo", detect, [np.float32((outputs * 64).round() / 64)]
     yield "rotated_bytes", lambda *x: [ops.rotated_roi_align(*x, BINS)], [image, turned[:4]]
     yield from target_cases(rng, turned)
+    yield from point_cases(rng)
 
 
 def target_cases(rng, turned):
@@ -165,6 +166,26 @@ def target_cases(rng, turned):
         return tuple(ops.multiclass_nms(boxes, scores, 0.3, size=30, rotated=True))
 
     yield "rotated_classes", detect, [turned, scores[0]]
+
+
+def point_cases(rng):
+    def attend(values, points, weights):
+        return ops.deformable_attention(values, [(3, 4), (2, 2)], points, weights)
+
+    def convolve(features, offsets, kernel):
+        result = ops.deformable_conv(features, offsets, kernel)
+        return ops.sample_points(result, offsets[0, :, :2], 7, padding="border")
+
+    def with_derivatives(function, *arrays):
+        result, pull_back = jax.vjp(function, *arrays)
+        return result, *pull_back(result), jax.jvp(function, arrays, arrays)[1]
+
+    for function, shapes in [
+        (attend, [(2, 16, 2, 8), (2, 5, 2, 2, 3, 2), (2, 5, 2, 2, 3)]),
+        (convolve, [(4, 5, 3), (4, 5, 6), (1, 3, 3, 2)]),
+    ]:
+        arrays = [rng.random(shape, np.float32) for shape in shapes]
+        yield function.__name__, functools.partial(with_derivatives, function), arrays
 
 
 def saved(function, inputs, platform):

@@ -88,6 +88,16 @@ T atomicAnd(T* address, T value) {
   return std::exchange(*address, *address & value);
 }
 
+template <class T>
+T atomicOr(T* address, T value) {
+  return std::exchange(*address, *address | value);
+}
+
+template <class T>
+T atomicMax(T* address, T value) {
+  return std::exchange(*address, std::max(*address, value));
+}
+
 namespace roipool::cuda {
 
 inline void clear(void* data, int64_t bytes, Stream /*stream*/) {
