@@ -150,7 +150,7 @@ def rotated_iou(case: Case, inputs: Arrays, device: str) -> Runner:
 def _differentiable(
     operator: Callable[..., Any], case: Case, inputs: Arrays, device: str, **orders: tuple[int, ...]
 ) -> Runner:
-    """`orders` turn arrays into PyTorch's own layout beforehand. The result's is the cotangent's."""
+    """`orders` give the arrays PyTorch's layout beforehand. The result has the cotangent's."""
     orders = {name: orders.get(name, tuple(range(x.ndim))) for name, x in inputs.items()}
     *tensors, cotangent = (
         torch.tensor(x.transpose(orders[name]).copy(), device=device, requires_grad=case.train)

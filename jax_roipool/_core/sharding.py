@@ -119,3 +119,11 @@ def over_batch(function: Callable[..., Any], batch_rank: int) -> Callable[..., A
     for _ in range(batch_rank):
         function = jax.vmap(function)
     return function
+
+
+def reshape(array: jax.Array, batch_rank: int, *trailing: Any) -> jax.Array:
+    """Reshapes the axes after the batch's. On an Explicit mesh, JAX must be told the outcome."""
+    aval = jax.typeof(array)
+    kept = aval.sharding.update(spec=PartitionSpec(*explicit_axes(aval)[:batch_rank]))
+    shape = (*array.shape[:batch_rank], *trailing)
+    return jnp.reshape(array, shape, out_sharding=kept if kept.mesh.explicit_axes else None)

@@ -63,7 +63,7 @@ struct SlopeAxis : AlignAxis<Real> {
       const Real in_bin = (lower + Real{0.5}) / this->samples;
       const Real along =
           (static_cast<Real>(bin) + (this->step < 0 ? 1 - in_bin : in_bin)) * stretch;
-      const Real slope = t >= 0 && cell < this->length - 1 ? share * scale : 0;
+      const Real slope = t >= 0 && place.cell < this->length - 1 ? share * scale : 0;
       const Real by_low = slope * (1 - along);
       const Real by_high = slope * along;
       taps.add(place.cell, {place.weight(0) * share, -by_low, -by_high},

@@ -176,17 +176,17 @@ def _places(axes: Sequence[_Axis], dtype: Any) -> jax.Array:
 
 def _columns(features: jax.Array, points: Any, mask: Any, implementation: Any) -> jax.Array:
     """`[*B, H', W', kh * kw, C]`. Each tap is a query, and each group of offsets a head."""
-    *batch, height, width, heads, down, across = mask.shape
-    rows = (*batch, height * width * down * across, heads, 1, 1)
-    channels = features.shape[-1]
+    height, width, heads, down, across = mask.shape[-5:]
+    rank, channels = mask.ndim - 5, features.shape[-1]
+    rows = (height * width * down * across, heads, 1, 1)
     sums = weighted_sums(
         features.reshape(*features.shape[:-1], heads, channels // heads),
-        jnp.moveaxis(points, -4, -2).reshape(*rows, 2),
-        jnp.moveaxis(mask, -3, -1).reshape(rows),
+        sharding.reshape(jnp.moveaxis(points, -4, -2), rank, *rows, 2),
+        sharding.reshape(jnp.moveaxis(mask, -3, -1), rank, *rows),
         offset=0.0,
         implementation=implementation,
     )
-    return sums.reshape(*batch, height, width, down * across, channels)
+    return sharding.reshape(sums, rank, height, width, down * across, channels)
 
 
 def _product(columns: jax.Array, kernel: jax.Array, groups: int) -> jax.Array:
