@@ -108,6 +108,15 @@ class Detections:
 
 
 @dataclasses.dataclass(frozen=True)
+class Scattered(Detections):
+    """Small boxes all over an image of 4000x4000, of which few overlap."""
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        boxes = place_boxes(rng, self.boxes, (8, 48), np.array([4000, 4000]))[None]
+        return {"boxes": np.float32(boxes), "scores": distinct_scores(rng, boxes.shape[:2])}
+
+
+@dataclasses.dataclass(frozen=True)
 class ClassScores(Detections):
     """Those boxes with a score for each class, of which few are high."""
 

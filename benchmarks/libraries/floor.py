@@ -38,5 +38,9 @@ def pool(case: Case, inputs: Arrays) -> Runner:
 align = pyramid = pool
 
 
+def paste(case: Case, inputs: Arrays) -> Runner:
+    return _runner([], [np.empty((case.workload.count, *case.workload.size), np.uint8)])
+
+
 def score_pool(case: Case, inputs: Arrays) -> Runner:
     return _runner(list(inputs.values()), [])

@@ -59,7 +59,8 @@ def nms(case: Case, inputs: Arrays) -> Runner:
         inputs["boxes"],
         inputs["scores"][:, None],
     )
-    return runner._replace(arrays=lambda results: [results[0][:, 2]])
+    padding = [-1] * case.workload.keep
+    return runner._replace(arrays=lambda x: [np.append(x[0][:, 2], padding)[: len(padding)]])
 
 
 def soft_nms(case: Case, inputs: Arrays) -> Runner:

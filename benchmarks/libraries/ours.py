@@ -185,8 +185,9 @@ def task_aligned(_: Any, implementation: Any, **arrays: jax.Array) -> Any:
 
 
 @_without_layout
-def paste(shape: Any, _: Any, boxes: jax.Array, masks: jax.Array) -> jax.Array:
-    return jax_roipool.paste_masks(masks, boxes, shape.size, threshold=0.5, aligned=False)
+def paste(shape: Any, implementation: Any, boxes: jax.Array, masks: jax.Array) -> jax.Array:
+    options = {"threshold": 0.5, "aligned": False, "implementation": implementation}
+    return jax_roipool.paste_masks(masks, boxes, shape.size, **options)
 
 
 def _differentiable(operator: Callable[..., Any]) -> Callable[..., Runner | None]:

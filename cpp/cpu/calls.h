@@ -9,6 +9,7 @@
 #include "ffi/proposals/multi_proposal.h"
 #include "ffi/sampling/align.h"
 #include "ffi/sampling/align_slopes.h"
+#include "ffi/sampling/paste.h"
 #include "ffi/sampling/points.h"
 #include "ffi/sampling/position_sensitive.h"
 #include "ffi/sampling/rotated_align.h"
@@ -33,14 +34,15 @@ struct Backend {
 
 inline ffi::Handlers handlers() {
   using namespace ffi;
-  return handlers_of<
-      Backend, PoolV1, GatherV1, PoolAdjointV1<Gradient::kRounded>, AlignV1, AlignBytesV1,
-      AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1, SuppressV2, MulticlassNmsV1<false>,
-      MulticlassNmsV1<true>, BestTruthsV1, OneToOneV1, TaskAlignedV1, SoftNmsV1, MultiProposalV1,
-      ScorePoolV1, AlignSlopeV1, AlignSlopeAdjointV1, RotatedIouV1, RotatedSuppressV1,
-      SampleV1<Rotated>, RotatedAlignBytesV1, SampleAdjointV1<Rotated>, SampleV1<PsAlign>,
-      SampleAdjointV1<PsAlign>, SampleV1<PsPool>, SampleAdjointV1<PsPool>, PointsV1,
-      PointsTangentV1, PointsSlopeAdjointV1, PointsAdjointV1>();
+  return handlers_of<Backend, PoolV1, GatherV1, PoolAdjointV1<Gradient::kRounded>, AlignV1,
+                     AlignBytesV1, AlignAdjointV1<Gradient::kRounded>, RankV1, SuppressV1,
+                     SuppressV2, MulticlassNmsV1<false>, MulticlassNmsV1<true>, BestTruthsV1,
+                     OneToOneV1, TaskAlignedV1, SoftNmsV1, MultiProposalV1, ScorePoolV1,
+                     AlignSlopeV1, AlignSlopeAdjointV1, RotatedIouV1, RotatedSuppressV1,
+                     SampleV1<Rotated>, RotatedAlignBytesV1, SampleAdjointV1<Rotated>,
+                     SampleV1<PsAlign>, SampleAdjointV1<PsAlign>, SampleV1<PsPool>,
+                     SampleAdjointV1<PsPool>, PointsV1, PointsTangentV1, PointsSlopeAdjointV1,
+                     PointsAdjointV1, PasteV1, NarrowPoolV1, NarrowPoolAdjointV1>();
 }
 
 }  // namespace roipool::cpu

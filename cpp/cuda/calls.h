@@ -37,7 +37,8 @@ ffi::Handlers handlers() {
                   SampleV1<PsAlign>, SampleV1<PsPool>, RotatedIouV1, RankV2, SuppressV1, SuppressV2,
                   WithEnds<SuppressV2>, RotatedSuppressV1, WithEnds<RotatedSuppressV1>,
                   SuppressClassesV1<false>, SuppressClassesV1<true>, SoftNmsV1, OneToOneV1,
-                  PointsV1, PointsTangentV1, PointsSlopeAdjointV1, FixedPointsAdjointV1>();
+                  PointsV1, PointsTangentV1, PointsSlopeAdjointV1, FixedPointsAdjointV1,
+                  NarrowPoolV1, TiledNarrowPoolAdjoint>();
   all.merge(tiled_handlers<Backend, Room::kGradients>());
   all.merge(tiled_handlers<Backend, Room::kAnySize>());
   return all;

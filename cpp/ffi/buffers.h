@@ -224,6 +224,11 @@ class RegionBuffers {
                                       regions_.bins_y, regions_.bins_x, regions_.channels));
   }
 
+  uint16_t* narrow_argmax(const Buffer& buffer) const {
+    return static_cast<uint16_t*>(grid("argmax", buffer, DataType::U16, regions_.rois,
+                                       regions_.bins_y, regions_.bins_x, regions_.channels));
+  }
+
  private:
   int64_t feature_channels() const { return regions_.channels * regions_.depth; }
 

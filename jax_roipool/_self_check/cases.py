@@ -24,7 +24,9 @@ class Case(NamedTuple):
 def cases(platform: str) -> list[Case]:
     rng = np.random.default_rng(0)
     chosen = [*_poolers(rng), *_selections(rng), *_assignments(rng, platform), *_points(rng)]
-    if platform == "cpu":  # which alone has this kernel
+    if platform == "cpu":  # which alone has these kernels
+        paste = functools.partial(ops.paste_masks, image_size=_SIDE, threshold=0.5)
+        chosen.append(Case("paste_masks", paste, (_uniform(rng, 5, 4, 4), _boxes(rng, 5))))
         score_pool = functools.partial(ops.roi_score_pool, num_classes=5)
         chosen.append(Case("roi_score_pool", score_pool, (_uniform(rng, 9, 7, 7, 10),)))
     return chosen
@@ -79,6 +81,12 @@ def _poolers(rng: np.random.Generator) -> Iterator[Case]:
         kind = f"{features.shape[-1]} {features.dtype.name} channels"
         yield Case(f"roi_pool, {kind}", _with_derivatives(pool, True), (features, boxes))
         yield Case(f"roi_align, {kind}", binned(ops.roi_align), (features, boxes))
+    for features in (few, many):
+        yield Case(
+            f"roi_pool's 16-bit argmax, {features.shape[-1]} channels",
+            binned(ops.roi_pool),
+            (features, boxes),
+        )
     crop = functools.partial(ops.roi_align, output_size=_BINS)
     yield Case("roi_align of booleans", crop, (few > 0.5, boxes))
     yield Case("roi_align, in the boxes", _with_derivatives(move, True), (boxes[:, :9], many))

@@ -79,7 +79,7 @@ class Pooler(NamedTuple):
 
 RFCN = {"map_shapes": [(2, 38, 50, 21 * 49)]}
 POOLERS = {
-    "roi_pool": Pooler("pool scatter"),
+    "roi_pool": Pooler("pool_narrow scatter_narrow"),
     "roi_pool_with_argmax": Pooler("pool scatter"),
     "roi_align": Pooler("align align_adjoint align_slope_adjoint", {"box_gradients": True}),
     "multilevel_roi_align": Pooler(
@@ -110,7 +110,8 @@ def test_poolers(compile_for_h100, name, layout, implementation):
         assert temporaries(program) <= 8 * bytes_of((maps, pooled))
         return
     assert our_calls(program) == set(pooler.calls.split())
-    room = 17 * MB + bytes_of(pooled) * ("scatter" in pooler.calls)  # split tiles, and the argmax
+    argmax = pooled.size * {"roi_pool": 2, "roi_pool_with_argmax": 4}.get(name, 0)
+    room = 17 * MB + argmax  # the rest is for split tiles
     if layout == "NHWC":
         assert largest_copy(program) < min(x.size for x in (pooled, *maps))
         assert temporaries(program) <= room

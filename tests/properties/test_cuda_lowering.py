@@ -10,7 +10,7 @@ import pytest
 
 from jax_roipool import build_info, nms, sample_boxes
 from jax_roipool._core import lowering, native
-from support import LAYOUTS, in_layout, lower_for, our_calls, with_gradient
+from support import CUDA_VERSIONS, LAYOUTS, in_layout, lower_for, our_calls, with_gradient
 from support.operators import every_kernel, small_problem
 
 pytestmark = pytest.mark.plumbing
@@ -57,7 +57,9 @@ def test_both_layouts_go_to_the_channels_last_calls(operator, layout):
     features, boxes, cotangent = small_problem(2)
     halves = features.astype(jnp.bfloat16), boxes, cotangent.astype(jnp.bfloat16)
     lowered = lower_for("cuda", with_gradient(in_layout(layout, operator.call)), *halves)
-    assert our_calls(lowered) == [f"jax_roipool_{operator.calls[i]}_v{2 + i}" for i in (0, 1)]
+    assert our_calls(lowered) == [
+        f"jax_roipool_{name}_v{CUDA_VERSIONS.get(name, 1)}" for name in operator.calls
+    ]
     calls = [line for line in lowered.as_text().splitlines() if "@jax_roipool" in line]
     assert all("x6x7x2xbf16" in line and "x6x7x2xf32" not in line for line in calls)
 

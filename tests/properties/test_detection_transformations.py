@@ -70,7 +70,8 @@ def _sample_boxes(first, second, implementation):
 
 
 def _paste_masks(masks, boxes, implementation):
-    return (ops.paste_masks(masks, 3 * boxes.cumsum(-1), (6, 7), threshold=0.4),)
+    options = {"threshold": 0.4, "implementation": implementation}
+    return (ops.paste_masks(masks, 3 * boxes.cumsum(-1), (6, 7), **options),)
 
 
 def _rotated_nms(boxes, scores, implementation):
@@ -117,8 +118,13 @@ STAGES = {
     "match_boxes": (_match_boxes, [(20, 4), (5, 4)]),
     "one_to_one": (_one_to_one, [(20, 5), (5,)]),
     "task_aligned": (_task_aligned, [(20, 3), (20, 4), (5, 4)]),
+    "paste_masks": (_paste_masks, [(20, 3, 3), (20, 4)]),
 }
-ONLY_ON_THE_CPU = {"match_boxes": _match_boxes, "task_aligned": _task_aligned}
+ONLY_ON_THE_CPU = {
+    "paste_masks": _paste_masks,
+    "match_boxes": _match_boxes,
+    "task_aligned": _task_aligned,
+}
 CUDA_CALLS = {
     "rotated_classes": "rank_v2 rotated_suppress_classes_v1",
     "rotated_match": "rotated_iou_v1",
@@ -128,10 +134,7 @@ CUDA_CALLS = {
     "multiclass_nms": "rank_v2 suppress_classes_v1",
     "soft_nms": "soft_nms_v1",
 }
-PLAIN_STAGES = {
-    "sample_boxes": (_sample_boxes, [(20,), (20,)]),
-    "paste_masks": (_paste_masks, [(20, 3, 3), (20, 4)]),
-}
+PLAIN_STAGES = {"sample_boxes": (_sample_boxes, [(20,), (20,)])}
 
 
 def pytest_generate_tests(metafunc):

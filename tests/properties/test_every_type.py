@@ -38,7 +38,11 @@ def with_index(boxes):
     ("name", "channels"),
     [
         *(("pool", channels) for channels in [*CHANNELS, 136]),
-        *((name, channels) for name in ("align", "rotated") for channels in (3, 264)),
+        *(
+            (name, channels)
+            for name in ("pool_with_argmax", "align", "rotated")
+            for channels in (3, 264)
+        ),
         *((name, 131) for name in ("ps_align", "ps_pool")),
     ],
 )

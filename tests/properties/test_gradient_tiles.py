@@ -128,5 +128,5 @@ def test_more_channels_than_a_grid_has_slabs(operator, rng):
     features = rng.normal(size=(1, 1, 2, 2**21 + 1)).astype(np.float32)
     boxes = np.float32([[0, 0, 0, 2, 1]])
     result = operator.call(features, boxes, output_size=1)
-    reduce = np.max if operator.calls[0] == "pool" else np.mean
+    reduce = np.max if operator.calls[0].startswith("pool") else np.mean
     assert_rounded(result, reduce(features, 2, keepdims=True))

@@ -85,7 +85,10 @@ def arrays_and_calls(rng):
         ),
     }  # fmt: skip
     others = {
-        "paste_masks": lambda x: ops.paste_masks(x["masks"], x["boxes"], 9, valid=x["valid"]),
+        "paste_masks": lambda x: [
+            ops.paste_masks(x["masks"], x["boxes"], 9, valid=x["valid"], threshold=threshold)
+            for threshold in (None, 0.4)
+        ],
         "match_boxes": lambda x: ops.match_boxes(
             x["boxes"], x["whole"], 0.3, 0.1, valid=x["valid"], truth_valid=x["other"]
         ),

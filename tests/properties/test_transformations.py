@@ -105,17 +105,17 @@ def test_only_the_argmax_and_the_boxes_are_kept(problem):
     _, pull_back = jax.vjp(lambda f, b: roi_pool(f, b, SIZE), features, boxes)
     residuals = [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(pull_back)]
     assert residuals == [
-        (cotangent.shape, jnp.int32),
+        (cotangent.shape, jnp.uint16),
         (boxes.shape, jnp.float32),
         (boxes.shape[:-1], jnp.int32),
     ]
     backward = jax.jit(lambda pull_back: pull_back(cotangent)).lower(pull_back)
-    assert our_calls(backward) == call_names("scatter")
+    assert our_calls(backward) == call_names("scatter_narrow")
 
 
 def test_no_argmax_without_a_gradient(problem):
     lowered = jax.jit(lambda f, b: roi_pool(f, b, SIZE)).lower(*problem[:2])
-    assert "x2x3x2xi32" not in lowered.as_text()
+    assert not re.search("x2x3x2x(i32|ui16)", lowered.as_text())
     assert "x2x3x2xf32" in lowered.as_text()
 
 
@@ -124,7 +124,7 @@ def test_a_remat_policy_can_keep_the_argmax(problem, saved, poolings):
     policy = jax.checkpoint_policies.save_only_these_names(*saved)
     loss = jax.checkpoint(lambda f: roi_pool(f, problem[1], SIZE).sum(), policy=policy)
     lowered = jax.jit(jax.value_and_grad(loss)).lower(problem[0])
-    assert our_calls(lowered).count(*call_names("pool")) == poolings
+    assert our_calls(lowered).count(*call_names("pool_narrow")) == poolings
 
 
 @every_operator

@@ -16,6 +16,8 @@ from support import (
     in_layout,
     indexed_boxes,
     on_every_path,
+    random_boxes,
+    with_odd_values,
 )
 from support.oracles import align as oracle
 
@@ -24,12 +26,29 @@ CASES = golden("masks_torchvision")
 
 @pytest.mark.parametrize("name", ["square", "oblong"])
 @pytest.mark.parametrize(("aligned", "key"), [(True, "sampled"), (False, "pasted")])
-def test_pasting_equals_the_peers(name, aligned, key):
-    case = CASES[name]
-    paste = functools.partial(paste_masks, case["masks"], case["boxes"], (30, 40), aligned=aligned)
+def test_pasting_equals_the_peers(implementation, name, aligned, key):
+    case, options = CASES[name], {"aligned": aligned, "implementation": implementation}
+    paste = functools.partial(paste_masks, case["masks"], case["boxes"], (30, 40), **options)
     expected = np.nan_to_num(case[key])  # of the box without width
     assert_rounded(paste(), expected, POSITION_ERROR)
     np.testing.assert_array_equal(paste(threshold=0.51), expected >= 0.51, strict=True)
+
+
+@pytest.mark.kernels
+@pytest.mark.threads
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("aligned", [True, False])
+def test_a_threshold_cuts_what_is_pasted_without_one(implementation, rng, dtype, aligned):
+    masks = with_odd_values(rng, rng.normal(size=(30, 5, 6)).astype(dtype))
+    boxes = with_odd_values(rng, random_boxes(rng, (30,), 33, 47))
+    boxes[:3] = [[0, 0, 6, 5], [3, 3, 5, 4], [-300, -200, 400, 90]]  # on the cells, small, large
+    paste = functools.partial(paste_masks, boxes=boxes, image_size=(33, 47), aligned=aligned)
+    values = np.asarray(paste(masks))
+    is_clear = ~(np.abs(values - 0.1) < 1e-5)
+    cut = functools.partial(paste, threshold=0.1, implementation=implementation)
+    for pasted in on_every_path(implementation, cut, masks):
+        np.testing.assert_array_equal(pasted[is_clear], values[is_clear] >= 0.1, strict=True)
+        assert pasted.view(np.uint8).max() == 1
 
 
 @pytest.mark.parametrize(("aligned", "pixels"), [(True, 16), (False, 36)])
@@ -57,13 +76,17 @@ def test_pasting_keeps_the_type_and_takes_empty_arrays():
     assert paste_masks(np.ones((1, 2, 2), jnp.bfloat16), [[0, 0, 2, 2]], 3).dtype == jnp.bfloat16
     assert paste_masks(np.ones((1, 2, 2), bool), [[0, 0, 2, 2]], 3).sum() == 4
     assert paste_masks(np.ones((0, 2, 2)), [], (3, 4)).shape == (0, 3, 4)
-    assert not paste_masks(np.ones((1, 0, 0)), [[0, 0, 2, 2]], 3, aligned=False).any()
+    for threshold in (None, -1):
+        assert not paste_masks(
+            np.ones((1, 0, 0)), [[0, 0, 2, 2]], 3, threshold=threshold, aligned=False
+        ).any()
 
 
 @pytest.mark.parametrize("aligned", [True, False])
-def test_pasting_with_a_threshold_holds_no_float_image(aligned):
+def test_pasting_with_a_threshold_holds_no_float_image(implementation, aligned):
     shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(2, 50, 28, 28), (2, 50, 4)]]
-    paste = jax.jit(lambda *x: paste_masks(*x, (800, 1344), threshold=0.5, aligned=aligned))
+    options = {"threshold": 0.5, "aligned": aligned, "implementation": implementation}
+    paste = jax.jit(lambda *x: paste_masks(*x, (800, 1344), **options))
     memory = paste.lower(*shapes).compile().memory_analysis()
     assert memory.temp_size_in_bytes < memory.output_size_in_bytes / 2
 
@@ -126,9 +149,11 @@ def test_bytes_are_not_converted_and_pass_no_gradient():
 
 @pytest.mark.parametrize("aligned", [True, False])
 @pytest.mark.parametrize("threshold", [0, -9])
-def test_pixels_that_no_cell_reaches_are_false_at_any_threshold(aligned, threshold):
+def test_pixels_that_no_cell_reaches_are_false_at_any_threshold(implementation, aligned, threshold):
     paste = functools.partial(paste_masks, boxes=[[4, 5, 12, 9]], image_size=16, aligned=aligned)
     logits = np.full((1, 3, 3), -5, np.float32)
     expected = (paste(logits) < 0) & (threshold < -5)
     assert expected.any() == (threshold < -5)
-    np.testing.assert_array_equal(paste(logits, threshold=threshold), expected)
+    np.testing.assert_array_equal(
+        paste(logits, threshold=threshold, implementation=implementation), expected
+    )

@@ -78,6 +78,27 @@ def test_random_problems(implementation, rng, dtype, count, size):
         assert indices.tolist() == expected
 
 
+@needs_cpu_kernels
+@pytest.mark.threads
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("outlier", [0, 1e30])
+def test_the_grid_of_kept_boxes_misses_no_pair(rng, dtype, outlier):
+    """Sides from tiny to the whole scene, each object several times, and moved by up to a side."""
+    sides = np.repeat(np.exp(rng.uniform(0, 5, (600, 2))), 4, 0) * rng.uniform(0.6, 1, (2400, 2))
+    sides[::50] *= 9
+    low = (
+        np.repeat(rng.uniform(0, 900, (600, 2)), 4, 0) + sides * rng.uniform(-1, 1, (2400, 2)) ** 5
+    )
+    boxes = with_odd_values(rng, np.concatenate([low, low + sides], -1).astype(dtype))
+    boxes[1] = outlier, -outlier, 2 * outlier, 1 - outlier
+    order = np.append([0, 1], 2 + rng.permutation(2398))
+    thresholds = np.array([0, 0.1, 0.45, 0.5, 0.6, 0.8], dtype)
+    expected = [oracle.suppress(boxes, order, threshold) for threshold in thresholds]
+    select = jax.vmap(lambda threshold: nms(boxes, -np.argsort(order), threshold).indices)
+    for indices in on_every_path("native", select, thresholds):
+        assert [row[row >= 0].tolist() for row in indices] == expected
+
+
 @pytest.mark.parametrize(("threshold", "height"), [(0.2, 2), (0.5, 5)])
 def test_an_iou_equal_to_the_threshold_does_not_suppress(kept, threshold, height):
     boxes = [SQUARE, [0, 0, 10, height]]

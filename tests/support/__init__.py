@@ -188,10 +188,12 @@ def our_calls(lowered):
     return re.findall(r"custom_call @(jax_roipool_\w+_v\d+)", text)
 
 
+CUDA_VERSIONS = {"pool": 2, "scatter": 3, "scatter_narrow": 2, "align": 2, "align_adjoint": 3}
+
+
 def call_names(*names):
     """The latest calls of these names on the device that the tests run on."""
-    on_cuda = {"pool": 2, "scatter": 3, "align": 2, "align_adjoint": 3}
-    versions = {} if runs_cpu_kernels() else on_cuda
+    versions = {} if runs_cpu_kernels() else CUDA_VERSIONS
     return [f"jax_roipool_{name}_v{versions.get(name, 1)}" for name in names]
 
 

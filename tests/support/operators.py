@@ -82,10 +82,13 @@ def _half_turned(features, boxes, output_size=SIZE, layout="NHWC", **options):
 
 
 _ALIGN_FACTS = align.roi_align, ("align", "align_adjoint")
-_POOL_FACTS = _pool_oracle, ("pool", "scatter")
 OPERATORS = {
-    "pool": RegionOperator(functools.partial(jax_roipool.roi_pool, output_size=SIZE), *_POOL_FACTS),
-    "pool_with_argmax": RegionOperator(_with_argmax, *_POOL_FACTS),
+    "pool": RegionOperator(
+        functools.partial(jax_roipool.roi_pool, output_size=SIZE),
+        _pool_oracle,
+        ("pool_narrow", "scatter_narrow"),
+    ),
+    "pool_with_argmax": RegionOperator(_with_argmax, _pool_oracle, ("pool", "scatter")),
     "align": RegionOperator(
         functools.partial(jax_roipool.roi_align, output_size=SIZE), *_ALIGN_FACTS
     ),

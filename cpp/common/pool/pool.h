@@ -7,6 +7,10 @@
 
 namespace roipool {
 
+// An argmax counts the cells through all images of its batch entry, and is -1 for none. A narrow
+// one has 16 bits, counts within its box's own image, and is 65,535 for none.
+constexpr int64_t kMaxNarrowCells = 65534;
+
 struct PoolProblem {
   Regions regions;
   MapShape map;
@@ -17,6 +21,14 @@ struct PoolProblem {
   int32_t* argmax;  // null when it is not wanted
   double scale;
   bool inclusive;
+  uint16_t* narrow_argmax = nullptr;  // in place of `argmax`
+
+  ROIPOOL_INLINE bool has_argmax() const { return argmax != nullptr || narrow_argmax != nullptr; }
+
+  // The argmax of an image's first cell.
+  ROIPOOL_INLINE int32_t first_position(int64_t image_in_entry) const {
+    return narrow_argmax != nullptr ? 0 : static_cast<int32_t>(image_in_entry * map.cells());
+  }
 };
 
 // pooled = features at argmax; 0 where the argmax is out of range.
@@ -35,6 +47,8 @@ struct PoolAdjointProblem {
   const void* pooled;
   const int32_t* argmax;
   void* gradient;
+  const uint16_t* narrow_argmax = nullptr;  // in place of `argmax`
+  const int32_t* image = nullptr;           // of each box, for a narrow argmax
 };
 
 // The same, for an argmax that lies within these boxes' bins. It reads `pooled` and `argmax`.

@@ -21,6 +21,12 @@ struct alignas(64) BoxBlock {
     }
   }
 
+  ROIPOOL_INLINE ShapeOf<Rule> get(int64_t lane) const {
+    Fields<Rule> values{};
+    for (int i = 0; i < kFieldsOf<Rule>; ++i) values.at[i] = fields[i][lane];
+    return bit_cast<ShapeOf<Rule>>(values);
+  }
+
   ROIPOOL_INLINE void put(int64_t lane, const ShapeOf<Rule>& box) {
     const auto values = bit_cast<Fields<Rule>>(box);
     for (int i = 0; i < kFieldsOf<Rule>; ++i) fields[i][lane] = values.at[i];

@@ -71,6 +71,8 @@ void solve(const PoolProblem& problem) {
   const bool large =
       prepare_result(team, problem.pooled, regions.size() * element_bytes(regions.element));
   if (problem.argmax != nullptr) prepare_result(team, problem.argmax, regions.size() * 4);
+  if (problem.narrow_argmax != nullptr)
+    prepare_result(team, problem.narrow_argmax, regions.size() * 2);
   const Workspaces spaces(team);
   std::vector<StripSchedule> schedules(team.size());
   const auto pool = pool_kernel(regions.element);

@@ -8,7 +8,7 @@
 
 namespace roipool::cpu {
 
-// A block of channels and a run of one batch entry's cells, counted as the argmax counts them.
+// A block of channels and a run of one batch entry's cells, counted through all its images.
 struct PoolAdjointJob {
   int64_t entry;
   Range cells;

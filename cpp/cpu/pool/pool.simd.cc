@@ -10,7 +10,7 @@ class StripPooler {
   StripPooler(const PoolProblem& problem, const Job& job, const StripList& list,
               const Tile<const Source, N>& tile, Workspace& space)
       : tile_{tile, problem.map.width,
-              job.image % greater<int64_t>(problem.map.images, 1) * problem.map.cells()},
+              problem.first_position(job.image % greater<int64_t>(problem.map.images, 1))},
         width_(tile.width()),
         bins_(problem.regions.bins_x),
         columns_(tile_, job.window, list, space) {}
@@ -84,17 +84,26 @@ void pool_strips(const PoolProblem& problem, const Job& job, const StripList& li
   using Real = RealOf<T>;
   const BinWriter<T, Real> values(problem.regions, problem.pooled, tile, list.slots, space.values,
                                   space.transposed, job.bypass_cache);
-  // Without an argmax this writer is idle, and needs no staging of its own.
-  const BinWriter<int32_t, IntegerLike<Real>> argmax(
-      problem.regions, problem.argmax, tile, list.slots,
-      WithArgmax ? space.positions : space.values, space.transposed, job.bypass_cache);
+  // At most one of these writes, so they share their staging. Without an argmax they need none.
+  Scratch& staging = WithArgmax ? space.positions : space.values;
+  const BinWriter<int32_t, IntegerLike<Real>> wide(problem.regions, problem.argmax, tile,
+                                                   list.slots, staging, space.transposed,
+                                                   job.bypass_cache);
+  const BinWriter<uint16_t, IntegerLike<Real>> narrow(problem.regions, problem.narrow_argmax, tile,
+                                                      list.slots, staging, space.transposed,
+                                                      job.bypass_cache);
+  const auto for_writers = [&](const auto& body) ROIPOOL_LAMBDA {
+    body(values);
+    if constexpr (WithArgmax) problem.argmax != nullptr ? body(wide) : body(narrow);
+  };
   StripPooler<Real, WithArgmax, Source, N> pooler(problem, job, list, tile, space);
   for (const Strip* strip = list.strips; strip != list.strips + list.count; ++strip) {
-    values.prefetch_row(strip->box, strip->row);
-    if (WithArgmax) argmax.prefetch_row(strip->box, strip->row);
-    pooler.pool(*strip, {values.row(strip->slot, strip->row), argmax.row(strip->slot, strip->row)});
-    values.finish_row(strip->box, strip->slot, strip->row, strip->last);
-    if (WithArgmax) argmax.finish_row(strip->box, strip->slot, strip->row, strip->last);
+    for_writers([&](const auto& writer)
+                    ROIPOOL_LAMBDA { writer.prefetch_row(strip->box, strip->row); });
+    pooler.pool(*strip, {values.row(strip->slot, strip->row), wide.row(strip->slot, strip->row)});
+    for_writers([&](const auto& writer) {
+      writer.finish_row(strip->box, strip->slot, strip->row, strip->last);
+    });
   }
 }
 
@@ -104,7 +113,7 @@ void pool(const PoolProblem& problem, const Job& job, const StripList& list, Wor
   with_built_element(problem.regions.element, [&](auto type) {
     using T = decltype(type);
     for_tiles<T>(problem.regions, problem.map, problem.features, job, space, [&](const auto& tile) {
-      if (problem.argmax == nullptr) {
+      if (!problem.has_argmax()) {
         pool_strips<T, false>(problem, job, list, tile, space);
       } else {
         pool_strips<T, true>(problem, job, list, tile, space);

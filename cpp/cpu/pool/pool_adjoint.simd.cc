@@ -4,9 +4,40 @@
 namespace roipool::cpu::ROIPOOL_ISA {
 namespace {
 
+// Boxes whose argmax counts from the same cell.
+struct BoxRun {
+  int64_t first, count;  // within the batch entry
+  Range cells;           // the job's, as those boxes count them
+  int64_t first_sum;     // the place of the first of these among the job's cells
+};
+
+// Calls body(BoxRun), in the boxes' order. It passes over those that name none of the job's cells.
+template <class Body>
+ROIPOOL_INLINE void for_box_runs(const PoolAdjointProblem& problem, const PoolAdjointJob& job,
+                                 const Body& body) {
+  const int64_t rois = problem.regions.rois;
+  for (int64_t first = 0, end = 0; first < rois; first = end) {
+    Range image{0, INT32_MAX};  // a wide argmax counts as if there were one image
+    end = rois;
+    if (problem.image != nullptr) {
+      const int32_t* const images = problem.image + job.entry * rois;
+      for (end = first; end < rois && images[end] == images[first];) ++end;
+      if (!problem.map.has_image(images[first])) continue;
+      const auto cells = static_cast<int32_t>(problem.map.cells());
+      image = {images[first] * cells, (images[first] + 1) * cells};
+    }
+    const Range ours{greater(image.begin, job.cells.begin), lesser(image.end, job.cells.end)};
+    if (ours.empty()) continue;
+    body(BoxRun{first,
+                end - first,
+                {ours.begin - image.begin, ours.end - image.begin},
+                ours.begin - job.cells.begin});
+  }
+}
+
 // Adds values[i] to sums[(argmax[i] - cells.begin) * cell_stride + i * step], if that cell is ours.
-template <class T, class Real>
-ROIPOOL_INLINE void add_run(const T* values, const int32_t* argmax, int64_t count, Range cells,
+template <class T, class Index, class Real>
+ROIPOOL_INLINE void add_run(const T* values, const Index* argmax, int64_t count, Range cells,
                             Real* sums, int64_t cell_stride, int64_t step) {
   const auto length = static_cast<uint32_t>(cells.size());
   const auto add_batch = [&](auto size, int64_t first) ROIPOOL_LAMBDA {
@@ -27,19 +58,22 @@ ROIPOOL_INLINE void add_run(const T* values, const int32_t* argmax, int64_t coun
 }
 
 // The cotangent and argmax of a job's channels, with the channels last.
-template <class T>
+template <class T, class Index>
 struct BinRows {
   const T* values;
-  const int32_t* argmax;
+  const Index* argmax;
   int64_t count, stride;
+  int64_t count_to_the_end;  // of the batch entry
 
-  BinRows from_channel(int c) const { return {values + c, argmax + c, count, stride}; }
+  BinRows from_channel(int c) const {
+    return {values + c, argmax + c, count, stride, count_to_the_end};
+  }
 
   // Each row is in a page of its own or nearly, so the processor does not fetch ahead by itself.
   ROIPOOL_INLINE void prefetch_after(int64_t bin, int channels) const {
     constexpr int64_t kFar = 32;
     constexpr int64_t kNear = 4;
-    if (bin + kFar >= count) return;
+    if (bin + kFar >= count_to_the_end) return;
     prefetch<Cache::kSecond>(values + (bin + kFar) * stride, channels);
     prefetch<Cache::kSecond>(argmax + (bin + kFar) * stride, channels);
     prefetch<Cache::kFirst>(values + (bin + kNear) * stride, channels);
@@ -50,8 +84,8 @@ struct BinRows {
 #ifdef __AVX512F__
 // Different channels never meet in one sum, so K vectors of them are added at once. A bin's
 // addresses are worked out during the bin before it, as its loads wait for that one's stores.
-template <int K, class T>
-void add_vectors(const BinRows<T> bins, Range cells, float* sums, uint32_t cell_stride) {
+template <int K, class T, class Index>
+void add_vectors(const BinRows<T, Index> bins, Range cells, float* sums, uint32_t cell_stride) {
   constexpr int N = kLanes<float>;
   RowLanes next[K];
   const auto locate = [&](int64_t bin) ROIPOOL_LAMBDA {
@@ -83,29 +117,37 @@ void add_vectors(const BinRows<T> bins, Range cells, float* sums, uint32_t cell_
 #endif
 
 // Sums are [cell][channel].
-template <class T, class Real>
-void pool_adjoint_channels_last(const PoolAdjointProblem& problem, const PoolAdjointJob& job,
-                                Real* sums) {
-  const Regions& regions = problem.regions;
-  const int64_t count = regions.rois * regions.bins();
-  const int64_t first = regions.offset(job.entry, count, job.first_channel);
-  const BinRows<T> bins{static_cast<const T*>(problem.pooled) + first, problem.argmax + first,
-                        count, regions.channels};
+template <class T, class Index, class Real>
+void add_bins(const BinRows<T, Index>& bins, Range cells, int channels, Real* sums) {
   int done = 0;
 #ifdef __AVX512F__
   if constexpr (std::is_same_v<Real, float>) {
-    if (int64_t{job.cells.size()} * job.channels <= INT32_MAX) done = job.channels / 16 * 16;
+    if (int64_t{cells.size()} * channels <= INT32_MAX) done = channels / 16 * 16;
     for_vector_groups<2, 16>(done, [&](auto vectors, int channel) {
-      add_vectors<vectors>(bins.from_channel(channel), job.cells, sums + channel, job.channels);
+      add_vectors<vectors>(bins.from_channel(channel), cells, sums + channel, channels);
     });
   }
 #endif
-  const BinRows<T> rest = bins.from_channel(done);
-  for (int64_t bin = 0; done < job.channels && bin < count; ++bin) {
-    rest.prefetch_after(bin, job.channels - done);
-    add_run(rest.values + bin * rest.stride, rest.argmax + bin * rest.stride, job.channels - done,
-            job.cells, sums + done, job.channels, 1);
+  const BinRows<T, Index> rest = bins.from_channel(done);
+  for (int64_t bin = 0; done < channels && bin < bins.count; ++bin) {
+    rest.prefetch_after(bin, channels - done);
+    add_run(rest.values + bin * rest.stride, rest.argmax + bin * rest.stride, channels - done,
+            cells, sums + done, channels, 1);
   }
+}
+
+template <class T, class Index, class Real>
+void pool_adjoint_channels_last(const PoolAdjointProblem& problem, const Index* argmax,
+                                const PoolAdjointJob& job, Real* sums) {
+  const Regions& regions = problem.regions;
+  for_box_runs(problem, job, [&](const BoxRun& run) {
+    const int64_t first =
+        regions.offset(job.entry * regions.rois + run.first, regions.bins(), job.first_channel);
+    const BinRows<T, Index> bins{static_cast<const T*>(problem.pooled) + first, argmax + first,
+                                 run.count * regions.bins(), regions.channels,
+                                 (regions.rois - run.first) * regions.bins()};
+    add_bins(bins, run.cells, job.channels, sums + run.first_sum * job.channels);
+  });
   const auto target =
       slice_of<T>(problem.gradient, regions, job.entry, problem.map.images * problem.map.cells(),
                   job.first_channel, job.channels);
@@ -113,24 +155,26 @@ void pool_adjoint_channels_last(const PoolAdjointProblem& problem, const PoolAdj
 }
 
 // Sums are [channel][cell].
-template <class T, class Real>
-void pool_adjoint_channels_first(const PoolAdjointProblem& problem, const PoolAdjointJob& job,
-                                 Real* sums) {
+template <class T, class Index, class Real>
+void pool_adjoint_channels_first(const PoolAdjointProblem& problem, const Index* argmax,
+                                 const PoolAdjointJob& job, Real* sums) {
   const Regions& regions = problem.regions;
   const auto* const pooled = static_cast<const T*>(problem.pooled);
   const int64_t bins = regions.bins();
   const int64_t length = job.cells.size();
   const int64_t ahead = 2 * bins * regions.channels;
-  for (int64_t roi = 0; roi < regions.rois; ++roi) {
-    int64_t at = regions.offset(job.entry * regions.rois + roi, bins, job.first_channel);
-    for (int c = 0; c < job.channels; ++c, at += bins) {
-      if (roi + 2 < regions.rois) {
-        prefetch<Cache::kSecond>(pooled + at + ahead, bins);
-        prefetch<Cache::kSecond>(problem.argmax + at + ahead, bins);
+  for_box_runs(problem, job, [&](const BoxRun& run) ROIPOOL_LAMBDA {
+    for (int64_t roi = run.first; roi < run.first + run.count; ++roi) {
+      int64_t at = regions.offset(job.entry * regions.rois + roi, bins, job.first_channel);
+      for (int c = 0; c < job.channels; ++c, at += bins) {
+        if (roi + 2 < regions.rois) {
+          prefetch<Cache::kSecond>(pooled + at + ahead, bins);
+          prefetch<Cache::kSecond>(argmax + at + ahead, bins);
+        }
+        add_run(pooled + at, argmax + at, bins, run.cells, sums + c * length + run.first_sum, 1, 0);
       }
-      add_run(pooled + at, problem.argmax + at, bins, job.cells, sums + c * length, 1, 0);
     }
-  }
+  });
   const int64_t cells = problem.map.cells();
   for (int64_t begin = job.cells.begin; begin < job.cells.end;) {
     const int64_t image = begin / cells;
@@ -153,11 +197,14 @@ void pool_adjoint(const PoolAdjointProblem& problem, const PoolAdjointJob& job, 
     using T = decltype(type);
     auto* const sums = space.tile.reserve<RealOf<T>>(int64_t{job.cells.size()} * job.channels);
     memset(sums, 0, sizeof(*sums) * job.cells.size() * job.channels);
-    if (problem.regions.channels_last) {
-      pool_adjoint_channels_last<T>(problem, job, sums);
-    } else {
-      pool_adjoint_channels_first<T>(problem, job, sums);
-    }
+    const auto follow = [&](const auto* argmax) {
+      if (problem.regions.channels_last) {
+        pool_adjoint_channels_last<T>(problem, argmax, job, sums);
+      } else {
+        pool_adjoint_channels_first<T>(problem, argmax, job, sums);
+      }
+    };
+    problem.image != nullptr ? follow(problem.narrow_argmax) : follow(problem.argmax);
   });
   finish_streams();
 }

@@ -20,16 +20,15 @@ int64_t bytes_to_huge_page(const void* data) {
   return static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(data) % kHugePage);
 }
 
-// Only advice: where it is refused or unknown, small pages work too.
-void ask_for_huge_pages([[maybe_unused]] std::byte* data, [[maybe_unused]] int64_t bytes) {
+}  // namespace
+
+void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   const int64_t head = bytes_to_huge_page(data);
   const int64_t pages = (bytes - head) / kHugePage;
-  if (pages > 0) madvise(data + head, pages * kHugePage, MADV_HUGEPAGE);
+  if (pages > 0) madvise(static_cast<std::byte*>(data) + head, pages * kHugePage, MADV_HUGEPAGE);
 #endif
 }
-
-}  // namespace
 
 Scratch::Scratch() = default;
 
@@ -44,7 +43,7 @@ void* Scratch::reserve_bytes(int64_t bytes) {
   block_ = std::aligned_alloc(alignment, size);
   if (block_ == nullptr) throw std::bad_alloc();
   size_ = size;
-  ask_for_huge_pages(static_cast<std::byte*>(block_), size);
+  ask_for_huge_pages(block_, size);
   return block_;
 }
 

@@ -39,6 +39,9 @@ struct Workspace {
   }
 };
 
+// Only advice: where it is refused or unknown, small pages work too.
+void ask_for_huge_pages(void* data, int64_t bytes);
+
 class Team;
 
 // Maps the pages of a large result before it is written, which otherwise takes longer than the

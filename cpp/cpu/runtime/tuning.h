@@ -66,6 +66,15 @@ struct Tuning {
 
   // NMS: a round with fewer tests than this is over before a helper has joined.
   int64_t pairs_that_repay_helpers = 20000;
+  // A group gets a grid once it has kept so many boxes, and a finer one at each growth. The cells
+  // are as many as would hold this many boxes each by then, unless the boxes are larger than that.
+  int64_t boxes_that_repay_a_grid = 256;
+  int64_t grid_growth = 8;
+  int64_t boxes_in_a_cell = 32;
+  // A box that touches more is in a list that every candidate meets, and itself meets every box.
+  int64_t most_cells_for_a_box = 32;
+  // Soft-NMS: sorting a box by its place costs as much as rescoring it in this many steps.
+  int64_t steps_that_repay_sorting = 32;
 
   // Score pooling: the least that is worth a task, and the most partial sums for a row.
   int64_t score_piece_elements = 1 << 17;

@@ -1,60 +1,148 @@
+// Soft-NMS. Each winner lowers the scores of the boxes that it overlaps, and most it does not. So
+// the boxes are sorted to put near ones in one block of 16, and each block has a summary: the box
+// around them, and their best score. A step reads the summaries, and rescores only the blocks that
+// the winner meets. Each score still gets its factors in the winners' order.
 #include "cpu/solve.h"
 
 #include <algorithm>
 #include <vector>
 
+#include "cpu/planning/radix_sort.h"
 #include "cpu/runtime/team.h"
 #include "cpu/selection/soft_nms.h"
 
 namespace roipool::cpu {
 namespace {
 
+// The smallest box around some others. It leaves out those that overlap nothing.
 template <class Real>
-void rescore_entry(const SoftProblem& problem, int64_t entry) {
-  const Decay<Real> decay = problem.decay<Real>(entry);
-  const Leader<Real> nobody = problem.nobody<Real>(entry);
-  const Real* const scores = static_cast<const Real*>(problem.scores) + entry * problem.count;
-  const auto candidate = [&](int32_t index) -> Candidate<OverlapRule<Real>> {
-    const int64_t row = entry * problem.count + index;
-    return {decay.rule.box(static_cast<const Real*>(problem.boxes) + 4 * row), problem.groups[row],
-            index};
+struct Hull : Box<Real> {
+  Hull() : Box<Real>{INFINITY, INFINITY, -INFINITY, -INFINITY, 0} {}
+
+  void take(const Box<Real>& box) {
+    if (!(box.area > 0 && is_finite(box.area))) return;
+    this->x1 = lesser(this->x1, box.x1), this->y1 = lesser(this->y1, box.y1);
+    this->x2 = greater(this->x2, box.x2), this->y2 = greater(this->y2, box.y2);
+  }
+};
+
+// Interleaves eight bits of each corner's x and y, so that boxes with close keys are alike.
+template <class Real>
+uint32_t nearness_key(const Box<Real>& box, const Box<Real>& all) {
+  const Real scale = 255 / greater(all.x2 - all.x1, all.y2 - all.y1);
+  uint32_t key = 0;
+  for (const Real way : {box.x1 - all.x1, box.y1 - all.y1, box.x2 - all.x1, box.y2 - all.y1}) {
+    auto bits = static_cast<uint32_t>(lesser(greater(Real{0}, way * scale), Real{255}));
+    bits = (bits | bits << 12) & 0x000F000FU;
+    bits = (bits | bits << 6) & 0x03030303U;
+    key = key << 1 | ((bits | bits << 3) & 0x11111111U);
+  }
+  return key;
+}
+
+// One batch entry.
+template <class Real>
+class Rescorer {
+ public:
+  Rescorer(const SoftProblem& problem, int64_t entry)
+      : problem_(problem),
+        entry_(entry),
+        decay_(problem.decay<Real>(entry)),
+        nobody_(problem.nobody<Real>(entry)),
+        scores_(static_cast<const Real*>(problem.scores) + entry * problem.count),
+        places_(problem.count) {}
+
+  void run() {
+    std::vector<Entrant> entrants;
+    Leader<Real> leader = nobody_;
+    for (int32_t index = 0; index < problem_.count; ++index) {
+      // Decay moves a score toward zero, so only a negative threshold can be crossed from below.
+      if (!(scores_[index] > nobody_.score || (nobody_.score < 0 && scores_[index] < 0))) continue;
+      entrants.push_back({0, index});
+      leader.take_later({scores_[index], index});
+    }
+    if (problem_.size >= tuning().steps_that_repay_sorting) sort_by_nearness(entrants);
+    const ScoredBoxes<Real> boxes = pack(entrants);
+    for (int64_t place = 0; place < problem_.size; ++place) {
+      problem_.write<Real>(entry_, place, leader);
+      if (leader.index < 0) continue;
+      const int32_t block = places_[leader.index] / kBlockSize;
+      blocks_[block].scores[places_[leader.index] % kBlockSize] = not_a_number<Real>();
+      boxes.best_of(block) = best_in(blocks_[block]);
+      leader = rescore_kernel<Real>()(boxes, candidate(leader.index), decay_, nobody_);
+    }
+  }
+
+ private:
+  struct Entrant {
+    uint32_t key;
+    int32_t index;
   };
 
-  std::vector<ScoredBlock<Real>> blocks;
-  std::vector<int32_t> indices;
-  Leader<Real> leader = nobody;
-  for (int32_t index = 0; index < problem.count; ++index) {
-    // Decay moves a score toward zero, so only a negative threshold can be crossed from below.
-    if (!(scores[index] > nobody.score || (nobody.score < 0 && scores[index] < 0))) continue;
-    const auto place = static_cast<int32_t>(indices.size());
-    const int lane = place % kBlockSize;
-    if (lane == 0) std::fill_n(blocks.emplace_back().scores, kBlockSize, not_a_number<Real>());
-    blocks.back().boxes.put(lane, candidate(index).box);
-    blocks.back().scores[lane] = scores[index];
-    blocks.back().groups[lane] = candidate(index).group;
-    indices.push_back(index);
-    leader.take({scores[index], place});
+  Candidate<OverlapRule<Real>> candidate(int32_t index) const {
+    const int64_t row = entry_ * problem_.count + index;
+    return {decay_.rule.box(static_cast<const Real*>(problem_.boxes) + 4 * row),
+            problem_.groups[row], index};
   }
 
-  int64_t place = 0;
-  for (; place < problem.size && leader.index >= 0; ++place) {
-    const int32_t index = indices[leader.index];
-    problem.write<Real>(entry, place, {leader.score, index});
-    blocks[leader.index / kBlockSize].scores[leader.index % kBlockSize] = not_a_number<Real>();
-    leader = rescore_kernel<Real>()(blocks.data(), static_cast<int32_t>(blocks.size()),
-                                    candidate(index), decay, nobody);
+  static Real best_in(const ScoredBlock<Real>& block) {
+    Real best = -INFINITY;
+    for (const Real score : block.scores) best = greater(best, score);
+    return best;
   }
-  for (; place < problem.size; ++place) problem.write(entry, place, nobody);
-}
+
+  void sort_by_nearness(std::vector<Entrant>& entrants) const {
+    Hull<Real> all;
+    for (const Entrant& entrant : entrants) all.take(candidate(entrant.index).box);
+    for (Entrant& entrant : entrants) entrant.key = nearness_key(candidate(entrant.index).box, all);
+    std::vector<Entrant> spare;
+    radix_sort(entrants, spare, [](const Entrant& entrant) { return entrant.key; });
+  }
+
+  ScoredBoxes<Real> pack(const std::vector<Entrant>& entrants) {
+    const auto count = static_cast<int64_t>(entrants.size());
+    blocks_.resize(ceil_div(count, kBlockSize));
+    summaries_.resize(ceil_div(count, int64_t{kBlockSize} * kBlockSize));
+    for (auto& summary : summaries_) std::fill_n(summary.best, kBlockSize, -INFINITY);
+    const ScoredBoxes<Real> boxes{blocks_.data(), summaries_.data(),
+                                  static_cast<int32_t>(blocks_.size())};
+    for (int32_t i = 0, place = 0; i < boxes.block_count; ++i) {
+      ScoredBlock<Real>& block = blocks_[i];
+      std::fill_n(block.scores, kBlockSize, not_a_number<Real>());
+      Hull<Real> hull;
+      for (int lane = 0; lane < kBlockSize && place < count; ++lane, ++place) {
+        const auto [box, group, index] = candidate(entrants[place].index);
+        block.boxes.put(lane, box);
+        block.scores[lane] = scores_[index];
+        block.groups[lane] = group;
+        block.indices[lane] = index;
+        places_[index] = place;
+        hull.take(box);
+      }
+      summaries_[i / kBlockSize].hulls.put(i % kBlockSize, hull);
+      boxes.best_of(i) = best_in(block);
+    }
+    return boxes;
+  }
+
+  const SoftProblem& problem_;
+  const int64_t entry_;
+  const Decay<Real> decay_;
+  const Leader<Real> nobody_;
+  const Real* scores_;
+  std::vector<int32_t> places_;  // of each index, in the blocks
+  std::vector<ScoredBlock<Real>> blocks_;
+  std::vector<BlockSummaries<Real>> summaries_;
+};
 
 }  // namespace
 
 template <>
 void solve(const SoftProblem& problem) {
   const Team team(static_cast<double>(problem.batch * problem.count) *
-                  static_cast<double>(std::min(problem.count, problem.size)));
+                  (20 + 0.2 * static_cast<double>(std::min(problem.count, problem.size))));
   team.run(problem.batch, [&](int64_t entry, int /*thread*/) {
-    with_real(problem.element, [&](auto type) { rescore_entry<decltype(type)>(problem, entry); });
+    with_real(problem.element, [&](auto type) { Rescorer<decltype(type)>(problem, entry).run(); });
   });
 }
 

@@ -10,13 +10,30 @@ template <class Real>
 struct ScoredBlock {
   BoxBlock<OverlapRule<Real>> boxes;
   Real scores[kBlockSize];  // NaN once a box is taken, and in lanes that are not in use
-  IntegerLike<Real> groups[kBlockSize];
+  IntegerLike<Real> groups[kBlockSize], indices[kBlockSize];
 };
 
-// Lowers the scores of the boxes that the winner overlaps, and returns the place of the best.
+// A lane for each of several blocks.
+template <class Real>
+struct BlockSummaries {
+  BoxBlock<OverlapRule<Real>> hulls;
+  Real best[kBlockSize];
+};
+
+template <class Real>
+struct ScoredBoxes {
+  ScoredBlock<Real>* blocks;
+  BlockSummaries<Real>* summaries;
+  int32_t block_count;
+
+  ROIPOOL_INLINE Real& best_of(int32_t block) const {
+    return summaries[block / kBlockSize].best[block % kBlockSize];
+  }
+};
+
+// Lowers the scores of the boxes that the winner overlaps, and returns the best that is left.
 ROIPOOL_KERNEL_TEMPLATE(Real, Leader<Real>, rescore,
-                        (ScoredBlock<Real> * blocks, int32_t count,
-                         const Candidate<OverlapRule<Real>>& winner, Decay<Real>,
-                         Leader<Real> nobody))
+                        (const ScoredBoxes<Real>&, const Candidate<OverlapRule<Real>>& winner,
+                         Decay<Real>, Leader<Real> nobody))
 
 }  // namespace roipool::cpu

@@ -2,38 +2,103 @@
 #include "cpu/boxes/shapes.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
+namespace {
+
+// Combines all lanes, into every lane.
+template <int N, int Block = N / 2, class V, class Combine>
+ROIPOOL_INLINE V over_lanes(V values, const Combine& combine) {
+  if constexpr (Block == 0) {
+    return values;
+  } else {
+    constexpr auto kAll = std::make_integer_sequence<int, N>{};
+    return over_lanes<N, Block / 2>(combine(exchange_blocks<Block, false>(values, values, kAll),
+                                            exchange_blocks<Block, true>(values, values, kAll)),
+                                    combine);
+  }
+}
 
 template <class Real>
-Leader<Real> rescore(ScoredBlock<Real>* blocks, int32_t count,
-                     const Candidate<OverlapRule<Real>>& winner, Decay<Real> decay,
-                     Leader<Real> nobody) {
-  using Rule = OverlapRule<Real>;
-  using Integers = Vector<IntegerLike<Real>>;
-  constexpr int N = kLanes<Real>;
-  const Shapes<Rule> box = in_every_lane<Rule>(winner.box);
-  auto best = broadcast<Vector<Real>>(nobody.score);
-  auto where = broadcast<Integers>(-1);
-  for (int32_t index = 0; index < count; ++index) {
-    ScoredBlock<Real>& block = blocks[index];
-    for (int lane = 0; lane < kBlockSize; lane += N) {
-      const Shapes<Rule> others = lanes_from(block.boxes, lane);
-      const auto in_group = load<IntegerLike<Real>>(block.groups + lane) == winner.group;
-      const auto shared = in_group ? decay.rule.most_shared(box, others) : Vector<Real>{};
-      auto scores = load<Real>(block.scores + lane);
-      if (any_greater(shared, Vector<Real>{})) {
-        const auto iou = decay.rule.iou(box, others, shared);
-        scores =
-            iou > decay.rule.threshold ? scores * decay.template factor<Integers>(iou) : scores;
-        store(block.scores + lane, scores);
-      }
-      where = scores > best ? broadcast<Integers>(index * kBlockSize + lane) : where;
-      best = maximum(best, scores);
+ROIPOOL_INLINE Real highest(Vector<Real> values) {
+  return over_lanes<kLanes<Real>>(values,
+                                  [](auto a, auto b) ROIPOOL_LAMBDA { return maximum(a, b); })[0];
+}
+
+// Calls visit(block) for the blocks whose lanes are true in select(summary, first lane).
+template <class Real, class Select, class Visit>
+ROIPOOL_INLINE void for_blocks_where(const ScoredBoxes<Real>& boxes, const Select& select,
+                                     const Visit& visit) {
+  // Many blocks to a loop, whose end is hard to predict.
+  for (int32_t first = 0; first < boxes.block_count; first += 64) {
+    const int32_t count = lesser(boxes.block_count - first, 64);
+    uint64_t chosen = 0;
+    for (int i = 0; i < count; i += kLanes<Real>) {
+      const auto lanes = select(boxes.summaries[(first + i) / kBlockSize], i % kBlockSize);
+      chosen |= uint64_t{mask_bits(lanes)} << i;
+    }
+    for (chosen &= ~uint64_t{0} >> (64 - count); chosen != 0; chosen &= chosen - 1) {
+      visit(first + __builtin_ctzll(chosen));
     }
   }
-  for (int i = 0; i < N; ++i) {
-    if (where[i] >= 0) nobody.take({best[i], static_cast<int32_t>(where[i] + i)});
+}
+
+// Returns the block's best score.
+template <class Real>
+ROIPOOL_INLINE Real rescore_block(ScoredBlock<Real>& block, const Shapes<OverlapRule<Real>>& winner,
+                                  int32_t group, const Decay<Real>& decay) {
+  using Integers = Vector<IntegerLike<Real>>;
+  auto best = broadcast<Vector<Real>>(Real{-INFINITY});
+  for (int lane = 0; lane < kBlockSize; lane += kLanes<Real>) {
+    const auto others = lanes_from(block.boxes, lane);
+    const auto in_group = load<IntegerLike<Real>>(block.groups + lane) == group;
+    const auto shared = in_group ? decay.rule.most_shared(winner, others) : Vector<Real>{};
+    auto scores = load<Real>(block.scores + lane);
+    // With a whole block in one vector, the branch would cost more than it saves.
+    if (kLanes<Real> == kBlockSize || any_greater(shared, Vector<Real>{})) {
+      const auto iou = decay.rule.iou(winner, others, shared);
+      scores = iou > decay.rule.threshold ? scores * decay.template factor<Integers>(iou) : scores;
+      store(block.scores + lane, scores);
+    }
+    best = maximum(best, scores);
   }
-  return nobody;
+  return highest<Real>(best);
+}
+
+// The lowest index that has this score.
+template <class Real>
+ROIPOOL_INLINE int32_t first_with(Real score, const ScoredBoxes<Real>& boxes) {
+  using Integer = IntegerLike<Real>;
+  auto first = broadcast<Vector<Integer>>(INT32_MAX);
+  const auto has_score = [&](const BlockSummaries<Real>& summary, int lane)
+                             ROIPOOL_LAMBDA { return load<Real>(summary.best + lane) == score; };
+  for_blocks_where(boxes, has_score, [&](int32_t index) ROIPOOL_LAMBDA {
+    const ScoredBlock<Real>& block = boxes.blocks[index];
+    for (int lane = 0; lane < kBlockSize; lane += kLanes<Real>) {
+      const auto indices = load<Integer>(block.indices + lane);
+      first = load<Real>(block.scores + lane) == score ? lesser(first, indices) : first;
+    }
+  });
+  const auto lowest = [](auto a, auto b) ROIPOOL_LAMBDA { return lesser(a, b); };
+  return static_cast<int32_t>(over_lanes<kLanes<Real>>(first, lowest)[0]);
+}
+
+}  // namespace
+
+template <class Real>
+Leader<Real> rescore(const ScoredBoxes<Real>& boxes, const Candidate<OverlapRule<Real>>& winner,
+                     Decay<Real> decay, Leader<Real> nobody) {
+  const auto box = in_every_lane<OverlapRule<Real>>(winner.box);
+  const auto meets_winner = [&](const BlockSummaries<Real>& summary, int lane) ROIPOOL_LAMBDA {
+    return decay.rule.most_shared(box, lanes_from(summary.hulls, lane)) > 0;
+  };
+  for_blocks_where(boxes, meets_winner, [&](int32_t index) ROIPOOL_LAMBDA {
+    boxes.best_of(index) = rescore_block(boxes.blocks[index], box, winner.group, decay);
+  });
+  auto best = broadcast<Vector<Real>>(nobody.score);
+  for (int32_t i = 0; i < boxes.block_count; i += kLanes<Real>) {
+    best = maximum(best, load<Real>(&boxes.best_of(i)));
+  }
+  const Real score = highest<Real>(best);
+  return score > nobody.score ? Leader<Real>{score, first_with(score, boxes)} : nobody;
 }
 
 template decltype(rescore<float>) rescore<float>;

@@ -10,6 +10,17 @@ bool suppresses(const BoxBlock<Rule>* begin, const BoxBlock<Rule>* end,
                 const ShapeOf<Rule>& candidate, Rule rule) {
   using Real = typename Rule::Real;
   const Shapes<Rule> box = in_every_lane<Rule>(candidate);
+  // For the few boxes of a grid's cell, dividing costs less than branches that cannot be foreseen.
+  if (Rule::kNumbers == 4 && (end - begin) * kBlockSize <= 8 * kLanes<Real>) {
+    Vector<Real> highest{};
+    for (const BoxBlock<Rule>* block = begin; block != end; ++block) {
+      for (int lane = 0; lane < kBlockSize; lane += kLanes<Real>) {
+        const Shapes<Rule> kept = lanes_from(*block, lane);
+        highest = maximum(highest, rule.iou(kept, box, rule.most_shared(kept, box)));
+      }
+    }
+    return any_greater(highest, broadcast<Vector<Real>>(rule.threshold));
+  }
   // The union is no smaller than either box, so few pairs get as far as the division.
   const Real least_part = Real{0.99} * rule.threshold;
   for (const BoxBlock<Rule>* block = begin; block != end; ++block) {

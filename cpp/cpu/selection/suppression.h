@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cpu/runtime/team.h"
-#include "cpu/selection/nms.h"
+#include "cpu/selection/kept_boxes.h"
 
 namespace roipool::cpu {
 
@@ -15,27 +15,10 @@ inline double suppression_nanoseconds(int64_t batch, int64_t candidates, int64_t
   return static_cast<double>(batch) * kept * (50 + 0.3 * kept);
 }
 
-// Those of one group.
+// A test through a grid costs as much as so many pairs without one. Rotated boxes spend most of it
+// on the few exact IoUs.
 template <class Rule>
-class KeptBoxes {
- public:
-  int64_t size() const { return size_; }
-
-  // Looks at the kept boxes from the `first`th on, and perhaps at a few before it.
-  bool suppress(const ShapeOf<Rule>& box, int64_t first, Rule rule) const {
-    return first < size_ && suppresses_kernel<Rule>()(blocks_.data() + first / kBlockSize,
-                                                      blocks_.data() + blocks_.size(), box, rule);
-  }
-
-  void add(const ShapeOf<Rule>& box) {
-    if (size_ % kBlockSize == 0) blocks_.emplace_back();
-    blocks_.back().put(size_++ % kBlockSize, box);
-  }
-
- private:
-  std::vector<BoxBlock<Rule>> blocks_;
-  int64_t size_ = 0;
-};
+constexpr int64_t kPairsInAGrid = Rule::kNumbers == 4 ? 50 : 300;
 
 // A tree, which no choice of ids makes slow, behind a table that ordinary ids all fit in.
 template <class Rule>
@@ -64,6 +47,7 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
     Candidate<Rule> candidate;
     KeptBoxes<Rule>* rivals;
     int64_t tested;
+    bool is_suppressed;
   } round[kRound];
   Groups<Rule> groups(size);
   std::vector<int32_t> kept;
@@ -76,21 +60,24 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
       const Candidate<Rule> candidate = next();
       if (candidate.index < 0) break;
       KeptBoxes<Rule>& rivals = groups[candidate.group];
-      round[count] = {candidate, &rivals, rivals.size()};
-      pairs += rivals.size();
+      round[count] = {candidate, &rivals, rivals.size(), false};
+      pairs += rivals.has_grid() ? kPairsInAGrid<Rule> : rivals.size();
     }
     more = count == wanted;
 
     const int64_t slice = pairs < tuning().pairs_that_repay_helpers ? kRound : kSlice;
     team.run(ceil_div(count, slice), [&](int64_t index, int /*thread*/) {
       for (int64_t i = index * slice; i < std::min((index + 1) * slice, count); ++i) {
-        if (round[i].rivals->suppress(round[i].candidate.box, 0, rule)) round[i].rivals = nullptr;
+        round[i].is_suppressed = round[i].rivals->suppress(round[i].candidate.box, rule);
       }
     });
-    for (int64_t i = 0; i < count && room() > 0; ++i) {
-      const auto& [candidate, rivals, tested] = round[i];
-      if (rivals == nullptr || rivals->suppress(candidate.box, tested, rule)) continue;
-      rivals->add(candidate.box);
+    int64_t survivors[kRound];
+    int64_t left = 0;
+    for (int64_t i = 0; i < count; left += !round[i++].is_suppressed) survivors[left] = i;
+    for (int64_t i = 0; i < left && room() > 0; ++i) {
+      const auto& [candidate, rivals, tested, _] = round[survivors[i]];
+      if (rivals->suppress_from(tested, candidate.box, rule)) continue;
+      rivals->add(candidate.box, rule);
       kept.push_back(candidate.index);
     }
   }

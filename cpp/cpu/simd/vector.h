@@ -107,6 +107,8 @@ ROIPOOL_INLINE Vector<Lane, N> load(const T* source) {
 #endif
     return __builtin_convertvector(
         __builtin_convertvector(load_bytes<Vector<T, N>>(source), Vector<int32_t, N>), V);
+  } else if constexpr (std::is_same_v<T, uint16_t>) {
+    return __builtin_convertvector(load_bytes<Vector<T, N>>(source), V);
   } else {
     return load_bytes<V>(source);
   }

@@ -26,6 +26,10 @@ struct PoolElement : PoolProblem {
     }
     static_cast<T*>(pooled)[index] = cast<T>(best);
     if (argmax != nullptr) argmax[index] = where;
+    if (narrow_argmax != nullptr) {
+      narrow_argmax[index] =
+          static_cast<uint16_t>(where < 0 ? -1 : where - box.image * map.cells());
+    }
   }
 };
 

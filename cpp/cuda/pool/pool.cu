@@ -125,7 +125,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   const PoolBox<Real> box = pool_box<Real>(problem, index);
   const Range rows = box.y.bin(bin_y);
   const MapShape& map = problem.map;
-  const auto first_position = static_cast<int32_t>(box.image * map.cells());
+  const int32_t first_position = problem.first_position(box.image);
   const int64_t image = index / static_cast<unsigned>(regions.rois) * map.images + box.image;
   const Plane<T, N> plane{
       static_cast<const T*>(problem.features) + image * map.cells() * channels + channel, map.width,
@@ -149,7 +149,13 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     }
     if (!writes) continue;
     maxima.best.template as<T>().store(static_cast<T*>(problem.pooled) + target);
-    if constexpr (kArgmax) maxima.where.store(problem.argmax + target);
+    if constexpr (kArgmax) {
+      if (problem.argmax != nullptr) {
+        maxima.where.store(problem.argmax + target);
+      } else {
+        maxima.where.template as<uint16_t>().store(problem.narrow_argmax + target);
+      }
+    }
   }
 }
 
@@ -164,7 +170,7 @@ void launch_pool(const PoolProblem& problem, Stream stream) {
   if (!regions.channels_last || !grid.fits() || tasks > INT32_MAX) {
     return launch_over_pooled<PoolElement>(problem, stream);
   }
-  with_constant(problem.argmax != nullptr, [&](auto with_argmax) {
+  with_constant(problem.has_argmax(), [&](auto with_argmax) {
     with_constant(shared, [&](auto is_shared) {
       launch<pool<T, N, decltype(with_argmax)::value, decltype(is_shared)::value>>(
           grid, kThreads, stream, problem, bits, run,
@@ -180,7 +186,8 @@ void solve(const PoolProblem& problem, Stream stream) {
   with_element(problem.regions.element, [&](auto type) {
     using T = decltype(type);
     const bool wide = problem.regions.channels % kWide<T> == 0 && is_aligned(problem.features) &&
-                      is_aligned(problem.pooled) && is_aligned(problem.argmax);
+                      is_aligned(problem.pooled) && is_aligned(problem.argmax) &&
+                      is_aligned(problem.narrow_argmax);
     (wide ? launch_pool<T, kWide<T>> : launch_pool<T, 1>)(problem, stream);
   });
 }

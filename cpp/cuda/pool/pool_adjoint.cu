@@ -27,11 +27,12 @@ struct PoolPass {
 };
 
 // The grid is (jobs * slabs). A tile is kBands bands of kHeight rows.
-template <class T, int kBands, int kHeight, int kWidth, int kThreads, int kLoadsInFlight>
+template <class T, class Index, int kBands, int kHeight, int kWidth, int kThreads,
+          int kLoadsInFlight>
 __global__ void __launch_bounds__(kThreads)
     pool_adjoint(const __grid_constant__ TiledPoolAdjointProblem problem,
-                 const __grid_constant__ Tiling tiling, int slabs, uint32_t argmax_bytes,
-                 uint32_t bin_bytes) {
+                 const __grid_constant__ Tiling tiling, const Index* all_argmax, int slabs,
+                 uint32_t argmax_bytes, uint32_t bin_bytes) {
   using Real = RealOf<T>;
   constexpr int kSlab = kThreads / kBands;
   __shared__ Real sums[kHeight * kWidth][kThreads];
@@ -50,10 +51,10 @@ __global__ void __launch_bounds__(kThreads)
   const auto channels = static_cast<uint32_t>(regions.channels);
   const uint32_t channel = blockIdx.x % slabs * kSlab + threadIdx.x % kSlab;
   const unsigned corner =
-      static_cast<unsigned>(tile.image * map.height + band_top) * map.width + tile.left;
+      problem.first_position(tile.image) + static_cast<unsigned>(band_top) * map.width + tile.left;
   const int64_t first_box = tile.entry * regions.rois;
   const int64_t origin = first_box * regions.bins() * channels + min(channel, channels - 1);
-  const int32_t* const argmax = problem.argmax + origin;
+  const Index* const argmax = all_argmax + origin;
   const T* const cotangent = static_cast<const T*>(problem.pooled) + origin;
 
   const auto add_listed = [&](int size) {
@@ -126,8 +127,9 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-template <class T, int kBands, int kHeight, int kWidth, int kThreads, int kLoadsInFlight>
-void launch_adjoint(const TiledPoolAdjointProblem& problem, Stream stream) {
+template <class T, class Index, int kBands, int kHeight, int kWidth, int kThreads,
+          int kLoadsInFlight>
+void launch_adjoint(const TiledPoolAdjointProblem& problem, const Index* argmax, Stream stream) {
   const Regions& regions = problem.regions;
   const int64_t slabs = ceil_div(regions.channels, kThreads / kBands);
   Tiling maps{};
@@ -137,25 +139,32 @@ void launch_adjoint(const TiledPoolAdjointProblem& problem, Stream stream) {
   maps.levels[0].map = problem.map;
   maps.levels[0].gradient = problem.gradient;
   enqueue_tiled<PoolPass, T>(problem, maps, stream, [&](const Tiling& tiling) {
-    launch<pool_adjoint<T, kBands, kHeight, kWidth, kThreads, kLoadsInFlight>>(
-        {tiling.jobs() * slabs}, kThreads, stream, problem, tiling, static_cast<int>(slabs),
-        static_cast<uint32_t>(regions.channels * sizeof(int32_t)),
+    launch<pool_adjoint<T, Index, kBands, kHeight, kWidth, kThreads, kLoadsInFlight>>(
+        {tiling.jobs() * slabs}, kThreads, stream, problem, tiling, argmax, static_cast<int>(slabs),
+        static_cast<uint32_t>(regions.channels * sizeof(Index)),
         static_cast<uint32_t>(regions.channels * sizeof(T)));
   });
+}
+
+template <class T, class Index>
+void follow_argmax(const TiledPoolAdjointProblem& problem, const Index* argmax, Stream stream) {
+  if (problem.regions.channels <= 32) {
+    constexpr int kThreads = sizeof(T) == 8 ? 128 : 256;  // the sums fill 32 KB
+    launch_adjoint<T, Index, kThreads / 16, 1, 32, kThreads, 8>(problem, argmax, stream);
+  } else {
+    launch_adjoint<T, Index, 1, 4, 8, 128, 16>(problem, argmax, stream);
+  }
 }
 
 }  // namespace
 
 template <>
 void solve(const TiledPoolAdjointProblem& problem, Stream stream) {
-  const Regions& regions = problem.regions;
-  with_element(regions.element, [&](auto type) {
-    using T = decltype(type);
-    if (regions.channels <= 32) {
-      constexpr int kThreads = sizeof(T) == 8 ? 128 : 256;  // the sums fill 32 KB
-      launch_adjoint<T, kThreads / 16, 1, 32, kThreads, 8>(problem, stream);
+  with_element(problem.regions.element, [&](auto type) {
+    if (problem.narrow_argmax != nullptr) {
+      follow_argmax<decltype(type)>(problem, problem.narrow_argmax, stream);
     } else {
-      launch_adjoint<T, 1, 4, 8, 128, 16>(problem, stream);
+      follow_argmax<decltype(type)>(problem, problem.argmax, stream);
     }
   });
 }

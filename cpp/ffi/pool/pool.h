@@ -53,6 +53,39 @@ struct PoolV2 {
   }
 };
 
+inline MapShape narrow_map(const RegionBuffers& buffers, const Buffer& map) {
+  const MapShape shape = buffers.map_shape(map);
+  require(shape.cells() <= kMaxNarrowCells, "the feature map", "is too large for a 16-bit argmax");
+  return shape;
+}
+
+struct NarrowPoolV1 {
+  static constexpr const char* kName = "jax_roipool_pool_narrow_v1";
+
+  template <class Binding>
+  static auto signature(Binding&& binding) {
+    return with_buffers<3, 2>(std::forward<Binding>(binding))
+        .template Attr<double>("scale")
+        .template Attr<bool>("inclusive")
+        .template Attr<bool>("channels_last");
+  }
+
+  static PoolProblem parse(Buffer features, Buffer boxes, Buffer image, Output pooled,
+                           Output argmax, double scale, bool inclusive, bool channels_last) {
+    const RegionBuffers buffers(*pooled, {channels_last});
+    return {buffers.regions(),
+            narrow_map(buffers, features),
+            buffers.features(features),
+            buffers.boxes(boxes),
+            buffers.per_box("image", image),
+            pooled->untyped_data(),
+            nullptr,
+            scale,
+            inclusive,
+            buffers.narrow_argmax(*argmax)};
+  }
+};
+
 // An array and an argmax in, an array out.
 struct ArgmaxSignature {
   template <class Binding>
@@ -83,8 +116,29 @@ struct PoolAdjointV1 : ArgmaxSignature {
   }
 };
 
+struct NarrowPoolAdjointV1 {
+  static constexpr const char* kName = "jax_roipool_scatter_narrow_v1";
+
+  template <class Binding>
+  static auto signature(Binding&& binding) {
+    return with_buffers<3, 1>(std::forward<Binding>(binding)).template Attr<bool>("channels_last");
+  }
+
+  static PoolAdjointProblem parse(Buffer pooled, Buffer argmax, Buffer image, Output gradient,
+                                  bool channels_last) {
+    const RegionBuffers buffers(pooled, {channels_last});
+    return {buffers.regions(),
+            narrow_map(buffers, *gradient),
+            pooled.untyped_data(),
+            nullptr,
+            buffers.gradient(*gradient, Gradient::kRounded),
+            buffers.narrow_argmax(argmax),
+            buffers.per_box("image", image)};
+  }
+};
+
 // Channels last, with the boxes that gave the argmax, and workspaces after the gradient.
-template <Room Kind>
+template <Room Kind, bool Narrow = false>
 struct TiledPoolAdjoint {
   static constexpr const char* kName =
       Kind == Room::kGradients ? "jax_roipool_scatter_v2" : "jax_roipool_scatter_v3";
@@ -102,13 +156,18 @@ struct TiledPoolAdjoint {
                                        double scale, bool inclusive) {
     const RegionBuffers buffers(pooled, {true});
     const Regions& regions = buffers.regions();
-    const MapShape map = buffers.map_shape(*gradient);
+    const MapShape map = Narrow ? narrow_map(buffers, *gradient) : buffers.map_shape(*gradient);
     require(regions.rois <= kMaxIndex / regions.bins(), "R*ph*pw", "must be below 2^31 on CUDA");
     return {{regions, map, nullptr, buffers.boxes(boxes), buffers.per_box("image", image),
-             pooled.untyped_data(), buffers.argmax(argmax), scale, inclusive},
+             pooled.untyped_data(), Narrow ? nullptr : buffers.argmax(argmax), scale, inclusive,
+             Narrow ? buffers.narrow_argmax(argmax) : nullptr},
             buffers.gradient(*gradient, Gradient::kRounded),
             buffers.tile_work(order, workspaces, 0, map.images, Kind)};
   }
+};
+
+struct TiledNarrowPoolAdjoint : TiledPoolAdjoint<Room::kAnySize, true> {
+  static constexpr const char* kName = "jax_roipool_scatter_narrow_v2";
 };
 
 }  // namespace roipool::ffi

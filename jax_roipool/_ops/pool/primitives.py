@@ -2,90 +2,156 @@
 
 After their array, those two take the argmax, and the boxes and images that it came from. On CUDA
 the boxes tell each tile of the gradient which bins to look at.
+
+Only the newest calls have a narrow argmax. For any other, it is converted before or after.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.interpreters import ad
 
 from jax_roipool._core.arguments import Shape
 from jax_roipool._core.cuda_calls import tiled_gradient, transposing
-from jax_roipool._core.custom_call import Call, direct
+from jax_roipool._core.custom_call import Call, Kernel, direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import define_linear, make_primitive, zero_tangent
 from jax_roipool._core.regions import pooled_shape
 from jax_roipool._ops.pool import xla as plain
+from jax_roipool._ops.pool.argmax import NARROW, WIDE, cells_in_an_image, to_narrow, to_wide
 
 _FIXED_OPERANDS = 3
+_POOL_ATTRIBUTES = "scale", "inclusive", "channels_last"
 
 
 def _pool_results(
-    features: Any, boxes: Any, image: Any, *, with_argmax: bool, **params: Any
+    features: Any, boxes: Any, image: Any, *, argmax_type: Any, **params: Any
 ) -> list[tuple[Shape, Any]]:
     shape = pooled_shape(features, image, **params)
-    return [(shape, features.dtype), (shape, jnp.int32)][: 1 + with_argmax]
+    return [(shape, dtype) for dtype in (features.dtype, argmax_type) if dtype is not None]
 
 
-def _adjoint_on_cuda(
-    call: Call, *operands: jax.Array, scale: float, inclusive: bool, **_: Any
+def _pool_then_narrow(
+    pool: Callable[..., Any], *operands: jax.Array, argmax_type: Any, **params: Any
 ) -> list[jax.Array]:
-    return tiled_gradient(
-        call, "scatter", 3, operands, operands[-1], scale=scale, inclusive=inclusive
-    )
+    """`pool` gives a wide argmax, if any."""
+    pooled, *argmax = pool(*operands, **params)
+    if argmax_type != NARROW:
+        return [pooled, *argmax][: 1 + (argmax_type is not None)]
+    cells = cells_in_an_image(operands[0].shape, params["channels_last"])
+    return [pooled, to_narrow(argmax[0], operands[-1], cells)]
 
 
+def _pool_kernel(wide: Kernel, narrow: Kernel) -> Kernel:
+    def pool(call: Call, *operands: jax.Array, **params: Any) -> Sequence[jax.Array]:
+        if params["argmax_type"] == NARROW and not call.keeps_old_calls:
+            return narrow(call, *operands, **params)
+        pooled, *argmax = call.results
+        call = call._replace(results=[pooled, *((shape, WIDE) for shape, _ in argmax)])
+        return _pool_then_narrow(functools.partial(wide, call), *operands, **params)
+
+    return pool
+
+
+_pool_narrow = direct("jax_roipool_pool_narrow_v1", *_POOL_ATTRIBUTES)
 pool_p = make_primitive(
     Operator(
         name="roi_pool",
         kernels={
-            "cpu": direct("jax_roipool_pool_v1", "scale", "inclusive", "channels_last"),
-            "cuda": transposing(direct("jax_roipool_pool_v2", "scale", "inclusive")),
+            "cpu": _pool_kernel(direct("jax_roipool_pool_v1", *_POOL_ATTRIBUTES), _pool_narrow),
+            "cuda": _pool_kernel(
+                transposing(direct("jax_roipool_pool_v2", "scale", "inclusive")),
+                transposing(functools.partial(_pool_narrow, channels_last=True)),
+            ),
         },
         results=_pool_results,
-        plain=plain.pool,
+        plain=functools.partial(_pool_then_narrow, plain.pool),
         last_operand_rank=1,
         box_operands=2,
     )
 )
 
-_gather = direct("jax_roipool_gather_v1", "channels_last", operands=2)
+
+def _widening(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a kernel or a plain version whose last operands are an array, argmax, boxes and image."""
+
+    def with_wide_argmax(*operands: Any, **params: Any) -> Any:
+        *call, array, argmax, boxes, image = operands
+        cells = cells_in_an_image(params.get("map_shape", array.shape), params["channels_last"])
+        return function(*call, array, to_wide(argmax, image, cells), boxes, image, **params)
+
+    return with_wide_argmax
+
+
+_gather = _widening(direct("jax_roipool_gather_v1", "channels_last", operands=2))
 _gather_p = make_primitive(
     Operator(
         name="roi_pool_gather",
         kernels={"cpu": _gather, "cuda": _gather},
         results=lambda features, argmax, *_, **__: [(argmax.shape[-4:], features.dtype)],
-        plain=plain.gather,
+        plain=_widening(plain.gather),
         last_operand_rank=1,
         box_operands=_FIXED_OPERANDS,
     )
 )
 
+
+def _adjoint_kernel(wide: Kernel, narrow: Kernel) -> Kernel:
+    def adjoint(call: Call, *operands: jax.Array, **params: Any) -> Sequence[jax.Array]:
+        is_narrow = operands[1].dtype == NARROW and not call.keeps_old_calls
+        return (narrow if is_narrow else _widening(wide))(call, *operands, **params)
+
+    return adjoint
+
+
+def _narrow_adjoint_on_cpu(
+    call: Call, *operands: jax.Array, channels_last: bool, **_: Any
+) -> list[jax.Array]:
+    cotangent, argmax, _boxes, image = operands
+    target = "jax_roipool_scatter_narrow_v1"
+    return call(target, cotangent, argmax, image, channels_last=channels_last)
+
+
+def _adjoint_on_cuda(name: str, version: int) -> Kernel:
+    def adjoint(call: Call, *operands: jax.Array, scale: float, inclusive: bool, **_: Any) -> Any:
+        return tiled_gradient(
+            call, name, version, operands, operands[-1], scale=scale, inclusive=inclusive
+        )
+
+    return transposing(adjoint)
+
+
 adjoint_p = make_primitive(
     Operator(
         name="roi_pool_adjoint",
         kernels={
-            "cpu": direct("jax_roipool_scatter_v1", "channels_last", operands=2),
-            "cuda": transposing(_adjoint_on_cuda),
+            "cpu": _adjoint_kernel(
+                direct("jax_roipool_scatter_v1", "channels_last", operands=2),
+                _narrow_adjoint_on_cpu,
+            ),
+            "cuda": _adjoint_kernel(
+                _adjoint_on_cuda("scatter", 3), _adjoint_on_cuda("scatter_narrow", 2)
+            ),
         },
         results=lambda pooled, *_, map_shape, **__: [(map_shape, pooled.dtype)],
-        plain=plain.adjoint,
+        plain=_widening(plain.adjoint),
         last_operand_rank=1,
     )
 )
 
 
 def _pool_jvp(
-    primals: Sequence[jax.Array], tangents: Sequence[Any], *, with_argmax: bool, **params: Any
+    primals: Sequence[jax.Array], tangents: Sequence[Any], *, argmax_type: Any, **params: Any
 ) -> tuple[list[jax.Array], list[Any]]:
-    pooled, argmax = pool_p.bind(*primals, with_argmax=True, **params)
+    needed = WIDE if argmax_type is None else argmax_type
+    pooled, argmax = pool_p.bind(*primals, argmax_type=needed, **params)
     if isinstance(tangents[0], ad.Zero):
         tangent = zero_tangent(pooled)
     else:
         [tangent] = _gather_p.bind(tangents[0], argmax, *primals[1:], **params)
-    count = 1 + with_argmax
+    count = 1 + (argmax_type is not None)
     return [pooled, argmax][:count], [tangent, zero_tangent(argmax)][:count]
 
 

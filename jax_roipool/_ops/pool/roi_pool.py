@@ -11,6 +11,7 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core import regions, sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout, Shape
 from jax_roipool._core.staging import staged
+from jax_roipool._ops.pool.argmax import WIDE, cells_in_an_image, least_type
 from jax_roipool._ops.pool.primitives import adjoint_p, pool_p
 
 
@@ -132,7 +133,7 @@ def _values(*arrays: Any, settings: _Settings) -> jax.Array:
 
 @staged
 def _values_and_argmax(*arrays: Any, settings: _Settings) -> Any:
-    return pool_p.bind(*_operands(*arrays), with_argmax=True, **settings._asdict())
+    return pool_p.bind(*_operands(*arrays), argmax_type=WIDE, **settings._asdict())
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -140,14 +141,15 @@ def _pool(
     settings: _Settings, map_shape: Shape, features: jax.Array, boxes: jax.Array, image: jax.Array
 ) -> jax.Array:
     pooled: jax.Array
-    [pooled] = pool_p.bind(features, boxes, image, with_argmax=False, **settings._asdict())
+    [pooled] = pool_p.bind(features, boxes, image, argmax_type=None, **settings._asdict())
     return pooled
 
 
 def _forward(
     settings: _Settings, map_shape: Shape, features: jax.Array, *per_box: jax.Array
 ) -> tuple[jax.Array, Any]:
-    pooled, argmax = pool_p.bind(features, *per_box, with_argmax=True, **settings._asdict())
+    least = least_type(cells_in_an_image(map_shape, settings.channels_last))
+    pooled, argmax = pool_p.bind(features, *per_box, argmax_type=least, **settings._asdict())
     return pooled, (checkpoint_name(argmax, "roi_pool_argmax"), *per_box)
 
 

@@ -56,7 +56,6 @@ def pool(
     scale: float,
     inclusive: bool,
     channels_last: bool,
-    with_argmax: bool,
 ) -> list[jax.Array]:
     grid = Grid.of(features.shape, channels_last)
     table = cells.as_table(cells.from_layout(features, channels_last))
@@ -86,7 +85,7 @@ def pool(
     _, best_step = lax.fori_loop(jnp.int32(1), area.max(initial=0), look, start)
     argmax = jnp.where(area > 0, position(best_step), -1)
     fill = jnp.where(cells.along_boxes(in_use & ~finite), jnp.nan, 0).astype(table.dtype)
-    results = [_pick(table, argmax, fill), argmax][: 1 + with_argmax]
+    results = _pick(table, argmax, fill), argmax
     return [cells.to_layout(result, channels_last) for result in results]
 
 

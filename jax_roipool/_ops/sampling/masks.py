@@ -12,6 +12,9 @@ from jax.typing import ArrayLike
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.custom_call import Call
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.regions import MAX_MAP_SIDE, pooled_type
 from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged
@@ -40,7 +43,8 @@ def paste_masks(
         where no cell of the mask has weight. It may be traced.
       aligned: true for detectron2's rule, false for torchvision's, which cuts to whole pixels.
       valid: `[*B, R]` booleans; false marks padding.
-      implementation: `"native"`, `"xla"` or `None`. All three are plain JAX.
+      implementation: `"native"`, `"xla"`, or `None` for native. Only the CPU has a kernel, and only
+        with a threshold: otherwise all three are plain JAX.
 
     Returns:
       `[*B, R, H, W]` of the masks' type, or booleans. Padding gives 0, and a box that is not finite
@@ -63,8 +67,15 @@ def paste_masks(
     if threshold is not None:
         threshold = check.threshold("threshold", threshold, check.geometry_type(masks.dtype))
     valid = check.valid_mask(valid, boxes.shape[:-1])
-    check.implementation(implementation)
-    return _paste(masks, boxes, valid, threshold, size=size, aligned=check.flag("aligned", aligned))
+    return _paste(
+        masks,
+        boxes,
+        valid,
+        threshold,
+        size=size,
+        aligned=check.flag("aligned", aligned),
+        implementation=check.implementation(implementation),
+    )
 
 
 def _detectron2(low: Any, high: Any, pixels: jax.Array, cells: Any) -> jax.Array:
@@ -92,7 +103,14 @@ def _stretch(masks: jax.Array, places: jax.Array) -> jax.Array:
 
 @staged
 def _paste(
-    masks: jax.Array, boxes: jax.Array, valid: Any, threshold: Any, *, size: Any, aligned: bool
+    masks: jax.Array,
+    boxes: jax.Array,
+    valid: Any,
+    threshold: Any,
+    *,
+    size: Any,
+    aligned: bool,
+    implementation: Any,
 ) -> jax.Array:
     real = check.geometry_type(masks.dtype)
     dtype = pooled_type(masks.dtype)
@@ -111,14 +129,49 @@ def _paste(
         return jnp.where(live[..., None], found, -1)
 
     down, across = places(0), places(1)
-    # Across first, while there are few rows.
-    pasted = _stretch(_stretch(masks.mT, across).mT, down)
     if threshold is None:
         # NaN for a box that is not finite. A constant NaN would trip `debug_nans` for any box.
-        return (pasted + (0 * extents).sum(-1)[..., None, None]).astype(dtype)
+        return (_resize(masks, down, across) + (0 * extents).sum(-1)[..., None, None]).astype(dtype)
+    operands = [lax.stop_gradient(masks), down, across, jnp.broadcast_to(threshold, valid.shape)]
+    pasted: jax.Array
+    [pasted] = _threshold_p.bind(
+        *sharding.agree(operands, valid.ndim), implementation=implementation
+    )
+    return pasted
+
+
+def _resize(masks: jax.Array, down: jax.Array, across: jax.Array) -> jax.Array:
+    """Across first, while there are few rows."""
+    return _stretch(_stretch(masks.mT, across).mT, down)
+
+
+def _above_threshold(
+    masks: jax.Array, down: jax.Array, across: jax.Array, threshold: jax.Array, **_: Any
+) -> list[jax.Array]:
     rows, columns = _reads_a_cell(down, masks.shape[-2]), _reads_a_cell(across, masks.shape[-1])
-    return jnp.asarray((pasted >= threshold) & rows[..., :, None] & columns[..., None, :])
+    is_above = _resize(masks, down, across) >= threshold[..., None, None]
+    return [is_above & rows[..., :, None] & columns[..., None, :]]
 
 
 def _reads_a_cell(places: jax.Array, cells: Any) -> jax.Array:
     return jnp.logical_and(places > -1, (places < cells) & (cells != 0))
+
+
+def _on_cpu(call: Call, *operands: jax.Array) -> list[jax.Array]:
+    if call.keeps_old_calls:
+        return _above_threshold(*operands)
+    return call("jax_roipool_paste_v1", *operands)
+
+
+_threshold_p = make_primitive(
+    Operator(
+        name="paste_masks",
+        kernels={"cpu": _on_cpu},
+        results=lambda _, down, across, *__, **___: [
+            ((down.shape[-1], across.shape[-1]), jnp.bool_)
+        ],
+        plain=_above_threshold,
+        last_operand_rank=0,
+        composite=True,
+    )
+)

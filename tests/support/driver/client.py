@@ -16,6 +16,7 @@ TYPES = {
     "int32": 4,
     "int64": 5,
     "uint8": 6,
+    "uint16": 8,
     "float16": 10,
     "float32": 11,
     "float64": 12,

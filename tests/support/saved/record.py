@@ -150,6 +150,8 @@ def cases():
     yield "rotated_bytes", lambda *x: [ops.rotated_roi_align(*x, BINS)], [image, turned[:4]]
     yield from target_cases(rng, turned)
     yield from point_cases(rng)
+    paste = functools.partial(ops.paste_masks, image_size=(20, 30), threshold=0.5)
+    yield "paste", lambda *x: [paste(*x)], [rng.random((3, 4, 5), np.float32), corners(rng, 3)]
 
 
 def target_cases(rng, turned):

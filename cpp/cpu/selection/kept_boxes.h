@@ -1,0 +1,185 @@
+// The boxes that suppression has kept in one group, and a grid that finds those near a candidate.
+//
+// Two boxes whose IoU is above t share more than t of the width and of the height of each. So they
+// still meet if fractions that add up to t are cut from both ends of their sides; call what is left
+// a box's core. A candidate gives up as much as it can, which from t = 0.5 on leaves its centre. A
+// kept box gives up the rest, and is listed in every cell of a coarse grid that its core touches.
+// A candidate is then tested only against the cells under its own core. That changes no result.
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "common/boxes/rotated_iou.h"
+#include "common/regions.h"
+#include "cpu/runtime/tuning.h"
+#include "cpu/selection/nms.h"
+
+namespace roipool::cpu {
+
+template <class Real>
+struct Core {
+  Real low[2], high[2];  // x, y
+};
+
+enum class Role : std::uint8_t { kCandidate, kKept };
+
+// Both kinds of core are a little larger than they must be, which covers rounding.
+template <class Real>
+Core<Real> core_of(const Box<Real>& box, Role role, OverlapRule<Real> rule) {
+  const Real both = lesser(rule.threshold, Real{1});
+  const Real of_candidate = lesser(both, Real{0.5});
+  const Real cut = Real{0.99} * (role == Role::kKept ? both - of_candidate : of_candidate);
+  const Real x = cut * (box.x2 - box.x1 + rule.border);
+  const Real y = cut * (box.y2 - box.y1 + rule.border);
+  return {{box.x1 + x, box.y1 + y}, {box.x2 + rule.border - x, box.y2 + rule.border - y}};
+}
+
+// Nothing can be cut from the upright box around a rotated one.
+template <class Real>
+Core<Real> core_of(const RotatedBox<Real>& box, Role /*role*/, RotatedRule<Real> /*rule*/) {
+  const Real x = Real{1.01} * box.reach_x;
+  const Real y = Real{1.01} * box.reach_y;
+  return {{box.x - x, box.y - y}, {box.x + x, box.y + y}};
+}
+
+template <class Rule>
+class BoxList {
+ public:
+  int64_t size() const { return size_; }
+
+  ShapeOf<Rule> operator[](int64_t index) const {
+    return blocks_[index / kBlockSize].get(index % kBlockSize);
+  }
+
+  // Looks at the boxes from the `first`th on, and perhaps at a few before it.
+  bool suppress(const ShapeOf<Rule>& box, int64_t first, Rule rule) const {
+    return first < size_ && suppresses_kernel<Rule>()(blocks_.data() + first / kBlockSize,
+                                                      blocks_.data() + blocks_.size(), box, rule);
+  }
+
+  void add(const ShapeOf<Rule>& box) {
+    if (size_ % kBlockSize == 0) blocks_.emplace_back();
+    blocks_.back().put(size_++ % kBlockSize, box);
+  }
+
+ private:
+  std::vector<BoxBlock<Rule>> blocks_;
+  int64_t size_ = 0;
+};
+
+// One axis of a grid. Its first and last cells reach to infinity.
+struct GridAxis {
+  double start, cells_per_unit;
+  int32_t cells;
+
+  // It covers two deviations to each side of the cores' mean, with cells no smaller than they are.
+  template <class Real>
+  static GridAxis over(const std::vector<Core<Real>>& cores, int axis, double most_cells) {
+    double sum = 0, squares = 0, sides = 0, count = 0;
+    for (const Core<Real>& core : cores) {
+      const double side = static_cast<double>(core.high[axis]) - core.low[axis];
+      if (!is_finite(side) || side < 0) continue;
+      const double centre = core.low[axis] + side / 2;
+      sum += centre, squares += centre * centre, sides += side, ++count;
+    }
+    const double mean = sum / count;
+    const double length = 4 * std::sqrt(squares / count - mean * mean);
+    const double cells = std::floor(lesser(greater(1.0, length * count / sides), most_cells));
+    return {mean - length / 2, cells / length, static_cast<int32_t>(cells)};
+  }
+
+  Range cells_under(double low, double high) const { return {cell_of(low), cell_of(high) + 1}; }
+
+  // Never falls as the place rises. NaN gives 0.
+  int32_t cell_of(double place) const {
+    return static_cast<int32_t>(
+        lesser(greater(0.0, (place - start) * cells_per_unit), cells - 1.0));
+  }
+};
+
+template <class Rule>
+class BoxGrid {
+ public:
+  BoxGrid(const BoxList<Rule>& boxes, int64_t cells, Rule rule) {
+    std::vector<Core<typename Rule::Real>> cores(boxes.size());
+    for (int64_t i = 0; i < boxes.size(); ++i) cores[i] = core_of(boxes[i], Role::kKept, rule);
+    const auto most = static_cast<double>(cells);
+    y_ = GridAxis::over(cores, 1, std::sqrt(most));
+    x_ = GridAxis::over(cores, 0, most / y_.cells);
+    cells_.resize(int64_t{y_.cells} * x_.cells);
+    for (int64_t i = 0; i < boxes.size(); ++i) add(boxes[i], rule);
+  }
+
+  void add(const ShapeOf<Rule>& box, Rule rule) {
+    const Window window = window_of(box, Role::kKept, rule);
+    if (is_large(window)) return large_.add(box);
+    for (int32_t y = window.y.begin; y < window.y.end; ++y) {
+      for (int32_t x = window.x.begin; x < window.x.end; ++x) cells_[y * x_.cells + x].add(box);
+    }
+  }
+
+  // No answer if the box touches too many cells.
+  std::optional<bool> suppress(const ShapeOf<Rule>& box, Rule rule) const {
+    const Window window = window_of(box, Role::kCandidate, rule);
+    if (is_large(window)) return std::nullopt;
+    bool is_suppressed = large_.suppress(box, 0, rule);
+    for (int32_t y = window.y.begin; y < window.y.end; ++y) {
+      for (int32_t x = window.x.begin; x < window.x.end; ++x) {
+        is_suppressed = is_suppressed || cells_[y * x_.cells + x].suppress(box, 0, rule);
+      }
+    }
+    return is_suppressed;
+  }
+
+ private:
+  Window window_of(const ShapeOf<Rule>& box, Role role, Rule rule) const {
+    const auto core = core_of(box, role, rule);
+    return {y_.cells_under(core.low[1], core.high[1]), x_.cells_under(core.low[0], core.high[0])};
+  }
+
+  static bool is_large(const Window& window) {
+    return !window.empty() && window.cells() > tuning().most_cells_for_a_box;
+  }
+
+  GridAxis y_{}, x_{};
+  std::vector<BoxList<Rule>> cells_;
+  BoxList<Rule> large_;
+};
+
+template <class Rule>
+class KeptBoxes {
+ public:
+  int64_t size() const { return all_.size(); }
+
+  bool has_grid() const { return grid_.has_value(); }
+
+  bool suppress(const ShapeOf<Rule>& box, Rule rule) const {
+    const std::optional<bool> answer = grid_ ? grid_->suppress(box, rule) : std::nullopt;
+    return answer ? *answer : all_.suppress(box, 0, rule);
+  }
+
+  // The same, if those before the `first`th are known not to.
+  bool suppress_from(int64_t first, const ShapeOf<Rule>& box, Rule rule) const {
+    return all_.suppress(box, first, rule);
+  }
+
+  // The grid is laid out anew, and finer, each time that the boxes have grown by a factor.
+  void add(const ShapeOf<Rule>& box, Rule rule) {
+    all_.add(box);
+    if (size() == next_layout_) {
+      next_layout_ *= tuning().grid_growth;
+      grid_.emplace(all_, next_layout_ / tuning().boxes_in_a_cell, rule);
+    } else if (grid_) {
+      grid_->add(box, rule);
+    }
+  }
+
+ private:
+  BoxList<Rule> all_;
+  std::optional<BoxGrid<Rule>> grid_;
+  int64_t next_layout_ = tuning().boxes_that_repay_a_grid;
+};
+
+}  // namespace roipool::cpu
