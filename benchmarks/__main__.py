@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cases import CASES, GPU_CASES
+from benchmarks.cases import SUITES
 from benchmarks.worker import Worker
 from benchmarks.workloads import Case
 
@@ -42,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cases", default="", help="a regular expression for the cases to run")
     parser.add_argument("--peers", nargs="*", choices=CPU_PEERS, help="default: all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--suite", choices=["cpu", "gpu"], help="default: the device's")
+    parser.add_argument("--suite", choices=SUITES, help="default: the device's")
     parser.add_argument("--mxnet-python", default=sys.executable, help="a Python that has MXNet")
     parser.add_argument(
         "--other-build", type=Path, help="also time what `pip install --target` put in this folder"
@@ -107,8 +107,9 @@ def print_table(rows: list[list[str]]) -> None:
 def main() -> None:
     arguments = parse_arguments()
     device = arguments.device
-    for_gpu = arguments.suite == "gpu" if arguments.suite else device == "cuda"
-    cases = [x for x in (GPU_CASES if for_gpu else CASES) if re.search(arguments.cases, x.name)]
+    suite = arguments.suite or ("gpu" if device == "cuda" else "cpu")
+    for_gpu = suite == "gpu" or device == "cuda"
+    cases = [case for case in SUITES[suite] if re.search(arguments.cases, case.name)]
     peers = (
         {"xla": CPU_PEERS["xla"], "torchvision": ["torchvision", device]} if for_gpu else CPU_PEERS
     )

@@ -11,6 +11,7 @@ from benchmarks.workloads import (
     Detections,
     HeadOutputs,
     Instances,
+    Labels,
     Points,
     ProposalMaps,
     ProposalPyramid,
@@ -109,3 +110,34 @@ GPU_CASES = [
     Case("generate_proposals", "rpn", ProposalPyramid(), False, (None, None)),
     Case("proposal", "proposal", ProposalMaps(), False, (None, None)),
 ]
+
+
+def _pooling(boxes: int, output: int) -> Regions:
+    return dataclasses.replace(PYRAMID, images=1, boxes=boxes, output=output)
+
+
+# Every stage of ours in one image of Mask R-CNN, with torchvision's settings for COCO.
+MASK_RCNN_CASES = [
+    Case(name, operator, workload, name.startswith("training"), (None, None))
+    for name, operator, workload in [
+        ("inference: proposals", "rpn", ProposalPyramid(images=1, keep=1000)),
+        ("inference: pool for boxes", "pyramid", _pooling(1000, 7)),
+        (
+            "inference: detections",
+            "multiclass_nms",
+            dataclasses.replace(CLASSES, boxes=1000, keep=100),
+        ),
+        ("inference: pool for masks", "pyramid", _pooling(100, 14)),
+        ("inference: paste masks", "paste", Instances()),
+        ("training: match anchors", "match", Truths(images=1)),
+        ("training: sample anchors", "sample", Labels(268_569, 256)),
+        ("training: proposals", "rpn", ProposalPyramid(images=1)),
+        ("training: match proposals", "match", Truths(images=1, anchors=2000)),
+        ("training: sample proposals", "sample", Labels(2000, 512)),
+        ("training: pool for boxes", "pyramid", _pooling(512, 7)),
+        ("training: pool for masks", "pyramid", _pooling(128, 14)),
+        ("training: mask targets", "mask_targets", Instances(count=128, truths=7)),
+    ]
+]
+
+SUITES = {"cpu": CASES, "gpu": GPU_CASES, "mask-rcnn": MASK_RCNN_CASES}

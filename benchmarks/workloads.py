@@ -141,13 +141,29 @@ class Instances:
 
     count: int = 100
     size: tuple[int, int] = (800, 1344)
+    truths: int = 100  # the masks of the whole image, from which the boxes take their targets
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
         boxes = place_boxes(rng, self.count, (32, 400), np.array(self.size[::-1]))
         return {"boxes": np.float32(boxes), "masks": rng.random((self.count, 28, 28), np.float32)}
 
     def whole_masks(self) -> np.ndarray:
-        return np.random.RandomState(0).randint(2, size=(self.count, *self.size), dtype=np.uint8)
+        return np.random.RandomState(0).randint(2, size=(self.truths, *self.size), dtype=np.uint8)
+
+    def owners(self) -> np.ndarray:
+        return np.arange(self.count) % self.truths
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """Boxes that are positive, negative or neither, from which to draw some."""
+
+    count: int
+    size: int
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        ranks = rng.permutation(self.count)
+        return {"positive": ranks < 100, "negative": ranks >= 500}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
-"""Reads each input once and writes each output once to fresh memory, on all cores."""
+"""Reads each input once and writes each output once, on all cores."""
 
+import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,12 +12,26 @@ from benchmarks.workloads import Arrays, Case
 VERSION = f"(NumPy {np.__version__})"
 
 
+# Below this size, the allocator hands out memory that it already has. From it on, it maps more.
+MAPPED_ANEW = 32 << 20
+HUGE_PAGE = 2 << 20
+
+
+def _fresh(size: int) -> np.ndarray:
+    """In whole huge pages. With NumPy's own allocation, the time depends on what ran before."""
+    memory = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    array = np.frombuffer(memory, np.uint8)
+    return array[-array.ctypes.data % HUGE_PAGE :][:size]
+
+
 def _runner(read: list[np.ndarray], written: list[np.ndarray]) -> Runner:
     threads = int(os.environ["OMP_NUM_THREADS"])
     executor = ThreadPoolExecutor(threads)
+    reused = [np.ones(x.nbytes, np.uint8) for x in written if x.nbytes < MAPPED_ANEW]
 
     def call() -> list[np.ndarray]:
-        outputs = [np.empty_like(array) for array in written]
+        outputs = reused + [_fresh(x.nbytes) for x in written if x.nbytes >= MAPPED_ANEW]
 
         def work(thread: int) -> None:
             for array in read:

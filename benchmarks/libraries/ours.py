@@ -173,6 +173,14 @@ def match(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
 
 
 @_without_layout
+def sample(shape: Any, _: Any, **arrays: jax.Array) -> jax.Array:
+    """The draws are random, so their counts are compared."""
+    options = {"size": shape.size, "positive_fraction": 0.25}
+    drawn = jax_roipool.sample_boxes(jax.random.key(0), **arrays, **options)
+    return jnp.stack([drawn.take(arrays[name]).sum() for name in ("positive", "negative")])
+
+
+@_without_layout
 def one_to_one(_: Any, implementation: Any, costs: jax.Array, valid: jax.Array) -> jax.Array:
     options = {"truth_valid": valid, "implementation": implementation}
     return jax_roipool.match_one_to_one(costs, **options).indices
@@ -229,7 +237,7 @@ def points(_: Any, *arrays: jax.Array, **options: Any) -> jax.Array:
 def mask_targets(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner:
     options = {"aligned": False, "layout": layout, "implementation": implementation}
     masks = jnp.expand_dims(case.workload.whole_masks(), layout.index("C"))
-    boxes = jnp.array(inputs["boxes"][:, None])
+    boxes = jnp.array(np.column_stack([case.workload.owners(), inputs["boxes"]]))
     return _runner(lambda *x: jax_roipool.roi_align(*x, 28, **options).ravel(), masks, boxes)
 
 

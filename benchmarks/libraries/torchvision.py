@@ -4,8 +4,10 @@ from typing import Any
 import numpy as np
 import torch
 import torchvision
-from torchvision.models.detection._utils import Matcher
+from torchvision.models.detection._utils import BalancedPositiveNegativeSampler, Matcher
+from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.roi_heads import paste_masks_in_image, project_masks_on_boxes
+from torchvision.models.detection.rpn import RegionProposalNetwork
 
 from benchmarks.libraries import in_torch
 from benchmarks.timing import Runner
@@ -110,6 +112,38 @@ def match(case: Case, inputs: Arrays, device: str) -> Runner:
     return _runner(call, device)
 
 
+def sample(case: Case, inputs: Arrays, device: str) -> Runner:
+    labels = torch.tensor(np.where(inputs["positive"], 1, inputs["negative"] - 1), device=device)
+    sampler = BalancedPositiveNegativeSampler(case.workload.size, 0.25)
+    return _runner(lambda: [torch.stack([mask.sum() for [mask] in sampler([labels])])], device)
+
+
+def rpn(case: Case, inputs: Arrays, device: str) -> Runner:
+    """What its region proposal network does after the head."""
+    shape, levels = case.workload, range(case.workload.levels)
+    scores, deltas = (
+        [torch.tensor(inputs[f"{name}{level}"], device=device) for level in levels]
+        for name in ("scores", "deltas")
+    )
+    generator = AnchorGenerator([[32 << level] for level in levels], [[0.5, 1, 2]] * len(levels))
+    generator.set_cell_anchors(torch.float32, device)
+    strides = [[4 << level] * 2 for level in levels]
+    anchors = generator.grid_anchors([x.shape[1:3] for x in scores], strides)
+    counts, anchors = list(map(len, anchors)), [torch.cat(anchors)] * shape.images
+    limit = {"testing": shape.keep}
+    network = RegionProposalNetwork(generator, None, 0.7, 0.3, 256, 0.5, limit, limit, 0.7).eval()
+    sizes = [(4 * shape.height, 4 * shape.width)] * shape.images
+
+    def call() -> list[torch.Tensor]:
+        all_scores, all_deltas = (
+            torch.cat([x.flatten(1, 3) for x in xs], 1) for xs in (scores, deltas)
+        )
+        boxes = network.box_coder.decode(all_deltas.view(-1, 4), anchors).view_as(all_deltas)
+        return [torch.stack(network.filter_proposals(boxes, all_scores, sizes, counts)[0])]
+
+    return _runner(call, device)
+
+
 def task_aligned(case: Case, inputs: Arrays, device: str) -> Runner:
     """It is padded only to the batch's most truths."""
     tensors = {name: torch.tensor(array, device=device) for name, array in inputs.items()}
@@ -128,7 +162,7 @@ def mask_targets(case: Case, inputs: Arrays, device: str) -> Runner:
     masks, boxes = (
         torch.tensor(x, device=device) for x in (case.workload.whole_masks(), inputs["boxes"])
     )
-    indices = torch.arange(len(boxes), device=device)
+    indices = torch.tensor(case.workload.owners(), device=device)
     return _runner(lambda: [project_masks_on_boxes(masks, boxes, indices, 28)], device)
 
 

@@ -128,7 +128,7 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
     Returns:
       A list, to which other checks can be added.
 
-    Example:
+    Examples:
       >>> import jax
       >>> pool = jax.jit(lambda features: roi_pool(features, [[0, 0, 1, 1]], 1))
       >>> saved = jax.export.export(pool, disabled_checks=export_checks())(jnp.ones((2, 2, 1)))
@@ -145,7 +145,7 @@ def build_info() -> dict[str, Any]:
       A dict of `version`, `instruction_set` (the SIMD code in use), `threads` (the most that one
       CPU call takes), `cuda_built` and `cuda_loaded`.
 
-    Example:
+    Examples:
       >>> sorted(build_info())
       ['cuda_built', 'cuda_loaded', 'instruction_set', 'threads', 'version']
     """

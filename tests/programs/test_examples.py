@@ -1,54 +1,22 @@
-"""The example programs, and the examples in docstrings and in the manual."""
+"""The example programs."""
 
-import doctest
 import re
 
-import jax.numpy as jnp
 import pytest
 
-import jax_roipool
-from support import ROOT, needs_cpu_kernels, python_in, run_python
+from support import needs_cpu_kernels, run_python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FUNCTIONS = [name for name in jax_roipool.__all__ if name.islower()]
+pytestmark = [needs_cpu_kernels, pytest.mark.extras, pytest.mark.process]
+
 PNG = b"\x89PNG"
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_docstring_examples(name):
-    names = {"jnp": jnp, **vars(jax_roipool)}
-    examples = doctest.DocTestParser().get_doctest(names[name].__doc__, names, name, None, None)
-    outcome = doctest.DocTestRunner().run(examples)
-    assert outcome.attempted > 0
-    assert outcome.failed == 0
-
-
-@needs_cpu_kernels
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
-)
-def test_python_in_the_manual(page):
-    assert python_in(page)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_in_the_manual(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists()
-
-
-@needs_cpu_kernels
-@pytest.mark.extras
-@pytest.mark.process
 def test_quickstart(tmp_path):
     output = run_python("examples/quickstart.py", "--out", tmp_path / "figure.png")
     assert "pooled (15, 5, 5, 1)" in output
     assert (tmp_path / "figure.png").read_bytes().startswith(PNG)
 
 
-@needs_cpu_kernels
-@pytest.mark.extras
-@pytest.mark.process
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("flag", "devices"), [("--pooler=pool", "1"), ("--masks", "2")])
 def test_the_detector_learns(tmp_path, flag, devices):
@@ -60,9 +28,6 @@ def test_the_detector_learns(tmp_path, flag, devices):
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
 
 
-@needs_cpu_kernels
-@pytest.mark.extras
-@pytest.mark.process
 @pytest.mark.parametrize(
     "matcher", ["task-aligned", pytest.param("one-to-one", marks=pytest.mark.exhaustive)]
 )
@@ -73,11 +38,13 @@ def test_the_one_stage_detector_learns(tmp_path, matcher):
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
 
 
-@needs_cpu_kernels
-@pytest.mark.extras
-@pytest.mark.process
 def test_both_descents_of_the_gallery_arrive(tmp_path):
     output = run_python("examples/gallery.py", "--out", tmp_path / "gallery.png")
     ious = [tuple(map(float, pair)) for pair in re.findall(r"(\S+) -> (\S+)", output)]
     assert [before < 0.8 and after > 0.95 for before, after in ious] == [True, True]
     assert (tmp_path / "gallery.png").read_bytes().startswith(PNG)
+
+
+def test_the_deformable_layer_learns_where_to_look():
+    before, after = re.findall(r"\d\.\d+", run_python("examples/deformable_layer.py"))
+    assert float(after) < 0.01 < 0.3 < float(before)

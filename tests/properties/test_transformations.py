@@ -4,6 +4,7 @@ These rules act before lowering, so most are tested with one implementation.
 """
 
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp

@@ -32,13 +32,16 @@ def grid_anchors(
       sizes: the square roots of the anchors' areas.
       ratios: the anchors' heights over their widths.
       offset: where in a cell the anchors are centred, in strides.
-      rounded: whether half of each side is rounded to a whole pixel.
+      rounded: whether half of each side is rounded to a whole pixel. A side of 0 gets a warning.
       order: which of the two varies slowest along `A`.
 
     Returns:
       `[H, W, A, 4]` float32, with `A = len(ratios) * len(sizes)`.
 
-    Example:
+    Raises:
+      ValueError: if a size, a stride or a ratio is not positive, or `order` is unknown.
+
+    Examples:
       >>> grid_anchors((1, 2), 16, sizes=[32], ratios=[1])[0, :, 0].tolist()
       [[-16.0, -16.0, 16.0, 16.0], [0.0, -16.0, 32.0, 16.0]]
     """
@@ -93,7 +96,7 @@ def grid_points(
     Raises:
       ValueError: if a size or a stride is not positive.
 
-    Example:
+    Examples:
       >>> grid_points((1, 2), 8).tolist()
       [[[4.0, 4.0], [12.0, 4.0]]]
     """

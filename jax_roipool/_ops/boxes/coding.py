@@ -35,7 +35,10 @@ def clip_boxes(boxes: ArrayInput, image_size: ArrayInput) -> jax.Array:
     Returns:
       The shape of `boxes`.
 
-    Example:
+    Raises:
+      ValueError: if `image_size` does not fit the boxes' leading axes.
+
+    Examples:
       >>> clip_boxes([[-3, 2, 50, 50]], (20, 30)).tolist()
       [[0.0, 2.0, 30.0, 20.0]]
     """
@@ -79,7 +82,7 @@ def encode_boxes(
     Raises:
       ValueError: if the shapes do not fit together, or `weights` has the wrong length.
 
-    Example:
+    Examples:
       >>> encode_boxes([5, 0, 15, 10], [0, 0, 10, 10]).tolist()
       [0.5, 0.0, 0.0, 0.0]
     """
@@ -125,7 +128,7 @@ def decode_boxes(
     Raises:
       ValueError: if the shapes do not fit together, or `weights` has the wrong length.
 
-    Example:
+    Examples:
       >>> decode_boxes([0.5, 0, 0, 0], [0, 0, 10, 10]).tolist()
       [5.0, 0.0, 15.0, 10.0]
     """

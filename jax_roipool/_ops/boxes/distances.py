@@ -23,7 +23,7 @@ def encode_distances(boxes: ArrayInput, points: ArrayInput) -> jax.Array:
     Raises:
       ValueError: if the shapes do not fit together.
 
-    Example:
+    Examples:
       >>> encode_distances([0, 0, 10, 6], [4, 1]).tolist()
       [4.0, 1.0, 6.0, 5.0]
     """
@@ -43,7 +43,7 @@ def decode_distances(distances: ArrayInput, points: ArrayInput) -> jax.Array:
     Raises:
       ValueError: if the shapes do not fit together.
 
-    Example:
+    Examples:
       >>> decode_distances([4, 1, 6, 5], [4, 1]).tolist()
       [0.0, 0.0, 10.0, 6.0]
     """

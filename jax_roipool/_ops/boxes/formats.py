@@ -27,7 +27,10 @@ def box_area(boxes: ArrayInput) -> jax.Array:
     Returns:
       `[...]`.
 
-    Example:
+    Raises:
+      ValueError: if the rows do not have four numbers.
+
+    Examples:
       >>> box_area([[1, 1, 4, 3]]).tolist()
       [6.0]
     """
@@ -66,7 +69,7 @@ def convert_boxes(boxes: ArrayInput, source: _Format, target: _Format) -> jax.Ar
     Raises:
       ValueError: if a format is unknown, or the rows' length is not that of `source`.
 
-    Example:
+    Examples:
       >>> convert_boxes([10, 20, 4, 6], "cxcywh", "xyxy").tolist()
       [8.0, 17.0, 12.0, 23.0]
       >>> convert_boxes([0, 0, 4, 0, 4, 2, 0, 2], "xyxyxyxy", "cxcywhr").tolist()

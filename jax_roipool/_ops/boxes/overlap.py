@@ -42,7 +42,10 @@ def box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.Array:
     Returns:
       `[*B, M, N]`.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, or `kind` is unknown.
+
+    Examples:
       >>> box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1], [5, 5, 6, 6]]).tolist()
       [[0.5, 0.0]]
     """
@@ -63,7 +66,10 @@ def paired_box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.
     Returns:
       `[...]`.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, or `kind` is unknown.
+
+    Examples:
       >>> paired_box_iou([0, 0, 1, 1], [[0, 0, 2, 1], [3, 0, 4, 1]], kind="giou").tolist()
       [0.5, -0.5]
     """

@@ -28,7 +28,10 @@ def rotated_box_corners(boxes: ArrayInput) -> jax.Array:
     Returns:
       `[..., 4, 2]` as `(x, y)`.
 
-    Example:
+    Raises:
+      ValueError: if the rows do not have five numbers.
+
+    Examples:
       >>> rotated_box_corners([5, 5, 4, 2, 90]).tolist()
       [[4.0, 7.0], [4.0, 3.0], [6.0, 3.0], [6.0, 7.0]]
     """
@@ -55,7 +58,10 @@ def rotated_box_iou(
     Returns:
       `[*B, N, M]`, in `[0, 1]`.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together.
+
+    Examples:
       >>> rotated_box_iou([[0, 0, 4, 2, 0]], [[0, 0, 2, 2, 90], [0, 2, 4, 2, 0]]).tolist()
       [[0.5, 0.0]]
     """
@@ -89,7 +95,10 @@ def paired_rotated_box_iou(
     Returns:
       `[...]`.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, or `kind` is unknown.
+
+    Examples:
       >>> paired_rotated_box_iou([0, 0, 4, 2, 0], [[0, 0, 2, 2, 90], [0, 0, 2, 4, 90]]).tolist()
       [0.5, 1.0]
     """

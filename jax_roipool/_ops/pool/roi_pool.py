@@ -56,7 +56,11 @@ def roi_pool(
       `[*B, R, ph, pw, C]` of the features' type. Padding and empty bins give 0, and a box with a
       NaN or infinite corner gives NaN.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, or a setting or a size is out of range.
+      TypeError: if the features are not floats, or a setting is traced.
+
+    Examples:
       >>> features = jnp.arange(48.0).reshape(8, 6, 1)
       >>> roi_pool(features, [[0, 0, 4, 4]], 2)[0, :, :, 0].tolist()
       [[14.0, 16.0], [26.0, 28.0]]
@@ -80,11 +84,27 @@ def roi_pool_with_argmax(
 ) -> tuple[jax.Array, jax.Array]:
     """`roi_pool`, with the cell that each maximum came from. Supports forward and reverse mode.
 
+    Args:
+      features: `[*B, H, W, C]` with boxes per image, or `[*B, N, H, W, C]` with indexed boxes.
+      boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
+        index first.
+      output_size: the number of bins, an int or `(ph, pw)`.
+      spatial_scale: feature cells per image pixel, such as `1 / 16`.
+      valid: `[*B, R]` booleans; false marks padding.
+      inclusive: whether the cell at `(x2, y2)` belongs to the box.
+      layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
+
     Returns:
       The result of `roi_pool`, `[*B, R, ph, pw, C]`, and an int32 array of the same shape: the
       cell's position `y*W + x`, or `(n*H + y)*W + x` with indexed boxes, or -1 if there is none.
+      It counts so in either layout.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, or a setting or a size is out of range.
+      TypeError: if the features are not floats, or a setting is traced.
+
+    Examples:
       >>> features = -jnp.arange(48.0).reshape(8, 6, 1)
       >>> pooled, argmax = roi_pool_with_argmax(features, [[0, 0, 4, 4]], 2)
       >>> argmax[0, :, :, 0].tolist()

@@ -40,7 +40,12 @@ def roi_score_pool(
     Returns:
       `[N, num_classes]` of the scores' type.
 
-    Example:
+    Raises:
+      ValueError: if the arrays differ in `N` or have another rank, or `num_classes` is not
+        positive.
+      TypeError: if the scores are not floats.
+
+    Examples:
       >>> roi_score_pool([jnp.array([[1.0, 2.0, 4.0]]), jnp.ones((1, 5, 5, 2))], 2).tolist()
       [[30.0, 27.0]]
     """

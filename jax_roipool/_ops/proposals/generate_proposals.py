@@ -75,9 +75,13 @@ def generate_proposals(
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
 
     Returns:
-      `Proposals`. Rows that are not `valid` hold zero boxes and a score of `-inf`.
+      `Proposals`, with the scores as given. Rows that are not `valid` hold zero boxes and `-inf`.
 
-    Example:
+    Raises:
+      ValueError: if the levels or their shapes do not fit together, or a size is not positive.
+      TypeError: if a size is traced.
+
+    Examples:
       >>> anchors = grid_anchors((1, 2), 16, sizes=[16], ratios=[1], offset=0.5)
       >>> scores, deltas = jnp.array([[[0.25], [0.5]]]), jnp.zeros((1, 2, 1, 4))
       >>> found = generate_proposals(scores, deltas, anchors, (16, 30), pre_nms_size=9, size=3)

@@ -36,7 +36,17 @@ def multi_proposal(
 ) -> Proposals:
     """MXNet's `contrib.MultiProposal`, row for row. It passes no gradient.
 
-    Widths here are `x2 - x1 + 1`. New models are better served by `generate_proposals`.
+    New models are better served by `generate_proposals`. Widths here are `x2 - x1 + 1`, and with
+    `s = feature_stride`:
+
+    1. Each ratio gives `w0 = floor(sqrt(floor(s*s / ratio)) + 0.5)` and
+       `h0 = floor(w0 * ratio + 0.5)`, and each scale multiplies them. Cell `(y, x)` centres its
+       anchors on `(s-1)/2 + s * (x, y)`.
+    2. Centres move by `d * size`, and sizes grow by `exp(d)` with no limit. Boxes are clipped to
+       `[0, width-1]` and `[0, height-1]`.
+    3. The score becomes -1 from row `int(height / s)` and column `int(width / s)` on, and for boxes
+       with a side under `m = rpn_min_size * im_info[2]`. Those grow by `m/2` on each side.
+    4. The best `rpn_pre_nms_top_n` are suppressed at `threshold`.
 
     Args:
       cls_prob: `[*B, H, W, 2A]`: `A` background scores, then `A` object scores, where
@@ -59,7 +69,11 @@ def multi_proposal(
       `Proposals` of `rpn_post_nms_top_n` rows. `valid` is false on repeats, on small boxes and on
       boxes from cells beyond the image.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit each other or the number of anchors, or a setting is out
+        of range.
+
+    Examples:
       >>> cls_prob, bbox_pred = jnp.array([[[0.75, 0.25], [0.5, 0.5]]]), jnp.zeros((1, 2, 4))
       >>> found = multi_proposal(
       ...     cls_prob, bbox_pred, [16, 32, 1], scales=[1], ratios=[1], rpn_post_nms_top_n=3)

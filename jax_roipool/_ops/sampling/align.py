@@ -56,7 +56,11 @@ def roi_align(
       `[*B, R, ph, pw, C]` of the features' type. Padding gives 0, and a box with a NaN or infinite
       corner or extent gives NaN.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, or a setting or a size is out of range.
+      TypeError: if the features have another type, or a setting is traced.
+
+    Examples:
       >>> features = jnp.arange(16.0).reshape(4, 4, 1)
       >>> roi_align(features, [[0, 0, 4, 4]], 2)[0, :, :, 0].tolist()
       [[2.5, 4.5], [10.5, 12.5]]
@@ -92,18 +96,32 @@ def multilevel_roi_align(
     """`roi_align` across a feature pyramid: each box is sampled from one level.
 
     This is torchvision's `MultiScaleRoIAlign` (with `aligned=False`) and detectron2's `ROIPooler`.
-    No level is padded, concatenated or copied. The other arguments are `roi_align`'s.
+    No level is padded, concatenated or copied.
 
     Args:
       features: a list or tuple of up to 32 maps, which differ only in `H` and `W`.
+      boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
+        index first.
+      output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scales: each map's cells per image pixel.
       levels: `[*B, R]`, each box's index into `features`; one out of range marks padding. By
         default, `assign_levels(boxes, spatial_scales)`.
+      sampling_ratio: samples for each bin and axis. If it is not positive, about one for each cell.
+      aligned: whether cell `i` is centred on `i + 0.5`, and not on `i`.
+      valid: `[*B, R]` booleans; false marks padding.
+      layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
+      box_gradients: whether the corners get first derivatives too, in place of zeros.
 
     Returns:
       `[*B, R, ph, pw, C]` of the features' type.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, a setting or a size is out of range, or,
+        without `levels`, a map has a larger scale than another but fewer rows and columns.
+      TypeError: if the features have another type or differ in type, or a setting is traced.
+
+    Examples:
       >>> maps = [jnp.full((64, 64, 1), 1.0), jnp.full((32, 32, 1), 2.0)]
       >>> boxes = [[0, 0, 64, 64], [0, 0, 128, 128]]
       >>> multilevel_roi_align(maps, boxes, 1, [1 / 4, 1 / 8]).ravel().tolist()

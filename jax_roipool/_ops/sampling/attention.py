@@ -41,7 +41,7 @@ def deformable_attention(
       TypeError: if the values are not floats, or `map_sizes` is traced.
       ValueError: if the shapes do not go together, or `S` is over 2^30.
 
-    Example:
+    Examples:
       >>> values = jnp.array([1.0, 2.0, 3.0, 4.0]).reshape(4, 1, 1)
       >>> points = jnp.array([[0.5, 0.5], [0.0, 0.0]]).reshape(2, 1, 1, 1, 2)
       >>> deformable_attention(values, [(2, 2)], points, jnp.ones((2, 1, 1, 1))).ravel().tolist()

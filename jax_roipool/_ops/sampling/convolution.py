@@ -50,7 +50,7 @@ def deformable_conv(
       TypeError: if the features are not floats, or a setting is traced.
       ValueError: if the shapes do not go together, or the map has over 2^30 cells.
 
-    Example:
+    Examples:
       >>> features = jnp.array([[[1.0], [2.0], [4.0]]])
       >>> half_a_cell_right = jnp.tile(jnp.array([0, 0.5]), (1, 3, 1))
       >>> deformable_conv(features, half_a_cell_right, jnp.ones((1, 1, 1, 1))).ravel().tolist()

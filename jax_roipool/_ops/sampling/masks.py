@@ -33,6 +33,10 @@ def paste_masks(
 ) -> jax.Array:
     """Resizes each mask to its box, bilinearly, and places it in an image of zeros.
 
+    By detectron2's rule, pixel `x` reads its mask at `(x + 0.5 - x1) / (x2 - x1) * w - 0.5`, with
+    zeros outside, and a box without area gives zeros. By torchvision's, the mask is padded by a
+    cell, the box grown to match and cut to whole pixels, and the mask resized to that.
+
     Gradients flow to the masks, not to the boxes.
 
     Args:
@@ -40,8 +44,8 @@ def paste_masks(
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
       image_size: the static `(H, W)`.
       threshold: if given, the result is whether a pixel is at least this. It is false
-        where no cell of the mask has weight. It may be traced.
-      aligned: true for detectron2's rule, false for torchvision's, which cuts to whole pixels.
+        where no cell of the mask has weight. No float array of its size is held. It may be traced.
+      aligned: true for detectron2's rule, false for torchvision's.
       valid: `[*B, R]` booleans; false marks padding.
       implementation: `"native"`, `"xla"`, or `None` for native. Only the CPU has a kernel, and only
         with a threshold: otherwise all three are plain JAX.
@@ -50,7 +54,11 @@ def paste_masks(
       `[*B, R, H, W]` of the masks' type, or booleans. Padding gives 0, and a box that is not finite
       gives NaN; with a threshold both give false.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, or a side of `image_size` is out of range.
+      TypeError: if the masks have another type, or `image_size` is traced.
+
+    Examples:
       >>> paste_masks(jnp.ones((1, 2, 2)), [[1, 0, 3, 1]], (2, 4), threshold=0.5)[0].tolist()
       [[False, True, True, False], [False, False, False, False]]
     """

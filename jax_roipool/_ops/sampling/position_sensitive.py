@@ -34,12 +34,29 @@ def ps_roi_align(
     """`roi_align` with `aligned=True`, in which each bin reads channels of its own.
 
     The features have `C * ph * pw` channels, and bin `(i, j)` of channel `c` reads channel
-    `(c * ph + i) * pw + j`. Equals torchvision's within rounding. The arguments are `roi_align`'s.
+    `(c * ph + i) * pw + j`. Equals torchvision's within rounding.
+
+    Args:
+      features: `[*B, H, W, C * ph * pw]` floats with boxes per image, or with an axis `N` before
+        `H` with indexed boxes.
+      boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
+        index first.
+      output_size: the number of bins, an int or `(ph, pw)`.
+      spatial_scale: feature cells per image pixel, such as `1 / 16`.
+      sampling_ratio: samples for each bin and axis. If it is not positive, about one for each cell.
+      valid: `[*B, R]` booleans; false marks padding.
+      layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
 
     Returns:
       `[*B, R, ph, pw, C]` of the features' type.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, the channels are no multiple of `ph * pw`, or a
+        setting or a size is out of range.
+      TypeError: if the features are not floats, or a setting is traced.
+
+    Examples:
       >>> features = jnp.ones((4, 4, 1)) * jnp.arange(4.0).reshape(1, 1, 4)
       >>> ps_roi_align(features, [[0, 0, 4, 4]], 2)[0, :, :, 0].tolist()
       [[0.0, 1.0], [2.0, 3.0]]
@@ -61,13 +78,29 @@ def ps_roi_pool(
 ) -> jax.Array:
     """R-FCN's original pooler: each bin averages whole cells, in channels of its own.
 
-    The channels are those of `ps_roi_align`, and the arguments `roi_pool`'s. Equals MXNet's
-    `contrib.PSROIPooling` within rounding. It is linear in the features, with every derivative.
+    The channels are those of `ps_roi_align`. Equals MXNet's `contrib.PSROIPooling` within rounding.
+    It is linear in the features, with every derivative.
+
+    Args:
+      features: `[*B, H, W, C * ph * pw]` floats with boxes per image, or with an axis `N` before
+        `H` with indexed boxes.
+      boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
+        index first.
+      output_size: the number of bins, an int or `(ph, pw)`.
+      spatial_scale: feature cells per image pixel, such as `1 / 16`.
+      valid: `[*B, R]` booleans; false marks padding.
+      layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
 
     Returns:
       `[*B, R, ph, pw, C]` of the features' type. A bin without cells gives 0.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, the channels are no multiple of `ph * pw`, or a
+        setting or a size is out of range.
+      TypeError: if the features are not floats, or a setting is traced.
+
+    Examples:
       >>> features = jnp.arange(8.0).reshape(1, 4, 2)
       >>> ps_roi_pool(features, [[0, 0, 3, 0]], (1, 2))[0, :, :, 0].tolist()
       [[1.0, 6.0]]

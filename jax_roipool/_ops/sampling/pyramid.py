@@ -29,7 +29,8 @@ def assign_levels(
     """The pyramid level for each box, by the rule of the FPN paper, torchvision and detectron2.
 
     A box with the area of a `canonical_size` square wants `canonical_scale`, and each doubling of
-    its sides halves that. It goes to the level whose scale is nearest, the first of equals.
+    its sides halves that. It goes to the level whose `-log2(scale)` is nearest to `k`, the first of
+    equals: `k = floor(log2(sqrt(area) / canonical_size) - log2(canonical_scale) + 1e-6)`.
 
     Args:
       boxes: `[*B, R, 4]`, or `[*B, R, 5]` with the image index first.
@@ -42,7 +43,10 @@ def assign_levels(
     Returns:
       `[*B, R]` int32 indices into `spatial_scales`; 0 where the area is negative or NaN.
 
-    Example:
+    Raises:
+      ValueError: if the boxes have another shape, or a scale or `canonical_size` is not positive.
+
+    Examples:
       >>> assign_levels([[0, 0, 50, 50], [0, 0, 224, 224]], [1 / 4, 1 / 8, 1 / 16, 1 / 32]).tolist()
       [0, 2]
     """

@@ -39,19 +39,29 @@ def rotated_roi_align(
     """Upright crops of rotated boxes: `roi_align`'s aligned samples, turned about each centre.
 
     Equals detectron2's `ROIAlignRotated`. It is linear in the features, with every derivative, and
-    boxes get none. The other arguments are those of `roi_align` and `multilevel_roi_align`.
+    boxes get none. With adaptive sampling, a box with a side of over 2^20 cells gives 0.
 
     Args:
       features: `[*B, H, W, C]`, or a sequence of such maps for a pyramid. uint8 and bool give
         float32.
       boxes: `[*B, R, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
+      output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scale: cells per image pixel; for a pyramid, a sequence.
       levels: `[*B, R]` indices into a pyramid. By default they go by each box's area.
+      sampling_ratio: samples for each bin and axis. If it is not positive, about one for each cell.
+      valid: `[*B, R]` booleans; false marks padding.
+      layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists.
 
     Returns:
       `[*B, R, ph, pw, C]` of the features' type.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, a setting or a size is out of range, or,
+        without `levels`, a map has a larger scale than another but fewer rows and columns.
+      TypeError: if the features have another type or differ in type, or a setting is traced.
+
+    Examples:
       >>> features = jnp.arange(4.0).reshape(2, 2, 1)
       >>> rotated_roi_align(features, [[1, 1, 2, 2, 90]], 2)[0, :, :, 0].tolist()
       [[2.0, 0.0], [3.0, 1.0]]

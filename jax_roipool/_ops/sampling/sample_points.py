@@ -43,7 +43,7 @@ def sample_points(
       TypeError: if the features are not floats, or a setting is traced.
       ValueError: if the shapes do not go together, or the map has over 2^30 cells.
 
-    Example:
+    Examples:
       >>> features = jnp.array([[1.0, 2.0], [3.0, 4.0]])[..., None]
       >>> sample_points(features, [[0.5, 1.5], [1, 1], [0, 0]]).tolist()
       [[3.0], [2.5], [0.25]]

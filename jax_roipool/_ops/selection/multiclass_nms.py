@@ -66,14 +66,19 @@ def multiclass_nms(
       pre_nms_size: how many of the best candidates to consider; all by default.
       valid: `[*B, R]` or `[*B, R, K]` booleans; candidates marked false take no part.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
-      best_class_only: whether each row is a candidate only in its best class, the first of equals,
-        as in YOLO by default.
+      best_class_only: whether each row is a candidate only in its best class that is valid and not
+        NaN, the first of equals, as in YOLO by default.
       rotated: whether the boxes are `(cx, cy, w, h, degrees)`, to be compared as in `rotated_nms`.
 
     Returns:
       `Detections`.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, `iou_threshold` is negative, or a size is not
+        positive.
+      TypeError: if a size is traced.
+
+    Examples:
       >>> boxes, scores = [[0, 0, 10, 10], [1, 1, 10, 10]], [[0.9, 0.1], [0.8, 0.7]]
       >>> found = multiclass_nms(boxes, scores, 0.5, size=3)
       >>> found.indices.tolist(), found.classes.tolist()

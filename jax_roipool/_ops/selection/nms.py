@@ -48,9 +48,15 @@ def nms(
 ) -> Selection:
     """Greedy non-maximum suppression with a result of static size.
 
-    Keeps the boxes that torchvision's `nms` keeps. Of equal scores the lower index comes first,
-    and a NaN score ranks first. Boxes without area, inverted or with a NaN overlap nothing.
-    It passes no gradient. The thresholds may be traced.
+    Keeps the boxes that torchvision's `nms` keeps. It passes no gradient.
+
+    - Boxes are visited by falling score. NaN ranks first, and of equal scores the lower index.
+      Integer scores above 2^24 can tie.
+    - A kept box suppresses a later one if `inter / (area_a + area_b - inter) > iou_threshold`. That
+      is computed in float32 (float64 for float64 boxes), threshold included, with no fused
+      multiply-add.
+    - Boxes without area, inverted or with a NaN overlap nothing.
+    - The thresholds may be traced. A traced `iou_threshold` that is negative counts as 0.
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
@@ -63,9 +69,14 @@ def nms(
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
 
     Returns:
-      A `Selection` of `indices` and `valid`, both `[*B, size]`.
+      A `Selection` of `indices` and `valid`, both `[*B, size]`, best score first.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, `iou_threshold` is negative, or `size` is not
+        positive.
+      TypeError: if `groups` are not integers, or `size` is traced.
+
+    Examples:
       >>> boxes = [[0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]]
       >>> nms(boxes, [0.8, 0.9, 0.7], 0.5).indices.tolist()
       [1, 2, -1]

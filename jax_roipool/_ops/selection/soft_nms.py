@@ -59,7 +59,7 @@ def soft_nms(
 
     Again and again, the best remaining box is taken, and the scores of the others are multiplied by
     `exp(-iou**2 / sigma)`. NaN scores take no part. It passes no gradient. The thresholds may be
-    traced.
+    traced. The time goes at most as `size * R`.
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
@@ -67,7 +67,7 @@ def soft_nms(
       size: the length of the result.
       sigma: the paper's and OpenCV's, which is twice TensorFlow's.
       iou_threshold: if given, the factor is `1 - iou` where the IoU is greater than this, and
-        `sigma` is not used.
+        `sigma` is not used; giving both gets a warning.
       score_threshold: it stops when no score is greater than this.
       groups: `[*B, R]` integers, such as classes. A box lowers only its own group's scores.
       valid: `[*B, R]` booleans; boxes marked false take no part.
@@ -76,7 +76,12 @@ def soft_nms(
     Returns:
       `Rescored`.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, `iou_threshold` is negative, or `size` or
+        `sigma` is not positive.
+      TypeError: if `groups` are not integers, or `size` is traced.
+
+    Examples:
       >>> found = soft_nms([[0, 0, 10, 10], [0, 0, 10, 5]], [1, 0.5], size=2, iou_threshold=0.3)
       >>> found.scores.tolist()
       [1.0, 0.25]

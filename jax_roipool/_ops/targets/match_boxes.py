@@ -43,7 +43,8 @@ def match_boxes(
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`. The leading axes broadcast, so images can share
-        their anchors.
+        their anchors. Flatten a grid of anchors: two or more leading axes that the truths lack get
+        a warning.
       truth: `[*B, G, 4]`.
       high: a box with this IoU or more is positive. It may be traced.
       low: a box with less than this is negative. It may be traced.
@@ -58,7 +59,10 @@ def match_boxes(
     Returns:
       `Matches`.
 
-    Example:
+    Raises:
+      ValueError: if the shapes do not fit together, or `low` is above `high`.
+
+    Examples:
       >>> boxes = [[0, 0, 10, 9], [0, 0, 10, 5], [0, 0, 10, 1]]
       >>> matches = match_boxes(boxes, [[50, 50, 60, 60], [0, 0, 10, 10]], 0.7, 0.3)
       >>> matches.indices.tolist(), matches.negative.tolist()

@@ -53,7 +53,7 @@ def match_one_to_one(
     Raises:
       ValueError: if `costs` has fewer than two axes, or `truth_valid` does not fit it.
 
-    Example:
+    Examples:
       >>> match_one_to_one([[1, 2], [1, 9], [5, 5]]).indices.tolist()
       [1, 0, -1]
     """

@@ -41,7 +41,11 @@ def sample_boxes(
     Returns:
       A `Selection` of positives, then negatives, then -1 if those run out.
 
-    Example:
+    Raises:
+      ValueError: if the masks differ in shape, `key` is several keys, or `positive_fraction` is
+        outside `[0, 1]`.
+
+    Examples:
       >>> from jax import random
       >>> positive = jnp.arange(100) < 10
       >>> drawn = sample_boxes(random.key(0), positive, ~positive, size=4, positive_fraction=0.25)

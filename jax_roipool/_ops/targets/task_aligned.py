@@ -86,7 +86,7 @@ def match_task_aligned(
       ValueError: if the shapes do not fit together, or a setting is negative.
       TypeError: if `labels` are not integers.
 
-    Example:
+    Examples:
       >>> points, boxes = [[2, 2], [6, 2], [12, 2]], [[0, 0, 8, 4], [0, 0, 7, 4], [0, 0, 8, 4]]
       >>> matches, weights = match_task_aligned(
       ...     [[1], [1], [1]], boxes, points, [[0, 0, 8, 4]], [0], per_truth=1
