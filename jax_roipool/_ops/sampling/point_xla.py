@@ -106,7 +106,7 @@ def sums(values: jax.Array, points: jax.Array, weights: jax.Array, **settings: A
     read = _reader(values)
 
     def add(total: jax.Array, point: _Point) -> jax.Array:
-        blanks = jnp.where(point.is_finite(), 0, jnp.nan), -0.0, -0.0, -0.0
+        blanks: list[Any] = [jnp.where(point.is_finite(), 0, jnp.nan), -0.0, -0.0, -0.0]
         for corner, blank in zip(point.corners(settings), blanks, strict=True):
             row = corner.row_with_share()
             total += jnp.where(row >= 0, corner.weight * read(row), blank)
