@@ -9,7 +9,7 @@ nav:
   - index.md
   - Learn: [tutorial.md, recipes.md, examples.md, porting.md]
   - Look up: [api.md, conventions.md, rotated.md, transformations.md, glossary.md]
-  - Speed: [benchmarks.md, building.md, gpu.md]
+  - Installing and speed: [building.md, benchmarks.md, gpu.md]
   - contributing.md
 validation:
   omitted_files: warn

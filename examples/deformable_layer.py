@@ -1,5 +1,6 @@
 """A whole deformable attention layer in Flax. Run as a program, it learns where to look."""
 
+import argparse
 import math
 from collections.abc import Sequence
 
@@ -45,6 +46,7 @@ class DeformableAttention(nnx.Module):
 
 def main() -> None:
     """Each cell must say what lies two cells to its right and one below."""
+    argparse.ArgumentParser(description=__doc__).parse_args()
     side, width = 16, 8
     layer = DeformableAttention(width, heads=2, levels=2, points=2, rngs=nnx.Rngs(0))
     optimiser = nnx.Optimizer(layer, optax.adam(0.03), wrt=nnx.Param)

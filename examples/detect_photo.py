@@ -26,7 +26,7 @@ TILE = 128  # of the micrograph, for fine-tuning
 def open_photo(path: Path) -> Image.Image:
     """Upright, and in RGB."""
     photo = ImageOps.exif_transpose(Image.open(path))
-    if photo.mode.startswith("I;16"):  # converting these would clip them at 255
+    if photo.mode.startswith("I"):  # 16 bits, which converting would clip at 255
         photo = Image.fromarray(np.uint8(np.asarray(photo) >> 8))
     white = Image.new("RGBA", photo.size, "white")
     return Image.alpha_composite(white, photo.convert("RGBA")).convert("RGB")

@@ -80,7 +80,8 @@ def encode_boxes(
       `[..., 4]`, or `[..., 5]`.
 
     Raises:
-      ValueError: if the shapes do not fit together, or `weights` has the wrong length.
+      ValueError: if the shapes do not fit together, or `weights` are not positive or are
+        too few or too many.
 
     Examples:
       >>> encode_boxes([5, 0, 15, 10], [0, 0, 10, 10]).tolist()
@@ -126,7 +127,8 @@ def decode_boxes(
       `[..., 4]` boxes, or `[..., 5]`.
 
     Raises:
-      ValueError: if the shapes do not fit together, or `weights` has the wrong length.
+      ValueError: if the shapes do not fit together, or `weights` are not positive or are
+        too few or too many.
 
     Examples:
       >>> decode_boxes([0.5, 0, 0, 0], [0, 0, 10, 10]).tolist()

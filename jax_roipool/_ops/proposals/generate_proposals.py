@@ -78,8 +78,9 @@ def generate_proposals(
       `Proposals`, with the scores as given. Rows that are not `valid` hold zero boxes and `-inf`.
 
     Raises:
-      ValueError: if the levels or their shapes do not fit together, or a size is not positive.
-      TypeError: if a size is traced.
+      ValueError: if the levels or their shapes do not fit together, a size is not positive, or
+        `iou_threshold` is negative.
+      TypeError: if the scores are not floats, or a size is traced.
 
     Examples:
       >>> anchors = grid_anchors((1, 2), 16, sizes=[16], ratios=[1], offset=0.5)

@@ -72,6 +72,7 @@ def multi_proposal(
     Raises:
       ValueError: if the shapes do not fit each other or the number of anchors, or a setting is out
         of range.
+      TypeError: if `cls_prob` is not floats, or a setting other than `threshold` is traced.
 
     Examples:
       >>> cls_prob, bbox_pred = jnp.array([[[0.75, 0.25], [0.5, 0.5]]]), jnp.zeros((1, 2, 4))

@@ -99,7 +99,8 @@ def multilevel_roi_align(
     No level is padded, concatenated or copied.
 
     Args:
-      features: a list or tuple of up to 32 maps, which differ only in `H` and `W`.
+      features: a list or tuple of up to 32 maps, in any order, which differ only in `H` and `W`.
+        Each is `[*B, H, W, C]`, or `[*B, N, H, W, C]` with indexed boxes: floats, uint8 or bool.
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
         index first.
       output_size: the number of bins, an int or `(ph, pw)`.
@@ -114,7 +115,7 @@ def multilevel_roi_align(
       box_gradients: whether the corners get first derivatives too, in place of zeros.
 
     Returns:
-      `[*B, R, ph, pw, C]` of the features' type.
+      `[*B, R, ph, pw, C]` of the features' type, or float32 for uint8 and bool.
 
     Raises:
       ValueError: if the shapes do not fit together, a setting or a size is out of range, or,

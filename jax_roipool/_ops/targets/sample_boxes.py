@@ -32,7 +32,8 @@ def sample_boxes(
     """Draws boxes to train on, uniformly and without replacement.
 
     Args:
-      key: one JAX random key. Each image gets a draw of its own from it.
+      key: one JAX random key. Each image gets a draw of its own from it. Under `vmap`, map the
+        key too.
       positive: `[*B, R]` booleans, such as `match_boxes` gives.
       negative: likewise. A box that is both counts as positive.
       size: the length of the result.
@@ -42,8 +43,8 @@ def sample_boxes(
       A `Selection` of positives, then negatives, then -1 if those run out.
 
     Raises:
-      ValueError: if the masks differ in shape, `key` is several keys, or `positive_fraction` is
-        outside `[0, 1]`.
+      ValueError: if the masks differ in shape, `key` is several keys, `size` is not positive, or
+        `positive_fraction` is outside `[0, 1]`.
 
     Examples:
       >>> from jax import random

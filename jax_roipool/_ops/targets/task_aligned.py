@@ -83,7 +83,7 @@ def match_task_aligned(
       row's score, and the factor of its box's loss.
 
     Raises:
-      ValueError: if the shapes do not fit together, or a setting is negative.
+      ValueError: if the shapes do not fit together, a setting is negative, or `per_truth` is 0.
       TypeError: if `labels` are not integers.
 
     Examples:
