@@ -3,6 +3,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1"
 permissions:
   contents: read
 jobs:
@@ -26,4 +28,4 @@ jobs:
           sudo apt-get install -y --no-install-recommends cuda-minimal-build-13-0 qemu-user g++-aarch64-linux-gnu
           echo /usr/local/cuda-13.0/bin >> "$GITHUB_PATH"
       - uses: mamba-org/setup-micromamba@v2
-      - run: .ci/run
+      - run: .ci/run ${{ github.event_name == 'schedule' && 'tests exhaustive' || '' }}

@@ -28,9 +28,8 @@ def test_the_detector_learns(tmp_path, flag, devices):
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
 
 
-@pytest.mark.parametrize(
-    "matcher", ["task-aligned", pytest.param("one-to-one", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("matcher", ["task-aligned", "one-to-one"])
 def test_the_one_stage_detector_learns(tmp_path, matcher):
     options = ["--steps", 200, "--matcher", matcher, "--out", tmp_path]
     output = run_python("examples/train_one_stage.py", *options)
@@ -43,6 +42,12 @@ def test_both_descents_of_the_gallery_arrive(tmp_path):
     ious = [tuple(map(float, pair)) for pair in re.findall(r"(\S+) -> (\S+)", output)]
     assert [before < 0.8 and after > 0.95 for before, after in ious] == [True, True]
     assert (tmp_path / "gallery.png").read_bytes().startswith(PNG)
+
+
+@pytest.mark.parametrize("program", ["train_one_stage.py", "train_detector.py"])
+def test_a_detector_takes_some_steps(tmp_path, program):
+    output = run_python(f"examples/{program}", "--steps", 3, "--out", tmp_path)
+    assert re.fullmatch(r"AP@0\.5: 0\.\d{3}", output.splitlines()[-1])
 
 
 def test_the_deformable_layer_learns_where_to_look():

@@ -21,7 +21,7 @@ from support import (
 
 pytestmark = pytest.mark.plumbing
 
-KERNEL = np.random.default_rng(0).random((3, 1, 2, 4), np.float32)
+KERNEL = np.random.default_rng(0).random((3, 1, 1, 4), np.float32)
 
 
 def sample(features, points, **options):
@@ -121,3 +121,10 @@ def test_export_with_symbolic_sizes(function, arrays, implementation):
 @every_function
 def test_a_tpu_gets_plain_jax(function, arrays):
     assert our_calls(lower_for("tpu", with_all_gradients(function), *arrays)) == []
+
+
+def test_a_depthwise_convolution_exports_with_symbolic_channels(rng):
+    arrays = [rng.random(shape, np.float32) for shape in [(4, 4, 6), (4, 4, 18), (3, 3, 1, 6)]]
+    [channels] = jax.export.symbolic_shape("channels")
+    saved = round_trip(ops.deformable_conv, (4, 4, channels), (4, 4, 18), (3, 3, 1, channels))
+    assert_all_rounded([saved(*arrays)], [ops.deformable_conv(*arrays)])

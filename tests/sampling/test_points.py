@@ -120,6 +120,14 @@ def test_the_centres_of_the_cells_give_the_map_bit_for_bit(implementation, rng, 
         assert_same_bits(result, features.reshape(-1, 3))
 
 
+@pytest.mark.parametrize("channels", [5, 19])
+def test_an_infinite_cell_gives_infinite_slopes_in_any_channel(implementation, channels):
+    features = np.zeros((channels, 2, 2, channels), "f4")
+    features[:, 0, 0] = np.where(np.eye(channels), np.inf, 0)
+    slopes = jax.grad(lambda x: sample_points(features, x, implementation=implementation).sum())
+    assert (jax.jit(slopes)(np.ones((channels, 1, 2), "f4")) == -np.inf).all()
+
+
 def test_forward_mode_agrees_with_the_gradients(implementation, rng):
     *arrays, cotangent = attention_problem(rng, channels=9)
     tangents = attention_problem(rng, channels=9)[:3]

@@ -1,10 +1,11 @@
 """Which cases of a test's grid of parameters run when.
 
-Most of a case's time is compiling it. So by default a grid runs just enough cases for each value of
-each parameter to meet each implementation. The others are marked `exhaustive`, and CI runs them.
+Most of a case's time is compiling it, above all for the plain versions. So by default a grid runs
+just enough cases to have each value of each parameter, and with "xla" only the first of those. The
+others are marked `exhaustive`.
 
-The exception is the plain versions in grids of types or layouts. They only cast and transpose for
-those, so their other cases would reach nothing new, and are deselected.
+The plain versions only cast and transpose for other types and layouts. So in such grids, their
+cases beyond that cover would reach nothing new, and are deselected.
 """
 
 import collections
@@ -22,22 +23,23 @@ def thin_out(config, items):
         grids[item.nodeid.partition("[")[0], parameters(item).get("implementation")].append(item)
     needless = []
     for (_, implementation), cases in grids.items():
-        for item in _beyond_a_cover(cases):
-            if implementation == "xla" and {"dtype", "layout"} & parameters(item).keys():
-                needless.append(item)
-            else:
-                item.add_marker(pytest.mark.exhaustive)
+        cover, rest = _split_off_a_cover(cases)
+        if implementation == "xla" and {"dtype", "layout"} & parameters(cases[0]).keys():
+            needless, rest = needless + rest, []
+        for item in rest + (cover[1:] if implementation == "xla" else []):
+            item.add_marker(pytest.mark.exhaustive)
     config.hook.pytest_deselected(items=needless)
     items[:] = [item for item in items if item not in needless]
 
 
-def _beyond_a_cover(cases):
-    """Takes the case with the most values not yet seen, until there are none. Returns the rest."""
-    unseen = {item: _values(item) for item in cases}
-    while any(unseen.values()):
-        seen = unseen.pop(max(unseen, key=lambda item: len(unseen[item])))
+def _split_off_a_cover(cases):
+    """Takes the case with the most values not yet seen, until there are none."""
+    cover, unseen = [], {item: _values(item) for item in cases}
+    while not cover or any(unseen.values()):
+        cover.append(max(unseen, key=lambda item: len(unseen[item])))
+        seen = unseen.pop(cover[-1])
         unseen = {item: values - seen for item, values in unseen.items()}
-    return list(unseen) if len(cases) > 1 else []
+    return cover, list(unseen)
 
 
 def _values(item):

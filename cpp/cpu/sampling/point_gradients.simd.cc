@@ -82,6 +82,11 @@ void gradients_of_rows(const PointsSlopeAdjointProblem& problem, const PointJob&
   const int64_t first_head = problem.first_head(job.first_row);
   const T* const values = static_cast<const T*>(problem.values);
   const int64_t entry = first_head - first_head % problem.heads;
+  // The lanes of the last vector that its neighbour lacks. In the others, 0 * infinity would be
+  // NaN.
+  Real fresh_lanes[N];
+  for (int lane = 0; lane < N; ++lane) fresh_lanes[lane] = lane >= N - channels % N;
+  const V is_fresh = load_channels<Real, N>(fresh_lanes);
   BlockProducts<Real> found;
   // The products of N points wait here, to be summed across their lanes together.
   V waiting[4][N] = {};
@@ -96,13 +101,19 @@ void gradients_of_rows(const PointsSlopeAdjointProblem& problem, const PointJob&
         const T* corners[4];
         V products[4] = {};
         unrolled<4>([&](int k) ROIPOOL_LAMBDA { corners[k] = cells[found.cells[k][i]]; });
-        for (int64_t v = 0; v < vectors; ++v) {
+        const auto add_vector = [&](int64_t v, const auto& clean) ROIPOOL_LAMBDA {
           const V factor = load_channels<Real, N>(cotangent + v * N);
           const int64_t start = start_of_vector<N>(v, channels);
           unrolled<4>([&](int k) ROIPOOL_LAMBDA {
-            products[k] =
-                add_product(factor, load_channels<Real, N>(corners[k] + start), products[k]);
+            const V cell = clean(load_channels<Real, N>(corners[k] + start));
+            products[k] = add_product(factor, cell, products[k]);
           });
+        };
+        for (int64_t v = 0; v < channels / N; ++v)
+          add_vector(v, [](V all) ROIPOOL_LAMBDA { return all; });
+        if (channels % N != 0) {
+          add_vector(vectors - 1,
+                     [&](V last) ROIPOOL_LAMBDA { return is_fresh != 0 ? last : V{}; });
         }
         unrolled<4>([&](int k) ROIPOOL_LAMBDA { waiting[k][i % N] = products[k]; });
         if (i % N != N - 1 && i != block.size() - 1) continue;

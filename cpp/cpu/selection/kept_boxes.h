@@ -7,6 +7,7 @@
 // A candidate is then tested only against the cells under its own core. That changes no result.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <vector>
@@ -74,20 +75,30 @@ struct GridAxis {
   double start, cells_per_unit;
   int32_t cells;
 
-  // It covers two deviations to each side of the cores' mean, with cells no smaller than they are.
+  // It covers most of the cores, with cells no smaller than a typical one. It goes by quantiles, so
+  // that a stray box does not spoil it.
   template <class Real>
   static GridAxis over(const std::vector<Core<Real>>& cores, int axis, double most_cells) {
-    double sum = 0, squares = 0, sides = 0, count = 0;
+    std::vector<double> centres, sides;
     for (const Core<Real>& core : cores) {
       const double side = static_cast<double>(core.high[axis]) - core.low[axis];
       if (!is_finite(side) || side < 0) continue;
-      const double centre = core.low[axis] + side / 2;
-      sum += centre, squares += centre * centre, sides += side, ++count;
+      centres.push_back(core.low[axis] + side / 2);
+      sides.push_back(side);
     }
-    const double mean = sum / count;
-    const double length = 4 * std::sqrt(squares / count - mean * mean);
-    const double cells = std::floor(lesser(greater(1.0, length * count / sides), most_cells));
-    return {mean - length / 2, cells / length, static_cast<int32_t>(cells)};
+    if (sides.empty()) return {0, 0, 1};
+    const double start = quantile(centres, 0.02);
+    const double length = quantile(centres, 0.98) - start;
+    const double fitting = greater(1.0, length / quantile(sides, 0.6));
+    const double cells = std::floor(lesser(fitting, most_cells));
+    return {start, cells / length, static_cast<int32_t>(cells)};
+  }
+
+  static double quantile(std::vector<double>& values, double part) {
+    const auto place =
+        values.begin() + static_cast<int64_t>(part * static_cast<double>(values.size()));
+    std::nth_element(values.begin(), place, values.end());
+    return *place;
   }
 
   Range cells_under(double low, double high) const { return {cell_of(low), cell_of(high) + 1}; }
@@ -103,8 +114,11 @@ template <class Rule>
 class BoxGrid {
  public:
   BoxGrid(const BoxList<Rule>& boxes, int64_t cells, Rule rule) {
-    std::vector<Core<typename Rule::Real>> cores(boxes.size());
-    for (int64_t i = 0; i < boxes.size(); ++i) cores[i] = core_of(boxes[i], Role::kKept, rule);
+    constexpr int64_t kSample = 128;
+    std::vector<Core<typename Rule::Real>> cores;
+    for (int64_t i = 0; i < boxes.size(); i += ceil_div(boxes.size(), kSample)) {
+      cores.push_back(core_of(boxes[i], Role::kKept, rule));
+    }
     const auto most = static_cast<double>(cells);
     y_ = GridAxis::over(cores, 1, std::sqrt(most));
     x_ = GridAxis::over(cores, 0, most / y_.cells);
@@ -116,9 +130,16 @@ class BoxGrid {
     const Window window = window_of(box, Role::kKept, rule);
     if (is_large(window)) return large_.add(box);
     for (int32_t y = window.y.begin; y < window.y.end; ++y) {
-      for (int32_t x = window.x.begin; x < window.x.end; ++x) cells_[y * x_.cells + x].add(box);
+      for (int32_t x = window.x.begin; x < window.x.end; ++x) {
+        BoxList<Rule>& cell = cells_[y * x_.cells + x];
+        cell.add(box);
+        fullest_ = std::max(fullest_, cell.size());
+      }
     }
   }
+
+  // About how many boxes a candidate meets.
+  int64_t typical_pairs() const { return large_.size() + fullest_ / 4; }
 
   // No answer if the box touches too many cells.
   std::optional<bool> suppress(const ShapeOf<Rule>& box, Rule rule) const {
@@ -146,6 +167,7 @@ class BoxGrid {
   GridAxis y_{}, x_{};
   std::vector<BoxList<Rule>> cells_;
   BoxList<Rule> large_;
+  int64_t fullest_ = 0;
 };
 
 template <class Rule>
@@ -153,7 +175,9 @@ class KeptBoxes {
  public:
   int64_t size() const { return all_.size(); }
 
-  bool has_grid() const { return grid_.has_value(); }
+  // The cost of a test, in pairs. Rotated boxes spend most of it on the exact IoU of near pairs,
+  // which a grid does not save.
+  int64_t cost() const { return grid_ && Rule::kNumbers == 4 ? grid_->typical_pairs() : size(); }
 
   bool suppress(const ShapeOf<Rule>& box, Rule rule) const {
     const std::optional<bool> answer = grid_ ? grid_->suppress(box, rule) : std::nullopt;

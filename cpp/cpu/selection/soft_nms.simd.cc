@@ -17,12 +17,6 @@ ROIPOOL_INLINE V over_lanes(V values, const Combine& combine) {
   }
 }
 
-template <class Real>
-ROIPOOL_INLINE Real highest(Vector<Real> values) {
-  return over_lanes<kLanes<Real>>(values,
-                                  [](auto a, auto b) ROIPOOL_LAMBDA { return maximum(a, b); })[0];
-}
-
 // Calls visit(block) for the blocks whose lanes are true in select(summary, first lane).
 template <class Real, class Select, class Visit>
 ROIPOOL_INLINE void for_blocks_where(const ScoredBoxes<Real>& boxes, const Select& select,
@@ -41,26 +35,33 @@ ROIPOOL_INLINE void for_blocks_where(const ScoredBoxes<Real>& boxes, const Selec
   }
 }
 
-// Returns the block's best score.
+// Returns whether any score may have changed.
 template <class Real>
-ROIPOOL_INLINE Real rescore_block(ScoredBlock<Real>& block, const Shapes<OverlapRule<Real>>& winner,
+ROIPOOL_INLINE bool rescore_block(ScoredBlock<Real>& block, const Shapes<OverlapRule<Real>>& winner,
                                   int32_t group, const Decay<Real>& decay) {
   using Integers = Vector<IntegerLike<Real>>;
-  auto best = broadcast<Vector<Real>>(Real{-INFINITY});
+  bool is_touched = false;
   for (int lane = 0; lane < kBlockSize; lane += kLanes<Real>) {
     const auto others = lanes_from(block.boxes, lane);
     const auto in_group = load<IntegerLike<Real>>(block.groups + lane) == group;
     const auto shared = in_group ? decay.rule.most_shared(winner, others) : Vector<Real>{};
-    auto scores = load<Real>(block.scores + lane);
-    // With a whole block in one vector, the branch would cost more than it saves.
-    if (kLanes<Real> == kBlockSize || any_greater(shared, Vector<Real>{})) {
-      const auto iou = decay.rule.iou(winner, others, shared);
-      scores = iou > decay.rule.threshold ? scores * decay.template factor<Integers>(iou) : scores;
-      store(block.scores + lane, scores);
-    }
-    best = maximum(best, scores);
+    if (!any_greater(shared, Vector<Real>{})) continue;
+    const auto iou = decay.rule.iou(winner, others, shared);
+    const auto scores = load<Real>(block.scores + lane);
+    store(block.scores + lane,
+          iou > decay.rule.threshold ? scores * decay.template factor<Integers>(iou) : scores);
+    is_touched = true;
   }
-  return highest<Real>(best);
+  return is_touched;
+}
+
+// The highest of some scores, or `least` if none is above it. `at(i)` is the `i`th's address.
+template <class Real, class At>
+ROIPOOL_INLINE Real best_among(int32_t count, Real least, const At& at) {
+  auto best = broadcast<Vector<Real>>(least);
+  for (int32_t i = 0; i < count; i += kLanes<Real>) best = maximum(best, load<Real>(at(i)));
+  return over_lanes<kLanes<Real>>(best,
+                                  [](auto a, auto b) ROIPOOL_LAMBDA { return maximum(a, b); })[0];
 }
 
 // The lowest index that has this score.
@@ -91,13 +92,13 @@ Leader<Real> rescore(const ScoredBoxes<Real>& boxes, const Candidate<OverlapRule
     return decay.rule.most_shared(box, lanes_from(summary.hulls, lane)) > 0;
   };
   for_blocks_where(boxes, meets_winner, [&](int32_t index) ROIPOOL_LAMBDA {
-    boxes.best_of(index) = rescore_block(boxes.blocks[index], box, winner.group, decay);
+    ScoredBlock<Real>& block = boxes.blocks[index];
+    if (!rescore_block(block, box, winner.group, decay)) return;
+    boxes.best_of(index) = best_among(kBlockSize, nobody.score,
+                                      [&](int i) ROIPOOL_LAMBDA { return block.scores + i; });
   });
-  auto best = broadcast<Vector<Real>>(nobody.score);
-  for (int32_t i = 0; i < boxes.block_count; i += kLanes<Real>) {
-    best = maximum(best, load<Real>(&boxes.best_of(i)));
-  }
-  const Real score = highest<Real>(best);
+  const Real score = best_among(boxes.block_count, nobody.score,
+                                [&](int32_t i) ROIPOOL_LAMBDA { return &boxes.best_of(i); });
   return score > nobody.score ? Leader<Real>{score, first_with(score, boxes)} : nobody;
 }
 

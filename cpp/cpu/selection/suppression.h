@@ -15,11 +15,6 @@ inline double suppression_nanoseconds(int64_t batch, int64_t candidates, int64_t
   return static_cast<double>(batch) * kept * (50 + 0.3 * kept);
 }
 
-// A test through a grid costs as much as so many pairs without one. Rotated boxes spend most of it
-// on the few exact IoUs.
-template <class Rule>
-constexpr int64_t kPairsInAGrid = Rule::kNumbers == 4 ? 50 : 300;
-
 // A tree, which no choice of ids makes slow, behind a table that ordinary ids all fit in.
 template <class Rule>
 class Groups {
@@ -61,7 +56,7 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
       if (candidate.index < 0) break;
       KeptBoxes<Rule>& rivals = groups[candidate.group];
       round[count] = {candidate, &rivals, rivals.size(), false};
-      pairs += rivals.has_grid() ? kPairsInAGrid<Rule> : rivals.size();
+      pairs += rivals.cost();
     }
     more = count == wanted;
 

@@ -208,6 +208,13 @@ def _product(columns: jax.Array, kernel: jax.Array, groups: int) -> jax.Array:
 def _by_group(faults: jax.Array, groups: int) -> jax.Array:
     """Sums the groups of offsets over each of the kernel's groups that they share channels with."""
     *pixels, offset_groups = faults.shape
+    if offset_groups == 1:
+        return faults
+    if jax.export.is_symbolic_dim(groups) or jax.export.is_symbolic_dim(offset_groups):
+        raise ValueError(
+            f"With several groups of offsets, their number and the kernel's groups must be static, "
+            f"but are {offset_groups} and {groups}."
+        )
     parts = math.lcm(offset_groups, groups)
     of_parts = jnp.broadcast_to(faults[..., None], (*faults.shape, parts // offset_groups))
-    return of_parts.reshape(*pixels, groups, parts // groups).sum(-1)
+    return sharding.reshape(of_parts, len(pixels), groups, parts // groups).sum(-1)
