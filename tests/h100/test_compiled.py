@@ -245,7 +245,7 @@ def test_other_functions(compile_for_h100, name, layout, way):
     if case.gradients:
         problem = with_gradients(*problem, of=case.gradients)
     elif not case.arguments:  # an argument puts the program on the card
-        problem = (lambda x: function() + x), array(1, 1, 1, 1)
+        problem = (lambda x: function() + x), array()
     program = compile_for_h100(*problem)
 
     if way == "xla":

@@ -16,7 +16,7 @@ TYPES = {
     "int32": 4,
     "int64": 5,
     "uint8": 6,
-    "uint16": 8,
+    "uint16": 7,
     "float16": 10,
     "float32": 11,
     "float64": 12,
