@@ -161,7 +161,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 3)
     }
     // A part takes an even stretch of the listed bins, which splits even a single box.
     const uint64_t total = near.list(own, bins);
-    const uint64_t stretch = share.slot < 0 ? total : ceil_div(total, share.part.count);
+    const uint64_t stretch =
+        share.slot < 0 ? total : ceil_div(static_cast<int64_t>(total), share.part.count);
     const uint64_t end = lesser(total, (share.part.index + 1) * stretch);
     for (uint64_t first = share.part.index * stretch; first < end; first += kBins) {
       const auto count = static_cast<int>(lesser<uint64_t>(kBins, end - first));
