@@ -60,11 +60,11 @@ __global__ void __launch_bounds__(kThreads)
   const auto add_listed = [&](int size) {
 #pragma unroll 1
     for (int i = 0; channel < channels && i < size; i += kLoadsInFlight) {
-      int32_t cells[kLoadsInFlight];
+      Index cells[kLoadsInFlight];  // not widened yet, which would wait for each load in turn
       T values[kLoadsInFlight];
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
-        cells[k] = -1;
+        cells[k] = static_cast<Index>(-1);
         values[k] = {};
         if (i + k >= size) continue;
         cells[k] = __ldg(advance(argmax, list[i + k], argmax_bytes));
