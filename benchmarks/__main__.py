@@ -30,7 +30,8 @@ CPU_PEERS = {
     "onnxruntime": ["onnxruntime"],
     "mxnet": ["mxnet"],
     "scipy": ["scipy"],
-    "floor": ["floor"],
+    "floor": ["floor", "reused"],
+    "fresh": ["floor", "fresh"],
 }
 BFLOAT16 = {"bfloat16": [*OURS["NHWC"], "bfloat16"]}
 TURNS, TURN_SECONDS, MOST_SECONDS = 5, 0.3, 4.0
@@ -76,7 +77,7 @@ def machine(device: str) -> str:
 
 
 def summarise(case: Case, times: dict[str, Any]) -> dict[str, Any]:
-    rivals = [name for name in CPU_PEERS if name not in ("xla", "floor")]
+    rivals = [name for name in CPU_PEERS if name not in ("xla", "floor", "fresh")]
     timed = {name: times[name] for name in rivals if isinstance(times.get(name), float)}
     fastest = min(timed, key=timed.__getitem__, default=None)
     ratios = {

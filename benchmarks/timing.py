@@ -20,6 +20,11 @@ class Runner(NamedTuple):
     arrays: Callable[[Any], list[np.ndarray]]
 
 
+def padded(row: np.ndarray, size: int, fill: float) -> np.ndarray:
+    """A peer's result of any length, as ours has it."""
+    return np.append(row, [fill] * size)[:size]
+
+
 def seconds(call: Callable[[], Any]) -> float:
     """One call, with the release of its result."""
     start = time.perf_counter()

@@ -1,4 +1,8 @@
-"""Reads each input once and writes each output once, on all cores."""
+"""Reads each input once and writes each output once, on all cores.
+
+The outputs are "reused" memory, which gives the floor, or "fresh" memory, whose pages Linux must
+first clear. A library's large results are the one or the other, as its allocator decides.
+"""
 
 import mmap
 import os
@@ -10,14 +14,10 @@ from benchmarks.timing import Runner
 from benchmarks.workloads import Arrays, Case
 
 VERSION = f"(NumPy {np.__version__})"
-
-
-# Below this size, the allocator hands out memory that it already has. From it on, it maps more.
-MAPPED_ANEW = 32 << 20
 HUGE_PAGE = 2 << 20
 
 
-def _fresh(size: int) -> np.ndarray:
+def _mapped(size: int) -> np.ndarray:
     """In whole huge pages. With NumPy's own allocation, the time depends on what ran before."""
     memory = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
     memory.madvise(mmap.MADV_HUGEPAGE)
@@ -25,19 +25,19 @@ def _fresh(size: int) -> np.ndarray:
     return array[-array.ctypes.data % HUGE_PAGE :][:size]
 
 
-def _runner(read: list[np.ndarray], written: list[np.ndarray]) -> Runner:
+def _runner(read: list[np.ndarray], written: list[int], memory: str) -> Runner:
     threads = int(os.environ["OMP_NUM_THREADS"])
     executor = ThreadPoolExecutor(threads)
-    reused = [np.ones(x.nbytes, np.uint8) for x in written if x.nbytes < MAPPED_ANEW]
+    reused = list(map(_mapped, written))
 
     def call() -> list[np.ndarray]:
-        outputs = reused + [_fresh(x.nbytes) for x in written if x.nbytes >= MAPPED_ANEW]
+        outputs = reused if memory == "reused" else list(map(_mapped, written))
 
         def work(thread: int) -> None:
             for array in read:
                 np.array_split(array.reshape(-1), threads)[thread].max()
             for array in outputs:
-                np.array_split(array.reshape(-1), threads)[thread].fill(1)
+                np.array_split(array, threads)[thread].fill(1)
 
         list(executor.map(work, range(threads)))
         return outputs
@@ -45,17 +45,18 @@ def _runner(read: list[np.ndarray], written: list[np.ndarray]) -> Runner:
     return Runner(call, lambda _: [])
 
 
-def pool(case: Case, inputs: Arrays) -> Runner:
+def pool(case: Case, inputs: Arrays, memory: str) -> Runner:
     maps, pooled = case.workload.features(inputs), [inputs["cotangent"]]
-    return _runner(maps + pooled, pooled + maps) if case.train else _runner(maps, pooled)
+    read, written = (maps + pooled, pooled + maps) if case.train else (maps, pooled)
+    return _runner(read, [array.nbytes for array in written], memory)
 
 
 align = pyramid = pool
 
 
-def paste(case: Case, inputs: Arrays) -> Runner:
-    return _runner([], [np.empty((case.workload.count, *case.workload.size), np.uint8)])
+def paste(case: Case, inputs: Arrays, memory: str) -> Runner:
+    return _runner([], [case.workload.count * np.prod(case.workload.size)], memory)
 
 
-def score_pool(case: Case, inputs: Arrays) -> Runner:
-    return _runner(list(inputs.values()), [])
+def score_pool(case: Case, inputs: Arrays, memory: str) -> Runner:
+    return _runner(list(inputs.values()), [], memory)

@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import Runner
+from benchmarks.timing import Runner, padded
 from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -62,4 +62,4 @@ def align(case: Case, inputs: Arrays) -> Runner | None:
 def nms(case: Case, inputs: Arrays) -> Runner:
     limits = np.int64([case.workload.keep]), np.float32([case.workload.threshold])
     runner = _runner("NonMaxSuppression", [inputs["boxes"], inputs["scores"][:, None], *limits])
-    return runner._replace(arrays=lambda results: [results[0][:, 2]])
+    return runner._replace(arrays=lambda x: [padded(x[0][:, 2], case.workload.keep, -1)])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import Runner
+from benchmarks.timing import Runner, padded
 from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 # Importing OpenVINO sends telemetry through these.
@@ -59,8 +59,7 @@ def nms(case: Case, inputs: Arrays) -> Runner:
         inputs["boxes"],
         inputs["scores"][:, None],
     )
-    padding = [-1] * case.workload.keep
-    return runner._replace(arrays=lambda x: [np.append(x[0][:, 2], padding)[: len(padding)]])
+    return runner._replace(arrays=lambda x: [padded(x[0][:, 2], case.workload.keep, -1)])
 
 
 def soft_nms(case: Case, inputs: Arrays) -> Runner:
@@ -72,8 +71,7 @@ def soft_nms(case: Case, inputs: Arrays) -> Runner:
         inputs["scores"][:, None],
         output=1,
     )
-    padding = [-np.inf] * case.workload.keep
-    return runner._replace(arrays=lambda x: [np.append(x[0][:, 2], padding)[: len(padding)]])
+    return runner._replace(arrays=lambda x: [padded(x[0][:, 2], case.workload.keep, -np.inf)])
 
 
 def multiclass_nms(case: Case, inputs: Arrays) -> Runner:
@@ -97,7 +95,7 @@ def rotated_nms(case: Case, inputs: Arrays) -> Runner:
         np.float32(inputs["boxes"] * [1, 1, 1, 1, np.pi / 180]),
         inputs["scores"][:, None],
     )
-    return runner._replace(arrays=lambda results: [np.append(results[0][:, 2], [-1] * keep)[:keep]])
+    return runner._replace(arrays=lambda results: [padded(results[0][:, 2], keep, -1)])
 
 
 def ps_pool(case: Case, inputs: Arrays) -> Runner:

@@ -10,7 +10,7 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image, project
 from torchvision.models.detection.rpn import RegionProposalNetwork
 
 from benchmarks.libraries import in_torch
-from benchmarks.timing import Runner
+from benchmarks.timing import Runner, padded
 from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 VERSION = torchvision.__version__
@@ -78,11 +78,10 @@ def nms(case: Case, inputs: Arrays, device: str) -> Runner:
     operator = torchvision.ops.batched_nms if "groups" in inputs else torchvision.ops.nms
     runner = _runner(lambda: [operator(*image, shape.threshold) for image in images], device)
 
-    def padded(results: list[torch.Tensor]) -> list[np.ndarray]:
-        rows = [np.append(row, [-1] * shape.keep)[: shape.keep] for row in runner.arrays(results)]
-        return [np.stack(rows)]
+    def as_rows(results: list[torch.Tensor]) -> list[np.ndarray]:
+        return [np.stack([padded(row, shape.keep, -1) for row in runner.arrays(results)])]
 
-    return Runner(runner.call, padded)
+    return Runner(runner.call, as_rows)
 
 
 def multiclass_nms(case: Case, inputs: Arrays, device: str) -> Runner:
