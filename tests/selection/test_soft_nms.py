@@ -53,11 +53,19 @@ def test_random_problems(implementation, rng, dtype, count, size, lowest, linear
         np.testing.assert_allclose(found.scores, [x for _, x in expected], 20 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("odd_box", [[1e9, 1e9, 2e9, 2e9], [5, 5, 5, 5], [0, 0, np.inf, 9]])
+@pytest.mark.parametrize("every", [1, 100])
+def test_stray_and_empty_boxes_in_the_sort_by_place(rng, odd_box, every):
+    boxes, scores = crowd(rng, (300,), np.float32), rng.random(300, np.float32)
+    boxes[::every] = odd_box
+    found, expected = (soft_nms(boxes, scores, size=40, implementation=x) for x in (None, "xla"))
+    np.testing.assert_array_equal(found.indices, expected.indices)
+    np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-5)
+
+
 def test_thresholds_are_exclusive_and_empty_input_works(implementation):
     options = {"size": 2, "iou_threshold": 0.5, "implementation": implementation}
     assert soft_nms(NESTED[:2], [1, 0.5], **options).scores.tolist() == [1, 0.5]
-    assert soft_nms(NESTED[:2], [1, 0.5], score_threshold=0.5, **options).indices.tolist() == [
-        0,
-        -1,
-    ]
+    above_half = soft_nms(NESTED[:2], [1, 0.5], score_threshold=0.5, **options)
+    assert above_half.indices.tolist() == [0, -1]
     assert soft_nms([], [], **options).scores.tolist() == [-np.inf] * 2

@@ -14,24 +14,44 @@
 namespace roipool::cpu {
 namespace {
 
+template <class Real>
+bool can_overlap(const Box<Real>& box) {
+  return box.area > 0 && is_finite(box.area);
+}
+
 // The smallest box around some others. It leaves out those that overlap nothing.
 template <class Real>
 struct Hull : Box<Real> {
   Hull() : Box<Real>{INFINITY, INFINITY, -INFINITY, -INFINITY, 0} {}
 
   void take(const Box<Real>& box) {
-    if (!(box.area > 0 && is_finite(box.area))) return;
+    if (!can_overlap(box)) return;
     this->x1 = lesser(this->x1, box.x1), this->y1 = lesser(this->y1, box.y1);
     this->x2 = greater(this->x2, box.x2), this->y2 = greater(this->y2, box.y2);
   }
 };
 
+// The box around all but the outermost few on each side, so that a stray box does not stretch it.
+template <class Real>
+Box<Real> around_most(std::vector<Box<Real>> boxes) {
+  if (boxes.empty()) return {};
+  const size_t strays = boxes.size() / 32;
+  const auto nth = [&](Real Box<Real>::* side, size_t place) {
+    std::nth_element(boxes.begin(), boxes.begin() + place, boxes.end(),
+                     [&](const Box<Real>& a, const Box<Real>& b) { return a.*side < b.*side; });
+    return boxes[place].*side;
+  };
+  const size_t last = boxes.size() - 1 - strays;
+  return {nth(&Box<Real>::x1, strays), nth(&Box<Real>::y1, strays), nth(&Box<Real>::x2, last),
+          nth(&Box<Real>::y2, last), 0};
+}
+
 // Interleaves eight bits of each corner's x and y, so that boxes with close keys are alike.
 template <class Real>
-uint32_t nearness_key(const Box<Real>& box, const Box<Real>& all) {
-  const Real scale = 255 / greater(all.x2 - all.x1, all.y2 - all.y1);
+uint32_t nearness_key(const Box<Real>& box, const Box<Real>& span) {
+  const Real scale = 255 / greater(span.x2 - span.x1, span.y2 - span.y1);
   uint32_t key = 0;
-  for (const Real way : {box.x1 - all.x1, box.y1 - all.y1, box.x2 - all.x1, box.y2 - all.y1}) {
+  for (const Real way : {box.x1 - span.x1, box.y1 - span.y1, box.x2 - span.x1, box.y2 - span.y1}) {
     auto bits = static_cast<uint32_t>(lesser(greater(Real{0}, way * scale), Real{255}));
     bits = (bits | bits << 12) & 0x000F000FU;
     bits = (bits | bits << 6) & 0x03030303U;
@@ -92,9 +112,15 @@ class Rescorer {
   }
 
   void sort_by_nearness(std::vector<Entrant>& entrants) const {
-    Hull<Real> all;
-    for (const Entrant& entrant : entrants) all.take(candidate(entrant.index).box);
-    for (Entrant& entrant : entrants) entrant.key = nearness_key(candidate(entrant.index).box, all);
+    constexpr size_t kSample = 128;
+    std::vector<Box<Real>> sample;
+    for (size_t i = 0; i < entrants.size(); i += 1 + entrants.size() / kSample) {
+      if (const auto box = candidate(entrants[i].index).box; can_overlap(box))
+        sample.push_back(box);
+    }
+    const Box<Real> most = around_most(std::move(sample));
+    for (Entrant& entrant : entrants)
+      entrant.key = nearness_key(candidate(entrant.index).box, most);
     std::vector<Entrant> spare;
     radix_sort(entrants, spare, [](const Entrant& entrant) { return entrant.key; });
   }
