@@ -18,6 +18,7 @@ from jax_roipool._core.order import sort_key
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.selection.indices import indices_result, places_of, resized
 
+_CPU_CALL = "jax_roipool_rank_v1"
 # The CUDA kernel cuts off the scores that are not wanted to within this many, and sorts the rest.
 _SLACK = 2048
 # It finds the cut in passes, each with a table of counts: by the scores' size in bytes, at most
@@ -70,24 +71,29 @@ def rank_table(
     return resized(order, size)
 
 
-def rank_row(call: Call, scores: jax.Array, takes_part: jax.Array, size: Any) -> jax.Array:
+def rank_row_on_cuda(call: Call, scores: jax.Array, takes_part: jax.Array, size: Any) -> jax.Array:
     """The same for `[*B, R]` scores with no threshold, of which NaN ranks first."""
     no_threshold = jnp.full(call.batch, jnp.nan, scores.dtype)
     columns = scores[..., None], takes_part[..., None]
     return rank_table(call, *columns, no_threshold, size, skips_nan=False)
 
 
+def rank_row_on_cpu(call: Call, scores: jax.Array, takes_part: jax.Array, size: Any) -> jax.Array:
+    [order] = call._replace(results=[((size,), jnp.int32)])(_CPU_CALL, scores, takes_part)
+    return order
+
+
 def _rank_on_cuda(call: Call, *operands: jax.Array, size: Any) -> list[jax.Array]:
     scores, takes_part = operands
     if call.keeps_old_calls:
         return _sort(scores, takes_part, size=size)
-    return [rank_row(call, scores, takes_part, size)]
+    return [rank_row_on_cuda(call, scores, takes_part, size)]
 
 
 _rank_p = make_primitive(
     Operator(
         name="nms_rank",
-        kernels={"cpu": direct("jax_roipool_rank_v1"), "cuda": _rank_on_cuda},
+        kernels={"cpu": direct(_CPU_CALL), "cuda": _rank_on_cuda},
         results=indices_result,
         plain=_sort,
         last_operand_rank=1,

@@ -18,7 +18,7 @@ from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.selection.indices import lengths, resized
 from jax_roipool._ops.selection.nms import Selection
-from jax_roipool._ops.selection.rank import rank_row
+from jax_roipool._ops.selection.rank import rank_row_on_cpu, rank_row_on_cuda
 
 
 def sample_boxes(
@@ -113,15 +113,18 @@ def _draw(
     return [jnp.maximum(take_rows(positives, places, -1), take_rows(negatives, places - count, -1))]
 
 
-def _draw_on_cuda(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
-    best = _sorted_best if call.keeps_old_calls else functools.partial(rank_row, call)
+def _draw_natively(rank: Any, call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
+    best = _sorted_best if call.keeps_old_calls else functools.partial(rank, call)
     return _draw(*operands, best=best, **params)
 
 
 _draw_p = make_primitive(
     Operator(
         name="sample_boxes",
-        kernels={"cuda": _draw_on_cuda},
+        kernels={
+            "cpu": functools.partial(_draw_natively, rank_row_on_cpu),
+            "cuda": functools.partial(_draw_natively, rank_row_on_cuda),
+        },
         results=lambda *_, size, **__: [((size,), jnp.int32)],
         plain=_draw,
         last_operand_rank=1,
