@@ -137,7 +137,8 @@ def slope_adjoint(values: jax.Array, *operands: jax.Array, **settings: Any) -> A
     def gradient(point: _Point) -> list[jax.Array]:
         totals = [jnp.zeros_like(point.x)] * 3
         for corner in point.corners(settings):
-            product = (factors * read(corner.row)).sum(-1, keepdims=True)
+            # With the axis of length 1 left in, XLA's CPU sum takes twenty times as long.
+            product = (factors * read(corner.row))[..., 0, :].sum(-1)[..., None, None]
             totals = [
                 total + jnp.where(corner.row >= 0, slope * product, 0)
                 for total, slope in zip(totals, corner.slopes, strict=True)
