@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_roipool as ops
+from benchmarks.cases import BOX, RFCN
 from benchmarks.timing import median_milliseconds
-from benchmarks.workloads import BOX, RFCN, Detections, TurnedDetections, turned
+from benchmarks.workloads import Detections, TurnedDetections, turned
 
 Work = tuple[Callable[..., Any], list[Any]]
 

@@ -19,6 +19,7 @@ from benchmarks.libraries import ours
 from benchmarks.timing import median_milliseconds
 from benchmarks.workloads import Case
 from jax_roipool import _cpu
+from jax_roipool._ops.pool.argmax import least_type
 
 LAYOUTS = ("NHWC", "NCHW")
 MEASURED = ("pool dense forward", "pool dense train", "align box forward", "align box train")
@@ -64,9 +65,9 @@ def scratch_megabytes(case: Case, layout: str) -> float:
     workload = case.workload
     pooled = workload.boxes * workload.output**2
     gradient = workload.images * workload.height * workload.width
-    argmax = pooled if case.operator == "pool" else 0
-    written = (pooled + case.train * (gradient + argmax)) * workload.channels * 4 / 2**20
-    return megabytes("VmHWM") - before - written
+    argmax_bytes = least_type(workload.height * workload.width).itemsize * (case.operator == "pool")
+    bytes_per_channel = 4 * pooled + case.train * (4 * gradient + argmax_bytes * pooled)
+    return megabytes("VmHWM") - before - bytes_per_channel * workload.channels / 2**20
 
 
 def figures(case: Case, layout: str) -> dict[str, float]:
