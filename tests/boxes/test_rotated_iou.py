@@ -15,8 +15,6 @@ from jax_roipool import (
 )
 from support import golden, on_every_path
 
-pytestmark = pytest.mark.kernels
-
 PAIRS = golden("rotated_shapely")
 CROWD = PAIRS.pop("crowd")
 KNOWN = [
@@ -47,6 +45,7 @@ ODD = np.float32(
 )
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_hard_pairs_are_within_the_bound(implementation, dtype):
     a, b, exact = (
@@ -61,6 +60,7 @@ def test_hard_pairs_are_within_the_bound(implementation, dtype):
         assert ((iou >= 0) & (iou <= 1)).all()
 
 
+@pytest.mark.kernels
 @pytest.mark.every_jax
 def test_known_answers(implementation):
     a, b, expected = zip(*KNOWN, strict=True)
@@ -70,12 +70,14 @@ def test_known_answers(implementation):
     np.testing.assert_allclose(paired_rotated_box_iou(a, b), expected, 2e-6)
 
 
+@pytest.mark.kernels
 def test_equals_torchvision(implementation):
     case = golden("rotated_torchvision")["pairs"]
     iou = rotated_box_iou(case["a"], case["b"], implementation=implementation)
     np.testing.assert_allclose(iou, case["iou"], atol=1e-5)
 
 
+@pytest.mark.kernels
 @pytest.mark.threads
 def test_a_batch_of_large_matrices(implementation, rng):
     rows, columns = rng.integers(70, size=(2, 261)), rng.integers(70, size=275)
@@ -88,6 +90,7 @@ def test_a_batch_of_large_matrices(implementation, rng):
         assert (iou[expected == 0] == 0).all()
 
 
+@pytest.mark.kernels
 def test_odd_boxes_overlap_nothing(implementation):
     boxes = np.concatenate(
         [ODD, np.float32([[0, 0, 4, 4, 0], [3e38, 0, 4, 4, 1e30], [-3e38, 0, 4, 4, 0]])]
@@ -98,6 +101,7 @@ def test_odd_boxes_overlap_nothing(implementation):
     assert rotated_nms(boxes, np.ones(10), 0, implementation=implementation).valid.all()
 
 
+@pytest.mark.kernels
 @pytest.mark.threads
 @pytest.mark.parametrize("threshold", [0, 0.3])
 def test_nms_follows_the_exact_iou(implementation, rng, threshold):
@@ -116,6 +120,7 @@ def test_nms_follows_the_exact_iou(implementation, rng, threshold):
         assert kept.indices[kept.valid].tolist() == expected
 
 
+@pytest.mark.kernels
 def test_upright_boxes_keep_what_nms_keeps(implementation):
     case = golden("nms_torchvision")["scattered"]
     low, high = np.split(case["boxes"], 2, -1)
