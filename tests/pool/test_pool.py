@@ -174,3 +174,6 @@ def test_plain_xla_divides_exactly(rng, bins):
     extents = np.float32([*range(1, 5000), *rng.integers(1, 2**25, 5000), 2**25, 2**24 - 1])
     quotients = jax.jit(divide_whole_extent, static_argnums=1)(extents, bins)
     assert_same_bits(quotients, extents / np.float32(bins))
+    with jax.enable_x64():
+        quotients = jax.jit(divide_whole_extent, static_argnums=1)(np.float64(extents), bins)
+        assert_same_bits(quotients, np.float64(extents) / bins)

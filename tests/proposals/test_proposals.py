@@ -14,9 +14,7 @@ from support.oracles import nms as oracle
 pytestmark = pytest.mark.kernels
 
 
-@pytest.mark.parametrize("name", golden("proposal_mxnet"))
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_multi_proposal_gives_mxnets_rows(implementation, layout, name):
+def check_against_mxnet(implementation, layout, name):
     case = golden("proposal_mxnet")[name]
     maps = [np.moveaxis(case[key], 1, layout.index("C")) for key in ("cls_prob", "bbox_pred")]
     options = json.loads(case["options"].item()) | {"implementation": implementation}
@@ -25,6 +23,17 @@ def test_multi_proposal_gives_mxnets_rows(implementation, layout, name):
         np.testing.assert_array_equal(scores, case["scores"])
         np.testing.assert_allclose(boxes, case["boxes"], atol=1e-3, rtol=0)
         assert (scores[valid] >= 0).all()
+
+
+@pytest.mark.parametrize("name", golden("proposal_mxnet"))
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_multi_proposal_gives_mxnets_rows(implementation, layout, name):
+    check_against_mxnet(implementation, layout, name)
+
+
+def test_plain_xla_moves_corners_as_mxnet_does():
+    """A path of its own, which the default cover of the grid above leaves out."""
+    check_against_mxnet("xla", "NCHW", "corner_deltas")
 
 
 @pytest.mark.parametrize("dtype", [np.float64])
