@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 from unittest import mock
@@ -11,6 +12,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# JAX keeps very many objects, which Python would otherwise keep searching for cycles.
+gc.set_threshold(100_000)
 pytest.register_assert_rewrite("support")
 # It needs JAX's CUDA plugin, and runs only when it is named.
 collect_ignore = ["h100"]

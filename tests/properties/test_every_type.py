@@ -22,6 +22,7 @@ from support.oracles import align, nms, pool, position_sensitive
 
 pytestmark = [
     pytest.mark.kernels,
+    pytest.mark.cuda_grid,
     pytest.mark.skipif(runs_cpu_kernels(), reason="is about the CUDA kernels"),
 ]
 

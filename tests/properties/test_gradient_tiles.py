@@ -72,6 +72,7 @@ def test_the_order_of_blocks_does_change_atomic_sums(rng):
 
 @pytest.mark.parametrize("name", ["pool", "align", "rotated", "ps_align", "ps_pool"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.cuda_grid
 def test_a_crowded_tile_is_split_the_same_way_in_any_order_of_blocks(rng, name, dtype):
     """The first image is padded with boxes of zeros, and the second with a crowd."""
     features, boxes = rng.normal(size=(2, 20, 21, 5)), random_boxes(rng, (2, 330), 20, 21)

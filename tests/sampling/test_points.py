@@ -56,6 +56,7 @@ def check_attention(implementation, values, *others):
 @pytest.mark.threads
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("channels", [1, 3, 8, 30, 72])
+@pytest.mark.cuda_grid
 def test_attention_equals_the_oracle(implementation, rng, dtype, channels):
     check_attention(implementation, *attention_problem(rng, dtype, channels))
 

@@ -35,6 +35,7 @@ def rows_of_scores(rng, count, dtype):
 @pytest.mark.parametrize(
     ("count", "size"), [(5, 9), (1024, 1024), (1025, 1025), (2050, 1), (9000, 300), (9000, 4500)]
 )
+@pytest.mark.cuda_grid
 def test_the_order(implementation, rng, dtype, count, size):
     scores, takes_part = rows_of_scores(rng, count, dtype)
     expected = [in_order(*row, size) for row in zip(scores, takes_part, strict=True)]

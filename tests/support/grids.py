@@ -5,8 +5,7 @@ just enough cases to have each value of each parameter, and with "xla" only the 
 others are marked `exhaustive`.
 
 The plain versions only cast and transpose for other types and layouts. So in such grids, their
-cases beyond that cover would reach nothing new, and are deselected. So are the host check's in NCHW,
-as XLA transposes around the CUDA kernels.
+cases beyond that cover would reach nothing new, and are deselected.
 """
 
 import collections
@@ -21,14 +20,14 @@ def parameters(item):
 def thin_out(config, items):
     grids = collections.defaultdict(list)
     for item in items:
+        if config.getoption("--cuda-on-host") and item.get_closest_marker("cuda_grid"):
+            continue
         grids[item.nodeid.partition("[")[0], parameters(item).get("implementation")].append(item)
     needless = []
     for (_, implementation), cases in grids.items():
         cover, rest = _split_off_a_cover(cases)
         if implementation == "xla" and {"dtype", "layout"} & parameters(cases[0]).keys():
             needless, rest = needless + rest, []
-        if config.getoption("--cuda-on-host"):
-            needless += [item for item in rest if parameters(item).get("layout") == "NCHW"]
         for item in rest + (cover[1:] if implementation == "xla" else []):
             item.add_marker(pytest.mark.exhaustive)
     config.hook.pytest_deselected(items=needless)
