@@ -23,11 +23,19 @@ COLOURS = "gold", "springgreen", "deepskyblue", "hotpink", "orange", "white", "v
 TILE = 128  # of the micrograph, for fine-tuning
 
 
+def as_bytes(values: np.ndarray) -> np.ndarray:
+    """A file does not say how much of its type it uses, so the brightest value becomes white."""
+    finite = values[np.isfinite(values)]
+    black, white = finite.min(initial=0), finite.max(initial=0)
+    shares = (np.nan_to_num(values, nan=black).clip(black, white) - black) / (white - black or 1)
+    return np.uint8(np.round(255 * shares))
+
+
 def open_photo(path: Path) -> Image.Image:
     """Upright, and in RGB."""
     photo = ImageOps.exif_transpose(Image.open(path))
-    if photo.mode.startswith("I"):  # 16 bits, which converting would clip at 255
-        photo = Image.fromarray(np.uint8(np.asarray(photo) >> 8))
+    if photo.mode[0] in "IF":  # wider than a byte, which converting would clip at 255
+        photo = Image.fromarray(as_bytes(np.asarray(photo, np.float64)))
     white = Image.new("RGBA", photo.size, "white")
     return Image.alpha_composite(white, photo.convert("RGBA")).convert("RGB")
 
@@ -115,8 +123,8 @@ def main() -> None:
         parser.error(f"cannot read {arguments.image}: {error}")
     try:
         model, names = detr.load_pretrained()
-    except OSError as error:
-        parser.exit(1, f"Cannot fetch {detr.REPOSITORY} from Hugging Face: {error}\n")
+    except detr.DownloadError as error:
+        parser.exit(1, f"{error}\n")
     if arguments.fine_tune:
         fine_tune(model, arguments.steps)
         return

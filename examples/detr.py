@@ -156,9 +156,19 @@ def _stored_array(stored: Mapping[str, np.ndarray], path: tuple[str | int, ...])
     return np.moveaxis(array, (1, 0), (-2, -1)) if kind == "kernel" else array
 
 
+class DownloadError(OSError):
+    pass
+
+
 def fetch(name: str) -> Path:
     """One file of the checkpoint. It is downloaded once, into Hugging Face's cache."""
-    return Path(hf_hub_download(REPOSITORY, name, revision=REVISION))
+    try:
+        return Path(hf_hub_download(REPOSITORY, name, revision=REVISION))
+    except Exception as error:  # Its transports each have errors of their own.
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise DownloadError(
+            f"Cannot fetch {name} of {REPOSITORY} from Hugging Face; try again. The cause: {cause}"
+        ) from error
 
 
 def load_pretrained() -> tuple[Detr, list[str]]:

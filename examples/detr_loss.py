@@ -35,7 +35,7 @@ def match(logits: jax.Array, boxes: jax.Array, truth: Truth) -> ops.Matches:
 
 
 def loss(logits: jax.Array, boxes: jax.Array, truth: Truth) -> jax.Array:
-    """The sum over the layers."""
+    """The sum over the layers. It is NaN if any box is not finite."""
     matches = match(logits, boxes, truth)
     by_layer = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(logits), *x.shape)), truth)
     labels = matches.take(by_layer.labels, fill=logits.shape[-1] - 1)
@@ -43,4 +43,6 @@ def loss(logits: jax.Array, boxes: jax.Array, truth: Truth) -> jax.Array:
     wrong_class = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
     wrong_place = box_cost(boxes, matches.take(by_layer.boxes)).sum(where=matches.positive)
     objects = jnp.maximum(truth.valid.sum(dtype=boxes.dtype), 1)
-    return jnp.average(wrong_class, (1, 2), weights).sum() + wrong_place / objects
+    total = jnp.average(wrong_class, (1, 2), weights).sum() + wrong_place / objects
+    # The matcher avoids such a box, so a run that has diverged would otherwise look healthy.
+    return jnp.where(jnp.isfinite(boxes).all(), total, jnp.nan)

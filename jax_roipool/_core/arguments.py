@@ -31,8 +31,21 @@ def _refuse_traced(name: str, value: object) -> None:
         )
 
 
+def refuse_masked(name: str, value: object) -> None:
+    if any(isinstance(leaf, np.ma.MaskedArray) for leaf in jax.tree.leaves(value)):
+        raise ValueError(
+            f"{name} must not be a NumPy masked array, as its mask would be lost. Pass "
+            f"{name}.filled(0), and mark the real entries with `valid`."
+        )
+
+
 def _scalar(name: str, value: Any, kinds: tuple[type, ...], expected: str) -> Any:
     _refuse_traced(name, value)
+    refuse_masked(name, value)
+    if jax.export.is_symbolic_dim(value):
+        raise TypeError(
+            f"{name} cannot be symbolic, but got {value}. Export a function for each value."
+        )
     is_numpy = isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0
     item = value.item() if is_numpy else value
     if not isinstance(item, kinds) or (isinstance(item, bool) and bool not in kinds):
@@ -79,6 +92,18 @@ def threshold(name: str, value: Any, dtype: Any, low: float = -math.inf) -> Any:
     array = real_array(name, value)
     check_shape(name, array, (), "one number; use jax.vmap for several")
     return jax.lax.stop_gradient(array.astype(dtype))
+
+
+def iou_threshold(name: str, value: Any, dtype: Any, low: float = 0) -> Any:
+    if not is_traced(value) and number(name, value, low) > 1:
+        raise ValueError(
+            f"{name} must be at most 1, but got {value}. An overlap is a fraction, not in per cent."
+        )
+    return threshold(name, value, dtype, low)
+
+
+def score_threshold(value: Any, dtype: Any) -> Any:
+    return threshold("score_threshold", -math.inf if value is None else value, dtype)
 
 
 def positive(name: str, value: Any) -> float:
@@ -134,6 +159,7 @@ def _array(name: str, value: Any) -> Any:
     """A JAX array, or a NumPy array whose 64-bit values JAX has not narrowed yet."""
     if isinstance(value, jax.Array):
         return value
+    refuse_masked(name, value)
     try:
         array = jnp.asarray(value) if is_traced(value) else np.asarray(value)
     except (ValueError, TypeError) as error:

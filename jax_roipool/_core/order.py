@@ -19,6 +19,11 @@ def sort_key(values: jax.Array) -> jax.Array:
     return jnp.where(is_nan, highest, jnp.where(bits < 0, -magnitude, magnitude))
 
 
-def passes(scores: jax.Array, threshold: jax.Array) -> jax.Array:
-    """Not `scores <= threshold`; as keys, so that subnormal scores count as in the ranking."""
-    return (sort_key(scores) > sort_key(threshold)) | jnp.isnan(threshold)
+def score_floor(threshold: jax.Array) -> jax.Array:
+    """A traced threshold may be NaN, which counts as none."""
+    return jnp.where(jnp.isnan(threshold), -jnp.inf, threshold)
+
+
+def passes(scores: jax.Array, floor: jax.Array) -> jax.Array:
+    """`scores > floor`; as keys, so that subnormal scores count as in the ranking."""
+    return (sort_key(scores) > sort_key(floor)) & ~jnp.isnan(scores)

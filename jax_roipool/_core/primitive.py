@@ -76,11 +76,16 @@ def _batch(
 
 
 def define_linear(
-    primitive: Primitive, fixed_operands: int, transpose: Callable[..., Sequence[jax.Array]]
+    primitive: Primitive,
+    fixed_operands: int,
+    transpose: Callable[..., Sequence[jax.Array]],
+    slope: Callable[..., jax.Array | None] = lambda *_, **__: None,
 ) -> None:
     """Declares a primitive linear in all but its last `fixed_operands` operands.
 
     `transpose(cotangents, fixed, avals, **params)` returns a cotangent for each linear operand.
+    `slope(primals, tangents, **params)` is what the fixed operands' tangents add to that of the one
+    result, or None.
     """
 
     def split(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
@@ -90,13 +95,15 @@ def define_linear(
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
         results = primitive.bind(*primals, **params)
         linear, fixed = split(tangents)[0], split(primals)[1]
-        if all(isinstance(tangent, ad.Zero) for tangent in linear):
-            return results, [zero_tangent(result) for result in results]
-        return results, primitive.bind(*map(ad.instantiate_zeros, linear), *fixed, **params)
+        moved = slope(primals, tangents, **params)
+        if not has_tangent(*linear):
+            return results, [*map(zero_tangent, results)] if moved is None else [moved]
+        pushed = primitive.bind(*map(ad.instantiate_zeros, linear), *fixed, **params)
+        return results, pushed if moved is None else [pushed[0] + moved]
 
     def transpose_rule(cotangents: Sequence[Any], *operands: Any, **params: Any) -> list[Any]:
         linear, fixed = split(operands)
-        if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
+        if not has_tangent(*cotangents):
             return [None] * len(operands)
         avals = [x.aval if ad.is_undefined_primal(x) else jax.typeof(x) for x in linear]
         results = transpose([*map(ad.instantiate_zeros, cotangents)], fixed, avals, **params)
@@ -109,3 +116,7 @@ def define_linear(
 
 def zero_tangent(array: jax.Array) -> Any:
     return ad.Zero(jax.typeof(array).to_tangent_aval())
+
+
+def has_tangent(*tangents: Any) -> bool:
+    return not all(isinstance(tangent, ad.Zero) for tangent in tangents)

@@ -100,12 +100,24 @@ def as_index(values: jax.Array) -> jax.Array:
     return jnp.where((values > -1) & (values < 2.0**31), values, -1).astype(jnp.int32)
 
 
+def nan_where(condition: jax.Array, dtype: Any) -> jax.Array:
+    """NaN or 0. A constant NaN would trip `debug_nans` whatever the condition."""
+    return 0 * jnp.where(condition, jnp.inf, 0).astype(dtype)
+
+
+def spoilt_where(condition: jax.Array, rows: jax.Array) -> jax.Array:
+    """Kernels give NaN for a box that is not finite, which is how a senseless index shows."""
+    return rows + nan_where(condition, rows.dtype)[..., None]
+
+
 def corners_and_images(
-    boxes: jax.Array, valid: jax.Array | None, feature_type: Any, differentiable: bool = False
+    boxes: jax.Array, valid: jax.Array | None, feature_type: Any
 ) -> tuple[jax.Array, jax.Array]:
     corners = boxes[..., -4:].astype(check.geometry_type(feature_type))
-    indexed = boxes.shape[-1] == 5
-    image = as_index(boxes[..., 0]) if indexed else jnp.zeros_like(boxes[..., 0], jnp.int32)
-    if valid is not None:
-        image = jnp.where(valid, image, -1)
-    return corners if differentiable else lax.stop_gradient(corners), image
+    image = jnp.zeros_like(boxes[..., 0], jnp.int32)
+    if boxes.shape[-1] == 5:
+        index = lax.stop_gradient(boxes[..., 0])
+        is_fraction = jnp.floor(index) < index
+        corners = spoilt_where(is_fraction, corners)
+        image = jnp.where(is_fraction, 0, as_index(index))
+    return corners, image if valid is None else jnp.where(valid, image, -1)

@@ -30,6 +30,7 @@ def take_selected(indices: Any, valid: Any, array: Any, fill: Any) -> jax.Array:
             f"array must have shape [{axes}] to go with indices of shape {indices.shape}, but got "
             f"{array.shape}. If the images share it, use jnp.broadcast_to."
         )
+    check.refuse_masked("fill", fill)
     if not check.is_traced(fill):
         with np.errstate(all="ignore"):
             given, fill = fill, np.asarray(fill).astype(array.dtype)

@@ -13,7 +13,8 @@ struct Box {
 
 // A rule turns a row of `kNumbers` into a `Shape`, whose fields are all of one type. It tests a
 // pair in two steps: `most_shared` is a cheap bound on their intersection, made from the first four
-// fields, and `iou` takes that bound and does the rest.
+// fields, and `iou` takes that bound and does the rest. A box that fails `can_overlap` has no
+// IoU above 0 with any.
 //
 // Here, a box without area, inverted or with a NaN never exceeds a threshold of 0 or more.
 template <class Number>
@@ -29,6 +30,10 @@ struct OverlapRule {
   ROIPOOL_INLINE Box<Real> box(const Real* row) const {
     return {row[0], row[1], row[2], row[3],
             (row[2] - row[0] + border) * (row[3] - row[1] + border)};
+  }
+
+  ROIPOOL_INLINE bool can_overlap(const Box<Real>& box) const {
+    return box.x2 - box.x1 + border > 0 && box.area > 0 && is_finite(box.area);
   }
 
   template <class Values>

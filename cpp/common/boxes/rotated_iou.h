@@ -76,6 +76,10 @@ struct RotatedRule {
     return {row[0], row[1], reach.x, reach.y, half.x, half.y, turn.cos, turn.sin, area};
   }
 
+  ROIPOOL_INLINE bool can_overlap(const RotatedBox<Real>& box) const {
+    return box.area > 0 && is_finite(box.x) && is_finite(box.y);
+  }
+
   // What the upright boxes around them share. From differences, which are exact far from the
   // origin.
   template <class Values>

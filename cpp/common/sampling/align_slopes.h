@@ -33,7 +33,8 @@ ROIPOOL_INLINE bool matters(const Sloped<Real>& weight) {
   return weight.value > 0 || weight.by_low != 0 || weight.by_high != 0;
 }
 
-// Calls visit(corner, the derivative of a cell's weight in it) for x1, y1, x2 and y2.
+// Calls visit(corner, the derivative of a cell's weight in it) for x1, y1, x2 and y2. Callers
+// must pass over a cell whose derivative is 0, so that a NaN in it spoils no other.
 template <class Real, class Visit>
 ROIPOOL_INLINE void for_corners(const Sloped<Real>& y, const Sloped<Real>& x, const Visit& visit) {
   visit(0, y.value * x.by_low);

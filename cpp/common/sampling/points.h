@@ -137,16 +137,17 @@ class Stencil {
     return by.x * tangent.x + by.y * tangent.y + by.weight * tangent.weight;
   }
 
-  // From each corner's values times the cotangent, summed over the channels.
+  // From each corner's values times the cotangent, summed over the channels. A cell counts only
+  // where its weight has a slope, so that a NaN in it spoils no other derivative.
   ROIPOOL_INLINE WeightedPoint<Reals> gradient(const Reals (&products)[4]) const {
     WeightedPoint<Reals> total{};
     ROIPOOL_UNROLL
     for (int corner = 0; corner < 4; ++corner) {
       const WeightedPoint<Reals> by = slopes(corner);
       const auto is_read = cell(corner) >= 0;
-      total.x += is_read ? by.x * products[corner] : Reals{};
-      total.y += is_read ? by.y * products[corner] : Reals{};
-      total.weight += is_read ? by.weight * products[corner] : Reals{};
+      total.x += (is_read & (by.x != 0)) ? by.x * products[corner] : Reals{};
+      total.y += (is_read & (by.y != 0)) ? by.y * products[corner] : Reals{};
+      total.weight += (is_read & (by.weight != 0)) ? by.weight * products[corner] : Reals{};
     }
     return total;
   }
@@ -213,7 +214,9 @@ struct Corner {
   ROIPOOL_INLINE static Corner of_tangent(const Stencil<Lanes>& stencil, int corner,
                                           const WeightedPoint<decltype(weight)>& tangent) {
     const auto cell = stencil.cell(corner);
-    return {cell, cell >= 0 ? stencil.weight_tangent(corner, tangent) : decltype(weight){}};
+    const auto change = stencil.weight_tangent(corner, tangent);
+    const auto is_read = (cell >= 0) & (change != 0);
+    return {is_read ? cell : typename Lanes::Integers{} - 1, is_read ? change : decltype(weight){}};
   }
 };
 

@@ -1,15 +1,16 @@
 // The assignment problem, by shortest augmenting paths (Jonker and Volgenant 1987, in the form of
 // Crouse 2016, "On implementing 2D rectangular assignment algorithms").
 //
-// The smaller side, which is the valid truths or the rows, are the agents. The other side are the
-// tasks. Agents join one at a time. A newcomer takes a task; if that has an owner, the owner moves
-// to another, and so on until a free task is taken. Dijkstra's search finds the cheapest such
-// chain. It needs costs that are not negative, so each agent and task has a price, which is taken
-// off its costs. The prices are kept such that no reduced cost is negative and each pair that is
-// made has a reduced cost of 0. That also proves that the pairs made so far have the least total.
+// Rows and truths that are allowed no partner are left out. Of the rest, the smaller side are the
+// agents, and the other side the tasks. Agents join one at a time. A newcomer takes a task; if that
+// has an owner, the owner moves to another, and so on until a free task is taken. Dijkstra's search
+// finds the cheapest such chain. It needs costs that are not negative, so each agent and task has a
+// price, which is taken off its costs. The prices are kept such that no reduced cost is negative
+// and each pair that is made has a reduced cost of 0. That also proves that the pairs made so far
+// have the least total.
 //
-// An agent from which no chain leads to a free task stays without one, and no later step could
-// change that. Each step of a search settles a new task, so it ends on any costs.
+// A forbidden pair is only very dear (see `Tariff`), so every agent gets a task. Such pairs are
+// dropped at the end. Each step of a search settles a new task, so it ends on any costs.
 #pragma once
 
 #include "common/regions.h"
@@ -43,14 +44,59 @@ struct NearTask {
   }
 };
 
-// One batch entry's matching. A Crew is the threads that share the work: each has a `rank()` below
-// `kSize`, and all call `meet()` and `nearest(NearTask)` together. A thread looks after every
-// `kSize`th task.
-template <class Crew>
+ROIPOOL_INLINE double unreachable() { return bit_cast<double>(uint64_t{0x7FF} << 52); }
+
+// Of the finite costs.
+struct CostRange {
+  double lowest = unreachable();
+  double highest = -unreachable();
+  double next_highest = -unreachable();  // below `highest`
+
+  ROIPOOL_INLINE void take(double cost) {
+    lowest = lesser(lowest, cost);
+    if (cost <= next_highest || cost == highest) return;
+    next_highest = lesser(highest, cost);
+    highest = greater(highest, cost);
+  }
+};
+
+// The costs as the search adds them up.
+//
+// If a cost is above all others by more than a whole matching's can differ, then the best matching
+// has as few of it as can be, however high it is. So a forbidden pair gets such a cost. And where
+// the highest cost is one, like a 1e30 that stands for infinity, it is lowered as far as that
+// allows, so that the small costs are not lost in its sums.
+struct Tariff {
+  double scale, ceiling, forbidden;
+
+  ROIPOOL_INLINE static Tariff of(const CostRange& range, int32_t pairs) {
+    const auto out_of_reach = [&](double lowest, double highest) {
+      const double spread = highest > lowest ? highest - lowest : greater(absolute(highest), 1.0);
+      return highest + 2.0 * pairs * spread;
+    };
+    const double ceiling =
+        range.next_highest > range.lowest
+            ? lesser(range.highest, out_of_reach(range.lowest, range.next_highest))
+            : range.highest;
+    // Prices and distances stay under 2^70 times the largest cost.
+    const double scale = greater(ceiling, -range.lowest) > 0x1p900 ? 0x1p-100 : 1;
+    return {scale, ceiling, out_of_reach(scale * range.lowest, scale * ceiling)};
+  }
+
+  ROIPOOL_INLINE double operator()(double cost) const {
+    return is_finite(cost) ? scale * lesser(cost, ceiling) : forbidden;
+  }
+};
+
+// One batch entry's matching. A Crew is the threads that share the work. Each has a `rank()` below
+// `kSize`, and looks after every `kSize`th task. All call these together: `meet()`,
+// `nearest(NearTask)`, and `list(count, choose, list)`, which writes those `choose(i)` that are not
+// negative in order and returns their number.
+template <class Real, class Crew>
 class Assignment {
  public:
-  ROIPOOL_INLINE Assignment(const OneToOneProblem& problem, int64_t entry)
-      : problem_(problem), entry_(entry) {
+  ROIPOOL_INLINE Assignment(const OneToOneProblem& problem, int64_t entry, Crew& crew)
+      : problem_(problem), entry_(entry), crew_(crew) {
     const int64_t items = problem.rows + problem.truths;
     distance_ = static_cast<double*>(problem.workspace.data) + entry * (problem.workspace.size / 8);
     task_price_ = distance_ + items;
@@ -58,16 +104,8 @@ class Assignment {
     reached_from_ = owner_ + items;
     is_settled_ = reached_from_ + items;
     truths_ = is_settled_ + items;
-  }
-
-  // The caller lists the valid truths here, and then says how many there are.
-  ROIPOOL_INLINE int32_t* truths() const { return truths_; }
-
-  ROIPOOL_INLINE void set_truth_count(int32_t count) {
-    const auto rows = static_cast<int32_t>(problem_.rows);
-    truths_are_agents_ = count <= rows;
-    agents_ = lesser(count, rows);
-    tasks_ = greater(count, rows);
+    rows_ = truths_ + problem.truths;
+    choose_agents_and_tasks();
     // Agents and tasks together are no more than the items, so they share two of the arrays.
     agent_price_ = task_price_ + tasks_;
     task_of_ = owner_ + tasks_;
@@ -76,16 +114,14 @@ class Assignment {
   ROIPOOL_INLINE int32_t agents() const { return agents_; }
   ROIPOOL_INLINE int32_t tasks() const { return tasks_; }
 
-  // Where a pair's cost is in the problem's array.
-  ROIPOOL_INLINE int64_t place(int32_t agent, int32_t task) const {
-    const int64_t row = truths_are_agents_ ? task : agent;
-    return (entry_ * problem_.rows + row) * problem_.truths +
-           truths_[truths_are_agents_ ? agent : task];
+  ROIPOOL_INLINE Real given_cost(int32_t agent, int32_t task) const {
+    return truths_are_agents_ ? cost_at(rows_[task], truths_[agent])
+                              : cost_at(rows_[agent], truths_[task]);
   }
 
-  // `cost(agent, task)` reads the costs.
+  // `cost(agent, task)` equals `given_cost`, and may be faster.
   template <class Costs>
-  ROIPOOL_INLINE void solve(Crew& crew, const Costs& cost) {
+  ROIPOOL_INLINE void solve(const Costs& cost) {
     for_own(tasks_, [&](int32_t task) {
       task_price_[task] = 0;
       owner_[task] = -1;
@@ -94,37 +130,75 @@ class Assignment {
       agent_price_[agent] = 0;
       task_of_[agent] = -1;
     });
-    crew.meet();
+    crew_.meet();
     for (int32_t agent = 0; agent < agents_; ++agent) {
-      const NearTask end = search(crew, cost, agent);
-      if (end.distance == unreachable()) continue;
+      const NearTask end = search(cost, agent);
       reprice(agent, end.distance);
-      crew.meet();
+      crew_.meet();
       if (Crew::rank() == 0) hand_on_tasks(end.task());
-      crew.meet();
+      crew_.meet();
     }
     write_indices();
   }
 
  private:
-  // Prices and distances stay under 2^35 times the largest cost, so with this no sum overflows.
-  static constexpr double kScale = 0x1p-40;
-
-  ROIPOOL_INLINE static double unreachable() { return bit_cast<double>(uint64_t{0x7FF} << 52); }
-
   template <class Body>
   ROIPOOL_INLINE static void for_own(int32_t count, const Body& body) {
     ROIPOOL_NO_UNROLL
     for (int64_t i = Crew::rank(); i < count; i += Crew::kSize) body(static_cast<int32_t>(i));
   }
 
+  ROIPOOL_INLINE Real cost_at(int64_t row, int64_t truth) const {
+    const auto* const costs = static_cast<const Real*>(problem_.costs);
+    return costs[(entry_ * problem_.rows + row) * problem_.truths + truth];
+  }
+
+  // Lists the rows and the valid truths that have a finite cost, and finds the tariff.
+  ROIPOOL_INLINE void choose_agents_and_tasks() {
+    const Boolean* const valid = problem_.valid + entry_ * problem_.truths;
+    int32_t* const valid_truths = reached_from_;  // which no search needs yet
+    const int32_t valid_count = crew_.list(
+        problem_.truths, [&](int32_t i) { return is_true(valid[i]) ? i : -1; }, valid_truths);
+    CostRange range;
+    const auto row_if_allowed = [&](int32_t row) {
+      bool is_allowed = false;
+      for (int32_t i = 0; i < valid_count; ++i) {
+        const Real cost = cost_at(row, valid_truths[i]);
+        if (!is_finite(cost)) continue;
+        range.take(cost);
+        is_allowed = true;
+      }
+      problem_.indices[entry_ * problem_.rows + row] = -1;
+      return is_allowed ? row : -1;
+    };
+    const int32_t rows = crew_.list(problem_.rows, row_if_allowed, rows_);
+    const auto truth_if_allowed = [&](int32_t place) {
+      for (int32_t i = 0; i < rows; ++i) {
+        if (is_finite(cost_at(rows_[i], valid_truths[place]))) return valid_truths[place];
+      }
+      return -1;
+    };
+    const int32_t truths = crew_.list(valid_count, truth_if_allowed, truths_);
+    truths_are_agents_ = truths <= rows;
+    agents_ = lesser(truths, rows);
+    tasks_ = greater(truths, rows);
+    tariff_ = Tariff::of(range_of_crew(range), agents_);
+  }
+
+  ROIPOOL_INLINE CostRange range_of_crew(const CostRange& own) {
+    const auto least = [&](double value) { return crew_.nearest({value, 0}).distance; };
+    const double highest = -least(-own.highest);
+    return {least(own.lowest), highest,
+            -least(own.highest < highest ? -own.highest : -own.next_highest)};
+  }
+
   // The free task at the end of the newcomer's cheapest chain.
   template <class Costs>
-  ROIPOOL_INLINE NearTask search(Crew& crew, const Costs& cost, int32_t newcomer) {
-    NearTask last = crew.nearest(relax<true>(cost, newcomer, 0));
+  ROIPOOL_INLINE NearTask search(const Costs& cost, int32_t newcomer) {
+    NearTask last = crew_.nearest(relax<true>(cost, newcomer, 0));
     while (last.is_owned()) {
       if (last.task() % Crew::kSize == Crew::rank()) is_settled_[last.task()] = 1;
-      last = crew.nearest(relax<false>(cost, owner_[last.task()], last.distance));
+      last = crew_.nearest(relax<false>(cost, owner_[last.task()], last.distance));
     }
     return last;
   }
@@ -137,9 +211,7 @@ class Assignment {
     NearTask best{unreachable(), 0};
     for_own(tasks_, [&](int32_t task) {
       if (!kIsFirst && is_settled_[task] != 0) return;
-      const double given = cost(agent, task);
-      const double via_agent =
-          is_finite(given) ? start + kScale * given - task_price_[task] : unreachable();
+      const double via_agent = start + tariff_(cost(agent, task)) - task_price_[task];
       double distance = kIsFirst ? unreachable() : distance_[task];
       if (kIsFirst) is_settled_[task] = 0;
       if (kIsFirst || via_agent < distance) {
@@ -175,18 +247,22 @@ class Assignment {
   }
 
   ROIPOOL_INLINE void write_indices() const {
-    for_own(static_cast<int32_t>(problem_.rows), [&](int32_t row) {
-      const int32_t partner = truths_are_agents_ ? owner_[row] : task_of_[row];
-      problem_.indices[entry_ * problem_.rows + row] = partner < 0 ? -1 : truths_[partner];
+    for_own(agents_, [&](int32_t agent) {
+      const int32_t task = task_of_[agent];
+      if (!is_finite(given_cost(agent, task))) return;
+      const int32_t row = rows_[truths_are_agents_ ? task : agent];
+      problem_.indices[entry_ * problem_.rows + row] = truths_[truths_are_agents_ ? agent : task];
     });
   }
 
   const OneToOneProblem& problem_;
   int64_t entry_;
+  Crew& crew_;
+  Tariff tariff_{};
   bool truths_are_agents_ = true;
   int32_t agents_ = 0, tasks_ = 0;
   double *distance_, *task_price_, *agent_price_ = nullptr;
-  int32_t *owner_, *reached_from_, *is_settled_, *truths_, *task_of_ = nullptr;
+  int32_t *owner_, *reached_from_, *is_settled_, *truths_, *rows_, *task_of_ = nullptr;
 };
 
 }  // namespace roipool

@@ -71,6 +71,9 @@ struct Tuning {
   int64_t boxes_that_repay_a_grid = 256;
   int64_t grid_growth = 8;
   int64_t boxes_in_a_cell = 32;
+  // The widest that a cell may be, in typical boxes. It matters where boxes lie in distant
+  // clusters.
+  double most_cores_across_a_cell = 4;
   // A box that touches more is in a list that every candidate meets, and itself meets every box.
   int64_t most_cells_for_a_box = 32;
   // Soft-NMS: sorting a box by its place costs as much as rescoring it in this many steps.

@@ -13,8 +13,10 @@ struct TangentBins : BoxTaps<Sloped<Real>> {
   template <class Visit>
   ROIPOOL_INLINE void for_cells(int32_t p, int32_t q, const Visit& visit) const {
     this->for_pairs(p, q,
-                    [&](int32_t y, int32_t x, const auto& down, const auto& across)
-                        ROIPOOL_LAMBDA { visit(y, x, weight_tangent(down, across, corners)); });
+                    [&](int32_t y, int32_t x, const auto& down, const auto& across) ROIPOOL_LAMBDA {
+                      const Real weight = weight_tangent(down, across, corners);
+                      if (weight != 0) visit(y, x, weight);
+                    });
   }
 };
 
@@ -45,6 +47,7 @@ void adjoint_of_box(const SlopeProblem& problem, int64_t box, int64_t next_box,
                       multiply_add(values[k], load<Real, N>(cell + k * N), halves[k % 2]);
                 });
                 for_corners(down, across, [&](int corner, Real slope) ROIPOOL_LAMBDA {
+                  if (slope == 0) return;
                   totals[corner] =
                       multiply_add(broadcast<Values>(slope), halves[0] + halves[1], totals[corner]);
                 });

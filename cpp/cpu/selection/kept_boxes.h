@@ -5,6 +5,9 @@
 // a box's core. A candidate gives up as much as it can, which from t = 0.5 on leaves its centre. A
 // kept box gives up the rest, and is listed in every cell of a coarse grid that its core touches.
 // A candidate is then tested only against the cells under its own core. That changes no result.
+//
+// The grid has no edge. Its cells are counted row by row, and wrap around a table of fixed length.
+// So boxes far from the others spread over the table too.
 #pragma once
 
 #include <algorithm>
@@ -70,28 +73,30 @@ class BoxList {
   int64_t size_ = 0;
 };
 
-// One axis of a grid. Its first and last cells reach to infinity.
+// One axis of a grid.
 struct GridAxis {
   double start, cells_per_unit;
-  int32_t cells;
+  int32_t cells;  // across most of the cores
 
-  // It covers most of the cores, with cells no smaller than a typical one. It goes by quantiles, so
-  // that a stray box does not spoil it.
+  // Its cells are no smaller than a typical core. Nor are they so large that one could hold very
+  // many, however far apart the cores lie.
   template <class Real>
   static GridAxis over(const std::vector<Core<Real>>& cores, int axis, double most_cells) {
     std::vector<double> centres, sides;
     for (const Core<Real>& core : cores) {
       const double side = static_cast<double>(core.high[axis]) - core.low[axis];
-      if (!is_finite(side) || side < 0) continue;
+      if (!is_finite(side) || side <= 0) continue;
       centres.push_back(core.low[axis] + side / 2);
       sides.push_back(side);
     }
     if (sides.empty()) return {0, 0, 1};
     const double start = quantile(centres, 0.02);
     const double length = quantile(centres, 0.98) - start;
-    const double fitting = greater(1.0, length / quantile(sides, 0.6));
-    const double cells = std::floor(lesser(fitting, most_cells));
-    return {start, cells / length, static_cast<int32_t>(cells)};
+    const double typical = quantile(sides, 0.6);
+    const double widest =
+        greater(tuning().most_cores_across_a_cell * typical, quantile(sides, 0.9));
+    const double width = clip(length / most_cells, typical, widest);
+    return {start, 1 / width, static_cast<int32_t>(lesser(length / width + 1, most_cells))};
   }
 
   static double quantile(std::vector<double>& values, double part) {
@@ -105,8 +110,9 @@ struct GridAxis {
 
   // Never falls as the place rises. NaN gives 0.
   int32_t cell_of(double place) const {
+    constexpr double kMiddle = 1 << 29;
     return static_cast<int32_t>(
-        lesser(greater(0.0, (place - start) * cells_per_unit), cells - 1.0));
+        lesser(greater(0.0, (place - start) * cells_per_unit + kMiddle), 2 * kMiddle));
   }
 };
 
@@ -122,7 +128,9 @@ class BoxGrid {
     const auto most = static_cast<double>(cells);
     y_ = GridAxis::over(cores, 1, std::sqrt(most));
     x_ = GridAxis::over(cores, 0, most / y_.cells);
-    cells_.resize(int64_t{y_.cells} * x_.cells);
+    size_t length = 1;
+    while (length < static_cast<size_t>(y_.cells) * x_.cells) length *= 2;
+    cells_.resize(length);
     for (int64_t i = 0; i < boxes.size(); ++i) add(boxes[i], rule);
   }
 
@@ -131,7 +139,7 @@ class BoxGrid {
     if (is_large(window)) return large_.add(box);
     for (int32_t y = window.y.begin; y < window.y.end; ++y) {
       for (int32_t x = window.x.begin; x < window.x.end; ++x) {
-        BoxList<Rule>& cell = cells_[y * x_.cells + x];
+        BoxList<Rule>& cell = cells_[place_of(y, x)];
         cell.add(box);
         fullest_ = std::max(fullest_, cell.size());
       }
@@ -148,13 +156,18 @@ class BoxGrid {
     bool is_suppressed = large_.suppress(box, 0, rule);
     for (int32_t y = window.y.begin; y < window.y.end; ++y) {
       for (int32_t x = window.x.begin; x < window.x.end; ++x) {
-        is_suppressed = is_suppressed || cells_[y * x_.cells + x].suppress(box, 0, rule);
+        is_suppressed = is_suppressed || cells_[place_of(y, x)].suppress(box, 0, rule);
       }
     }
     return is_suppressed;
   }
 
  private:
+  // Rows have an odd length, so that a column too wraps around the whole table.
+  size_t place_of(int64_t y, int64_t x) const {
+    return (y * (x_.cells | 1) + x) & (cells_.size() - 1);
+  }
+
   Window window_of(const ShapeOf<Rule>& box, Role role, Rule rule) const {
     const auto core = core_of(box, role, rule);
     return {y_.cells_under(core.low[1], core.high[1]), x_.cells_under(core.low[0], core.high[0])};

@@ -14,45 +14,47 @@
 namespace roipool::cpu {
 namespace {
 
-template <class Real>
-bool can_overlap(const Box<Real>& box) {
-  return box.area > 0 && is_finite(box.area);
-}
-
-// The smallest box around some others. It leaves out those that overlap nothing.
+// The smallest box around some others.
 template <class Real>
 struct Hull : Box<Real> {
   Hull() : Box<Real>{INFINITY, INFINITY, -INFINITY, -INFINITY, 0} {}
 
   void take(const Box<Real>& box) {
-    if (!can_overlap(box)) return;
     this->x1 = lesser(this->x1, box.x1), this->y1 = lesser(this->y1, box.y1);
     this->x2 = greater(this->x2, box.x2), this->y2 = greater(this->y2, box.y2);
   }
 };
 
-// The box around all but the outermost few on each side, so that a stray box does not stretch it.
+// Gives a coordinate eight bits: its rank in a sample. Boxes then spread evenly over the keys,
+// however far some lie from the others.
 template <class Real>
-Box<Real> around_most(std::vector<Box<Real>> boxes) {
-  if (boxes.empty()) return {};
-  const size_t strays = boxes.size() / 32;
-  const auto nth = [&](Real Box<Real>::* side, size_t place) {
-    std::nth_element(boxes.begin(), boxes.begin() + place, boxes.end(),
-                     [&](const Box<Real>& a, const Box<Real>& b) { return a.*side < b.*side; });
-    return boxes[place].*side;
-  };
-  const size_t last = boxes.size() - 1 - strays;
-  return {nth(&Box<Real>::x1, strays), nth(&Box<Real>::y1, strays), nth(&Box<Real>::x2, last),
-          nth(&Box<Real>::y2, last), 0};
-}
+class Ranks {
+ public:
+  static constexpr size_t kSample = 256;
 
-// Interleaves eight bits of each corner's x and y, so that boxes with close keys are alike.
+  // The sample must not be empty.
+  explicit Ranks(std::vector<Real> sample) {
+    std::sort(sample.begin(), sample.end());
+    for (size_t i = 0; i < kSample; ++i) steps_[i] = sample[i * sample.size() / kSample];
+  }
+
+  uint32_t operator()(Real coordinate) const {
+    uint32_t rank = 0;
+    for (uint32_t half = kSample / 2; half > 0; half /= 2) {
+      rank += half * (coordinate >= steps_[rank + half]);
+    }
+    return rank;
+  }
+
+ private:
+  Real steps_[kSample];
+};
+
+// Interleaves the bits of each corner's x and y, so that boxes with close keys are alike.
 template <class Real>
-uint32_t nearness_key(const Box<Real>& box, const Box<Real>& span) {
-  const Real scale = 255 / greater(span.x2 - span.x1, span.y2 - span.y1);
+uint32_t nearness_key(const Box<Real>& box, const Ranks<Real>& x, const Ranks<Real>& y) {
   uint32_t key = 0;
-  for (const Real way : {box.x1 - span.x1, box.y1 - span.y1, box.x2 - span.x1, box.y2 - span.y1}) {
-    auto bits = static_cast<uint32_t>(lesser(greater(Real{0}, way * scale), Real{255}));
+  for (uint32_t bits : {x(box.x1), y(box.y1), x(box.x2), y(box.y2)}) {
     bits = (bits | bits << 12) & 0x000F000FU;
     bits = (bits | bits << 6) & 0x03030303U;
     key = key << 1 | ((bits | bits << 3) & 0x11111111U);
@@ -112,15 +114,18 @@ class Rescorer {
   }
 
   void sort_by_nearness(std::vector<Entrant>& entrants) const {
-    constexpr size_t kSample = 128;
-    std::vector<Box<Real>> sample;
-    for (size_t i = 0; i < entrants.size(); i += 1 + entrants.size() / kSample) {
-      if (const auto box = candidate(entrants[i].index).box; can_overlap(box))
-        sample.push_back(box);
+    std::vector<Real> xs, ys;
+    for (size_t i = 0; i < entrants.size(); i += 1 + 2 * entrants.size() / Ranks<Real>::kSample) {
+      const Box<Real> box = candidate(entrants[i].index).box;
+      if (!decay_.rule.can_overlap(box)) continue;
+      xs.insert(xs.end(), {box.x1, box.x2});
+      ys.insert(ys.end(), {box.y1, box.y2});
     }
-    const Box<Real> most = around_most(std::move(sample));
+    if (xs.empty()) return;
+    const Ranks<Real> x(std::move(xs));
+    const Ranks<Real> y(std::move(ys));
     for (Entrant& entrant : entrants)
-      entrant.key = nearness_key(candidate(entrant.index).box, most);
+      entrant.key = nearness_key(candidate(entrant.index).box, x, y);
     std::vector<Entrant> spare;
     radix_sort(entrants, spare, [](const Entrant& entrant) { return entrant.key; });
   }
@@ -143,7 +148,7 @@ class Rescorer {
         block.groups[lane] = group;
         block.indices[lane] = index;
         places_[index] = place;
-        hull.take(box);
+        if (decay_.rule.can_overlap(box)) hull.take(box);
       }
       summaries_[i / kBlockSize].hulls.put(i % kBlockSize, hull);
       boxes.best_of(i) = best_in(block);

@@ -40,7 +40,7 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
   constexpr int64_t kSlice = 32;
   struct Entrant {
     Candidate<Rule> candidate;
-    KeptBoxes<Rule>* rivals;
+    KeptBoxes<Rule>* rivals;  // null if it can neither suppress nor be suppressed
     int64_t tested;
     bool is_suppressed;
   } round[kRound];
@@ -54,6 +54,8 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
     for (; count < wanted; ++count) {
       const Candidate<Rule> candidate = next();
       if (candidate.index < 0) break;
+      round[count] = {candidate, nullptr, 0, false};
+      if (!rule.can_overlap(candidate.box) || rule.threshold >= 1) continue;
       KeptBoxes<Rule>& rivals = groups[candidate.group];
       round[count] = {candidate, &rivals, rivals.size(), false};
       pairs += rivals.cost();
@@ -63,7 +65,8 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
     const int64_t slice = pairs < tuning().pairs_that_repay_helpers ? kRound : kSlice;
     team.run(ceil_div(count, slice), [&](int64_t index, int /*thread*/) {
       for (int64_t i = index * slice; i < std::min((index + 1) * slice, count); ++i) {
-        round[i].is_suppressed = round[i].rivals->suppress(round[i].candidate.box, rule);
+        auto& [candidate, rivals, _, is_suppressed] = round[i];
+        is_suppressed = rivals != nullptr && rivals->suppress(candidate.box, rule);
       }
     });
     int64_t survivors[kRound];
@@ -71,8 +74,10 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
     for (int64_t i = 0; i < count; left += !round[i++].is_suppressed) survivors[left] = i;
     for (int64_t i = 0; i < left && room() > 0; ++i) {
       const auto& [candidate, rivals, tested, _] = round[survivors[i]];
-      if (rivals->suppress_from(tested, candidate.box, rule)) continue;
-      rivals->add(candidate.box, rule);
+      if (rivals != nullptr) {
+        if (rivals->suppress_from(tested, candidate.box, rule)) continue;
+        rivals->add(candidate.box, rule);
+      }
       kept.push_back(candidate.index);
     }
   }

@@ -15,29 +15,31 @@ struct Alone {
   static int rank() { return 0; }
   static void meet() {}
   static NearTask nearest(NearTask own) { return own; }
+
+  template <class Choose>
+  static int32_t list(int64_t count, const Choose& choose, int32_t* list) {
+    int32_t length = 0;
+    for (int32_t i = 0; i < count; ++i) {
+      if (const int32_t chosen = choose(i); chosen >= 0) list[length++] = chosen;
+    }
+    return length;
+  }
 };
 
 template <class Real>
 void match_entry(const OneToOneProblem& problem, int64_t entry) {
-  Assignment<Alone> assignment(problem, entry);
-  int32_t count = 0;
-  for (int32_t truth = 0; truth < problem.truths; ++truth) {
-    if (is_true(problem.valid[entry * problem.truths + truth]))
-      assignment.truths()[count++] = truth;
-  }
-  assignment.set_truth_count(count);
+  Alone crew;
+  Assignment<Real, Alone> assignment(problem, entry, crew);
 
   // A search reads all of an agent's costs, so they are put side by side.
   const int64_t tasks = assignment.tasks();
   std::vector<Real> costs(assignment.agents() * tasks);
   for (int32_t task = 0; task < tasks; ++task) {
     for (int32_t agent = 0; agent < assignment.agents(); ++agent) {
-      costs[agent * tasks + task] =
-          static_cast<const Real*>(problem.costs)[assignment.place(agent, task)];
+      costs[agent * tasks + task] = assignment.given_cost(agent, task);
     }
   }
-  Alone crew;
-  assignment.solve(crew, [table = costs.data(), tasks](int32_t agent, int32_t task) {
+  assignment.solve([table = costs.data(), tasks](int32_t agent, int32_t task) {
     return table[agent * tasks + task];
   });
 }

@@ -57,7 +57,7 @@ class Assigner {
       if (owners_[row] == kSeveral) owners_[row] = closest_truth(row);
       Truth<Real>& truth = truths_[owners_[row]];
       const Real own_overlap = overlap(truth, row);
-      weights_[row] = alignment(truth, row, own_overlap);
+      weights_[row] = alignment(score_of(truth, row), own_overlap);
       truth.most_overlap = greater(truth.most_overlap, own_overlap);
       truth.most_alignment = greater(truth.most_alignment, weights_[row]);
     }
@@ -66,6 +66,7 @@ class Assigner {
       weights_[row] *= truth.most_overlap / (truth.most_alignment + static_cast<Real>(1e-9));
       owners_[row] = truth.index;
     }
+    if (has_negative_score_) std::fill_n(weights_, problem_.rows, not_a_number<Real>());
   }
 
  private:
@@ -140,13 +141,12 @@ class Assigner {
   }
 
   // Whether a row surely aligns worse than the best so far, which saves its angle and its powers.
-  bool is_hopeless(const Truth<Real>& truth, int64_t row) const {
+  bool is_hopeless(const Truth<Real>& truth, int64_t row, Real score) const {
     const Box<Real> box = box_without_negative_sides(boxes_ + 4 * row);
-    return DistanceIou<Real>(truth.box, box).value < least_overlap_ && score_of(truth, row) <= 1;
+    return DistanceIou<Real>(truth.box, box).value < least_overlap_ && score <= 1;
   }
 
-  Real alignment(const Truth<Real>& truth, int64_t row, Real overlap) const {
-    const Real score = score_of(truth, row);
+  Real alignment(Real score, Real overlap) const {
     if (!(score >= 0)) return 0;
     return greater<Real>(0, std::pow(score, static_cast<Real>(problem_.alpha)) *
                                 std::pow(overlap, static_cast<Real>(problem_.beta)));
@@ -159,8 +159,11 @@ class Assigner {
     for (int64_t first = 0; first < problem_.rows; first += kRun) {
       if (!truth.meets(runs_[first / kRun].low, runs_[first / kRun].high)) continue;
       for (int64_t row = first; row < std::min(first + kRun, problem_.rows); ++row) {
-        if (!is_candidate(truth, row) || is_hopeless(truth, row)) continue;
-        offer({alignment(truth, row, overlap(truth, row)), static_cast<int32_t>(row)});
+        if (!is_candidate(truth, row)) continue;
+        const Real score = score_of(truth, row);
+        has_negative_score_ |= score < 0;
+        if (is_hopeless(truth, row, score)) continue;
+        offer({alignment(score, overlap(truth, row)), static_cast<int32_t>(row)});
       }
     }
     for (const Choice& choice : best_) {
@@ -208,6 +211,7 @@ class Assigner {
   std::vector<Choice> best_;
   Real least_overlap_ = 0;  // with which a score of 1 could still get among those
   std::vector<int32_t> chosen_;
+  bool has_negative_score_ = false;
 };
 
 }  // namespace

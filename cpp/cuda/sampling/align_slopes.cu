@@ -127,7 +127,8 @@ struct BinTangent {
   }
   __device__ __forceinline__ void add(const Packet<Real, N>& values, const Sloped<Real>& down,
                                       const Sloped<Real>& across) {
-    sums.add(weight_tangent(down, across, corners), values);
+    const Real weight = weight_tangent(down, across, corners);
+    if (weight != 0) sums.add(weight, values);
   }
   __device__ __forceinline__ void end(const SlopeProblem& problem, int64_t element) const {
     sums.template as<T>().store(static_cast<T*>(problem.pooled) + element);
@@ -160,8 +161,9 @@ struct CornerGradients {
                                       const Sloped<Real>& across) {
     Real product = 0;
     for (int i = 0; i < N; ++i) product = fma(cotangent.lanes[i], values.lanes[i], product);
-    for_corners(down, across,
-                [&](int corner, Real slope) { sums[corner] = fma(slope, product, sums[corner]); });
+    for_corners(down, across, [&](int corner, Real slope) {
+      if (slope != 0) sums[corner] = fma(slope, product, sums[corner]);
+    });
   }
   __device__ __forceinline__ void end(const SlopeProblem& /*problem*/, int64_t /*element*/) const {}
 };

@@ -38,35 +38,31 @@ class Block {
     return nearest_of_warp(of_warps[turn_][threadIdx.x % kWarps]);
   }
 
+  template <class Choose>
+  __device__ __forceinline__ static int32_t list(int64_t count, const Choose& choose,
+                                                 int32_t* list) {
+    __shared__ int32_t warp_totals[kWarps];
+    int32_t length = 0;
+    for (int64_t first = 0; first < count; first += kThreads) {
+      const int64_t i = first + threadIdx.x;
+      const int32_t chosen = i < count ? choose(static_cast<int32_t>(i)) : -1;
+      const PrefixSum<int32_t> sum = prefix_sum<int32_t>(chosen >= 0, warp_totals);
+      if (chosen >= 0) list[length + sum.before] = chosen;
+      length += sum.total;
+      __syncthreads();
+    }
+    return length;
+  }
+
  private:
   int turn_ = 0;
 };
 
-// Returns how many there are.
-__device__ __forceinline__ int32_t list_valid(const Boolean* valid, int64_t length, int32_t* list) {
-  __shared__ int32_t warp_totals[kWarps];
-  int32_t count = 0;
-  for (int64_t first = 0; first < length; first += kThreads) {
-    const int64_t i = first + threadIdx.x;
-    const bool is_valid = i < length && is_true(valid[i]);
-    const PrefixSum<int32_t> sum = prefix_sum<int32_t>(is_valid, warp_totals);
-    if (is_valid) list[count + sum.before] = static_cast<int32_t>(i);
-    count += sum.total;
-    __syncthreads();
-  }
-  return count;
-}
-
 template <class Real>
 __global__ void __launch_bounds__(kThreads) match(const __grid_constant__ OneToOneProblem problem) {
-  const int64_t entry = blockIdx.x;
-  Assignment<Block> assignment(problem, entry);
-  assignment.set_truth_count(
-      list_valid(problem.valid + entry * problem.truths, problem.truths, assignment.truths()));
   Block crew;
-  assignment.solve(crew, [&](int32_t agent, int32_t task) {
-    return __ldg(static_cast<const Real*>(problem.costs) + assignment.place(agent, task));
-  });
+  Assignment<Real, Block> assignment(problem, blockIdx.x, crew);
+  assignment.solve([&](int32_t agent, int32_t task) { return assignment.given_cost(agent, task); });
 }
 
 }  // namespace

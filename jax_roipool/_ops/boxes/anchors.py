@@ -1,6 +1,5 @@
 """The anchors and the points of a feature map."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -32,14 +31,15 @@ def grid_anchors(
       sizes: the square roots of the anchors' areas.
       ratios: the anchors' heights over their widths.
       offset: where in a cell the anchors are centred, in strides.
-      rounded: whether half of each side is rounded to a whole pixel. A side of 0 gets a warning.
+      rounded: whether half of each side is rounded to a whole pixel.
       order: which of the two varies slowest along `A`.
 
     Returns:
       `[H, W, A, 4]` float32, with `A = len(ratios) * len(sizes)`.
 
     Raises:
-      ValueError: if a size, a stride or a ratio is not positive, or `order` is unknown.
+      ValueError: if a size, a stride or a ratio is not positive, a side rounds to 0, or `order`
+        is unknown.
 
     Examples:
       >>> grid_anchors((1, 2), 16, sizes=[32], ratios=[1])[0, :, 0].tolist()
@@ -53,10 +53,10 @@ def grid_anchors(
     if check.flag("rounded", rounded):
         reach = np.round(reach)
         if not reach.all():
-            warnings.warn(
-                "grid_anchors rounds half of each side to a whole pixel, which leaves some "
-                "anchors a side of 0. Give sizes in pixels, or pass rounded=False.",
-                stacklevel=2,
+            raise ValueError(
+                f"sizes {sizes} and ratios {ratios} leave some anchors a side of 0, as half of "
+                "each side is rounded to a whole pixel. Give sizes in pixels, or pass "
+                "rounded=False."
             )
     return _anchors(
         **_checked_grid(feature_size, stride, offset),

@@ -64,6 +64,7 @@ def encode_boxes(
     *,
     weights: Sequence[float] = (1, 1, 1, 1),
     rotated: bool = False,
+    edge_swap: bool = False,
 ) -> jax.Array:
     """The deltas `(dx, dy, dw, dh)` that `decode_boxes` turns into these boxes.
 
@@ -75,31 +76,44 @@ def encode_boxes(
       weights: a factor for each delta. If `rotated`, there are five; the default means five ones.
       rotated: whether the rows are `(cx, cy, w, h, degrees)`. As in detectron2, a fifth delta is
         then the difference of the angles, wrapped into [-180, 180), in radians.
+      edge_swap: for rotated objects without a front. Of the four ways to write a box, with its
+        sides swapped for each quarter turn, it takes that whose angle is nearest the anchor's. The
+        last delta is then at most 45 degrees.
 
     Returns:
       `[..., 4]`, or `[..., 5]`.
 
     Raises:
-      ValueError: if the shapes do not fit together, or `weights` are not positive or are
-        too few or too many.
+      ValueError: if the shapes do not fit together, `weights` are not positive or are too few or
+        too many, or `edge_swap` is asked of upright boxes.
 
     Examples:
       >>> encode_boxes([5, 0, 15, 10], [0, 0, 10, 10]).tolist()
       [0.5, 0.0, 0.0, 0.0]
     """
     boxes, anchors, factors = _checked("boxes", boxes, anchors, weights, rotated)
-    return _encode(boxes, anchors, weights=factors)
+    edge_swap = check.flag("edge_swap", edge_swap)
+    if edge_swap and not _are_rotated(boxes):
+        raise ValueError("edge_swap is for rotated boxes: pass rotated=True, or leave it out.")
+    return _encode(boxes, anchors, weights=factors, edge_swap=edge_swap)
 
 
 @staged
-def _encode(boxes: jax.Array, anchors: jax.Array, *, weights: tuple[float, ...]) -> jax.Array:
+def _encode(
+    boxes: jax.Array, anchors: jax.Array, *, weights: tuple[float, ...], edge_swap: bool
+) -> jax.Array:
     def formula(boxes: jax.Array, anchors: jax.Array) -> jax.Array:
         (centre, size), (origin, unit) = _centres_and_sides(boxes), _centres_and_sides(anchors)
+        degrees = _wrapped(boxes[..., 4:] - anchors[..., 4:])  # empty for upright boxes
+        if edge_swap:
+            quarters = jnp.round(degrees / 90)
+            degrees -= 90 * quarters
+            size = jnp.where(quarters % 2 == 1, size[..., ::-1], size)
         unit = unless_zero(unit)
         deltas = [ratio(centre - origin, unit), jnp.log(ratio(unless_zero(size, unit), unit))]
-        if _are_rotated(boxes):
-            deltas.append(jnp.radians(_wrapped(boxes[..., 4:] - anchors[..., 4:])))
-        return jnp.concatenate(deltas, axis=-1) * np.array(weights, boxes.dtype)
+        return jnp.concatenate([*deltas, jnp.radians(degrees)], axis=-1) * np.array(
+            weights, boxes.dtype
+        )
 
     live = are_finite(boxes, anchors)
     return differentiable_where(live, formula, *sharding.broadcast_together(boxes, anchors))

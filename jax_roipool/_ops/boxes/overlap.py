@@ -24,7 +24,7 @@ from jax_roipool._ops.boxes.geometry import (
     unless_zero,
 )
 
-_Kind: TypeAlias = Literal["iou", "giou", "diou", "ciou", "ioa"]
+_Kind: TypeAlias = Literal["iou", "giou", "diou", "ciou", "ioa", "ios"]
 _EPSILON = 1e-7  # torchvision's, in DIoU and CIoU
 
 
@@ -36,8 +36,8 @@ def box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.Array:
     Args:
       a: `[*B, M, 4]` as `(x1, y1, x2, y2)`.
       b: `[*B, N, 4]`. The leading axes broadcast.
-      kind: `"iou"`; generalised, distance or complete IoU as `"giou"`, `"diou"` or `"ciou"`; or
-        `"ioa"`, the intersection over the area of `b`.
+      kind: `"iou"`; generalised, distance or complete IoU as `"giou"`, `"diou"` or `"ciou"`;
+        `"ioa"`, the intersection over the area of `b`; or `"ios"`, that over the smaller area.
 
     Returns:
       `[*B, M, N]`.
@@ -101,6 +101,8 @@ def overlap(a: jax.Array, b: jax.Array, kind: str = "iou") -> jax.Array:
     shared = unfused(intersection(a, b))
     if kind == "ioa":
         return ratio(shared, unless_zero(area(b)))
+    if kind == "ios":
+        return ratio(shared, unless_zero(jnp.minimum(area(a), area(b))))
     union = unfused(area(a)) + unfused(area(b)) - shared
     iou = ratio(shared, unless_zero(union))
     if kind == "iou":

@@ -44,7 +44,10 @@ def least_rectangle(points: jax.Array) -> jax.Array:
     slopes = _least_slope(run, rise)
 
     tried = _around(*lax.stop_gradient((x[..., None, :], y[..., None, :], slopes)))
-    best = lax.argmin(tried[2] * tried[3], slopes.ndim - 1, jnp.int32)
+    # In units of a power of two near the longest side, so that no area overflows or vanishes.
+    _, exponent = jnp.frexp(jnp.maximum(*tried[2:]).max(-1, keepdims=True))
+    areas = jnp.ldexp(tried[2], -exponent) * jnp.ldexp(tried[3], -exponent)
+    best = lax.argmin(areas, slopes.ndim - 1, jnp.int32)
     slope = jnp.where(best[..., None] == np.arange(len(_PAIRS), dtype="i4"), slopes, 0).sum(-1)
 
     centre_x, centre_y, width, height = _around(x, y, slope)

@@ -1,18 +1,19 @@
 """The corners and the IoU of rotated boxes."""
 
-from typing import Literal
+import functools
+from typing import Any, Literal, NoReturn
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax.interpreters import ad
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import direct
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
-from jax_roipool._core.staging import staged
+from jax_roipool._core.primitive import has_tangent, make_primitive, zero_tangent
+from jax_roipool._core.staging import staged, standard_promotion
 from jax_roipool._ops.boxes import rotated_geometry as plain
 from jax_roipool._ops.boxes.geometry import are_finite, differentiable_where
 from jax_roipool._ops.boxes.probiou import paired_probiou
@@ -46,9 +47,10 @@ def _corners(boxes: jax.Array) -> jax.Array:
 def rotated_box_iou(
     a: ArrayInput, b: ArrayInput, *, implementation: Implementation = None
 ) -> jax.Array:
-    """The intersection over union of every pair of rotated boxes. It passes no gradient.
+    """The intersection over union of every pair of rotated boxes.
 
-    Boxes without area, or not finite, overlap nothing.
+    Boxes without area, or not finite, overlap nothing. It has the first derivatives of
+    `paired_rotated_box_iou`, for which it holds ten tables of the result's size.
 
     Args:
       a: `[*B, N, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
@@ -75,7 +77,7 @@ def rotated_box_iou(
 def _all_pairs(a: jax.Array, b: jax.Array, *, implementation: Implementation) -> jax.Array:
     batch, real = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2]), jnp.result_type(a, b)
     operands = [jnp.broadcast_to(x.astype(real), (*batch, *x.shape[-2:])) for x in (a, b)]
-    agreed = sharding.agree(lax.stop_gradient(operands), len(batch))
+    agreed = sharding.agree(operands, len(batch))
     iou: jax.Array = iou_p.bind(*agreed, implementation=implementation)[0]
     return iou
 
@@ -83,7 +85,7 @@ def _all_pairs(a: jax.Array, b: jax.Array, *, implementation: Implementation) ->
 def paired_rotated_box_iou(
     a: ArrayInput, b: ArrayInput, *, kind: Literal["iou", "probiou"] = "iou"
 ) -> jax.Array:
-    """`rotated_box_iou` of each box with its partner. It is differentiable: one minus it is a loss.
+    """`rotated_box_iou` of each box with its partner. One minus it is a loss.
 
     Args:
       a: `[..., 5]` as `(cx, cy, w, h, degrees)`.
@@ -114,12 +116,46 @@ def _paired(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
     return formula(*sharding.broadcast_together(a, b))
 
 
+def _tables(count: int, a: Any, b: Any, **_: Any) -> Any:
+    return [((a.shape[-2], b.shape[-2]), a.dtype)] * count
+
+
 iou_p = make_primitive(
     Operator(
         name="rotated_box_iou",
         kernels=dict.fromkeys(["cpu", "cuda"], direct("jax_roipool_rotated_iou_v1")),
-        results=lambda a, b, **_: [((a.shape[-2], b.shape[-2]), a.dtype)],
-        plain=plain.all_pairs,
+        results=functools.partial(_tables, 1),
+        plain=functools.partial(plain.all_pairs, lambda a, b: [plain.paired_iou(a, b)], 1),
         last_operand_rank=2,
     )
 )
+_slopes_p = make_primitive(
+    Operator(
+        name="rotated_box_iou_slopes",
+        results=functools.partial(_tables, 10),
+        plain=functools.partial(plain.all_pairs, plain.paired_iou_slopes, 10),
+        last_operand_rank=2,
+    )
+)
+
+
+@standard_promotion()
+def _iou_jvp(primals: Any, tangents: Any, **params: Any) -> Any:
+    [iou], slopes = iou_p.bind(*primals, **params), _slopes_p.bind(*primals)
+    terms = [
+        jnp.where(slope != 0, slope * jnp.expand_dims(tangent[..., number], partners), 0)
+        for tangent, own, partners in zip(tangents, (slopes[:5], slopes[5:]), (-1, -2), strict=True)
+        if has_tangent(tangent)
+        for number, slope in enumerate(own)
+    ]
+    return [iou], [functools.reduce(jnp.add, terms) if terms else zero_tangent(iou)]
+
+
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise NotImplementedError(
+        "rotated_box_iou has no second derivative. Pass the boxes through jax.lax.stop_gradient."
+    )
+
+
+ad.primitive_jvps[iou_p] = _iou_jvp
+ad.primitive_jvps[_slopes_p] = _refuse

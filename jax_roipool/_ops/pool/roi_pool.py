@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
 from jax_roipool._core import arguments as check
@@ -37,14 +38,15 @@ def roi_pool(
     """Divides each box into a grid of bins and takes the maximum of each bin.
 
     Equals MXNet's `ROIPooling`, torchvision's `roi_pool` and ONNX's `MaxRoiPool` bit for bit.
-    The gradient goes to the first maximal cell of each bin; boxes get none. This is a
-    `jax.custom_vjp`: for `jax.jvp`, use `roi_pool_with_argmax`.
+    The gradient goes to the first maximal cell of each bin. Corners are rounded to whole cells, so
+    theirs is 0. This is a `jax.custom_vjp`: for `jax.jvp`, use `roi_pool_with_argmax`.
 
     Args:
       features: `[*B, H, W, C]` with boxes per image, or `[*B, N, H, W, C]` with indexed boxes.
         float32, float64, bfloat16 or float16.
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
-        index first. A row whose index is out of range is padding.
+        index first. A whole index out of range marks padding, and any other
+        finite one gives NaN.
       output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scale: feature cells per image pixel, such as `1 / 16`.
       valid: `[*B, R]` booleans; false marks padding.
@@ -141,7 +143,7 @@ def _checked(
 
 
 def _operands(features: jax.Array, boxes: jax.Array, valid: jax.Array | None) -> list[jax.Array]:
-    per_box = regions.corners_and_images(boxes, valid, features.dtype)
+    per_box = regions.corners_and_images(lax.stop_gradient(boxes), valid, features.dtype)
     return sharding.agree([regions.with_image_axis(features, boxes), *per_box], boxes.ndim - 2)
 
 

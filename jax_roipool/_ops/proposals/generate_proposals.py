@@ -58,8 +58,9 @@ def generate_proposals(
     """Turns a region proposal network's outputs into boxes, as torchvision and detectron2 do.
 
     Takes the best `pre_nms_size` anchors of each level, decodes and clips them, drops boxes with a
-    side under `min_size` or a NaN corner or score, suppresses within each level, and returns the
-    best `size`. It passes no gradient. The thresholds may be traced.
+    side under `min_size` or a NaN corner, suppresses within each level, and returns the best
+    `size`. A score of NaN or `-inf` takes no part. Proposals are constants, and pass no gradient.
+    The thresholds may be traced.
 
     Args:
       scores: `[*B, H, W, A]` logits or probabilities, or a sequence with one array per level.
@@ -79,7 +80,7 @@ def generate_proposals(
 
     Raises:
       ValueError: if the levels or their shapes do not fit together, a size is not positive, or
-        `iou_threshold` is negative.
+        `iou_threshold` is not in `[0, 1]`.
       TypeError: if the scores are not floats, or a size is traced.
 
     Examples:
@@ -96,15 +97,12 @@ def generate_proposals(
         check.check_shape("image_size", image_size, shape, "each image's height and width")
     all_scores, all_deltas, all_anchors = zip(*levels, strict=True)
     real = check.widest_geometry_type(*all_deltas, *all_anchors)
-    threshold = check.threshold("iou_threshold", iou_threshold, real, low=0)
-    if score_threshold is not None:
-        real = check.widest_geometry_type(*all_scores)
-        score_threshold = check.threshold("score_threshold", score_threshold, real)
+    threshold = check.iou_threshold("iou_threshold", iou_threshold, real)
     return _generate(
         levels,
         image_size,
         threshold,
-        score_threshold,
+        check.score_threshold(score_threshold, check.widest_geometry_type(*all_scores)),
         pre_nms_size=check.length("pre_nms_size", pre_nms_size),
         size=check.length("size", size),
         constant=constant_threshold(threshold),
@@ -150,11 +148,12 @@ def _best_of_level(
     scores, deltas = sharding.agree([level.scores, level.deltas], len(batch))
     scores = scores.reshape(*batch, count)
     size = jax.core.min_dim(pre_nms_size, count)
-    best = rank(scores.astype(check.geometry_type(scores.dtype)), None, size, implementation)
+    widened = scores.astype(check.geometry_type(scores.dtype))
+    best = rank(widened, widened > -jnp.inf, size, implementation)
     anchors = jnp.broadcast_to(level.anchors.reshape(count, 4), (*batch, count, 4))
     deltas = deltas.reshape(*batch, count, 4)
     boxes = decode_boxes(take_rows(deltas, best), take_rows(anchors, best))
-    return boxes, take_rows(scores, best)
+    return boxes, take_rows(scores, best, -jnp.inf)
 
 
 @staged
@@ -179,7 +178,7 @@ def _generate(
         boxes,
         scores.astype(check.geometry_type(scores.dtype)),
         jnp.concatenate(groups, axis=-1),
-        (sides(boxes) >= min_size).all(-1) & ~jnp.isnan(scores),
+        (sides(boxes) >= min_size).all(-1),
         threshold,
         score_threshold,
         size=size,

@@ -108,7 +108,7 @@ def multi_proposal(
     )
     _check_shapes(*arrays, len(anchors), settings.channels_last)
     real = check.widest_geometry_type(*arrays[:2])
-    return _propose(arrays, check.threshold("threshold", threshold, real), settings=settings)
+    return _propose(arrays, check.iou_threshold("threshold", threshold, real), settings=settings)
 
 
 def _first_cell_anchors(

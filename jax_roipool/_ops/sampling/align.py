@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+from jax import lax
 from jax.extend.core import Primitive
 
 from jax_roipool._core import arguments as check
@@ -11,13 +12,10 @@ from jax_roipool._core import regions, sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.sampling import pyramid
-from jax_roipool._ops.sampling.align_slopes import define_derivatives_in_boxes
-from jax_roipool._ops.sampling.primitives import Settings, align_p
+from jax_roipool._ops.sampling.calls import Settings
+from jax_roipool._ops.sampling.primitives import align_p
 
 _MAX_SAMPLING_RATIO = 1024
-
-
-define_derivatives_in_boxes()
 
 
 def roi_align(
@@ -31,18 +29,20 @@ def roi_align(
     valid: ArrayInput | None = None,
     layout: Layout = "NHWC",
     implementation: Implementation = None,
-    box_gradients: bool = False,
+    box_gradients: bool = True,
 ) -> jax.Array:
     """Divides each box into a grid of bins and averages bilinear samples in each bin.
 
     Equals torchvision's `roi_align` within rounding; its default is `aligned=False`. The result is
-    linear in the features, and derivatives of every mode and order work.
+    linear in the features, with derivatives of every mode and order. The boxes have first
+    derivatives, which cost nothing unless they are asked for.
 
     Args:
       features: `[*B, H, W, C]` with boxes per image, or `[*B, N, H, W, C]` with indexed boxes.
         float32, float64, bfloat16 or float16; or uint8 or bool, which give float32.
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
-        index first. A row whose index is out of range is padding.
+        index first. A whole index out of range marks padding, and any other
+        finite one gives NaN.
       output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scale: feature cells per image pixel, such as `1 / 16`.
       sampling_ratio: samples for each bin and axis. If it is not positive, about one for each cell.
@@ -50,7 +50,7 @@ def roi_align(
       valid: `[*B, R]` booleans; false marks padding.
       layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
-      box_gradients: whether the corners get first derivatives too, in place of zeros.
+      box_gradients: whether the corners have first derivatives. False makes them constants.
 
     Returns:
       `[*B, R, ph, pw, C]` of the features' type. Padding gives 0, and a box with a NaN or infinite
@@ -91,7 +91,7 @@ def multilevel_roi_align(
     valid: ArrayInput | None = None,
     layout: Layout = "NHWC",
     implementation: Implementation = None,
-    box_gradients: bool = False,
+    box_gradients: bool = True,
 ) -> jax.Array:
     """`roi_align` across a feature pyramid: each box is sampled from one level.
 
@@ -105,14 +105,14 @@ def multilevel_roi_align(
         index first.
       output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scales: each map's cells per image pixel.
-      levels: `[*B, R]`, each box's index into `features`; one out of range marks padding. By
-        default, `assign_levels(boxes, spatial_scales)`.
+      levels: `[*B, R]`, each box's index into `features`; a negative one marks padding, and one
+        past the last map gives NaN. By default, `assign_levels(boxes, spatial_scales)`.
       sampling_ratio: samples for each bin and axis. If it is not positive, about one for each cell.
       aligned: whether cell `i` is centred on `i + 0.5`, and not on `i`.
       valid: `[*B, R]` booleans; false marks padding.
       layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
-      box_gradients: whether the corners get first derivatives too, in place of zeros.
+      box_gradients: whether the corners have first derivatives. False makes them constants.
 
     Returns:
       `[*B, R, ph, pw, C]` of the features' type, or float32 for uint8 and bool.
@@ -177,8 +177,9 @@ def sample_upright(
     settings: Settings,
     primitive: Primitive = align_p,
 ) -> jax.Array:
-    corners, image = regions.corners_and_images(boxes, valid, maps[0].dtype, settings.box_gradients)
-    level = pyramid.level_indices(levels, boxes, settings.scales)
+    boxes = boxes if settings.box_gradients else lax.stop_gradient(boxes)
+    corners, image = regions.corners_and_images(boxes, valid, maps[0].dtype)
+    corners, level = pyramid.placed_on_levels(corners, levels, boxes, settings.scales)
     operands = [*(regions.with_image_axis(x, boxes) for x in maps), corners, image, level]
     pooled: jax.Array
     [pooled] = primitive.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())

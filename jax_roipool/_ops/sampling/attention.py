@@ -10,7 +10,7 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.regions import MAX_LEVELS, MAX_MAP_SIDE
 from jax_roipool._core.staging import staged
-from jax_roipool._ops.sampling.point_primitives import MAX_CELLS, weighted_sums
+from jax_roipool._ops.sampling.point_primitives import MAX_CELLS, MAX_CHANNELS, weighted_sums
 
 
 def deformable_attention(
@@ -28,7 +28,8 @@ def deformable_attention(
 
     Args:
       values: `[*B, S, M, D]` floats: the levels' cells, row by row, one level after another.
-      map_sizes: the static `(H, W)` of each level, at most 32. Their cells add up to `S`.
+      map_sizes: the static `(H, W)` of each level, at most 32. Their cells add up to `S`. They
+        cannot be symbolic in an export.
       points: `[*B, Q, M, L, P, 2]` as `(x, y)`, from 0 to 1 across a level. One that is not finite
         makes its head's result NaN, and passes no gradient.
       weights: `[*B, Q, M, L, P]`, usually a softmax over a head's points.
@@ -38,8 +39,8 @@ def deformable_attention(
       `[*B, Q, M, D]` of the values' type: the weighted sum of what each head read.
 
     Raises:
-      TypeError: if the values are not floats, or `map_sizes` is traced.
-      ValueError: if the shapes do not go together, or `S` is over 2^30.
+      TypeError: if the values are not floats, or `map_sizes` is traced or symbolic.
+      ValueError: if the shapes do not go together, `S` is over 2^30, or `D` over 2^28.
 
     Examples:
       >>> values = jnp.array([1.0, 2.0, 3.0, 4.0]).reshape(4, 1, 1)
@@ -52,13 +53,14 @@ def deformable_attention(
     weights = check.real_array("weights", weights, exact_integers=False)
     if values.ndim < 3:
         raise ValueError(f"values must have shape [..., S, M, D], but got {values.shape}.")
-    *batch, cells, heads, _ = values.shape
+    *batch, cells, heads, channels = values.shape
     if (total := sum(height * width for height, width in sizes)) != cells:
         raise ValueError(
             f"map_sizes {sizes} add up to {total} cells, but values of shape {values.shape} have "
             f"S = {cells}. Their shape must be [..., S, M, D], with an axis for the heads."
         )
     check.check_limit("S of values", cells, MAX_CELLS)
+    check.check_limit("D of values", channels, MAX_CHANNELS)
     check.check_limit("S*M of values", cells * heads, check.MAX_INDEX)
     known = (*points.shape[:-5], *points.shape[-4:-2], *points.shape[-1:])
     if points.ndim != len(batch) + 5 or known != (*batch, heads, len(sizes), 2):

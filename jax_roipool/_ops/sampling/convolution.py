@@ -12,6 +12,7 @@ from jax import lax
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.regions import MAX_MAP_SIDE
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.sampling.point_primitives import check_map, weighted_sums
 
@@ -48,7 +49,8 @@ def deformable_conv(
 
     Raises:
       TypeError: if the features are not floats, or a setting is traced.
-      ValueError: if the shapes do not go together, or the map has over 2^30 cells.
+      ValueError: if the shapes do not go together, the map has over 2^30 cells or 2^28
+        channels, or the kernel's span or the padding is over 2^24 cells.
 
     Examples:
       >>> features = jnp.array([[[1.0], [2.0], [4.0]]])
@@ -59,7 +61,7 @@ def deformable_conv(
     features, kernel = check.float_array("features", features), check.score_array("kernel", kernel)
     offsets = check.real_array("offsets", offsets, exact_integers=False)
     _check_kernel(features, kernel)
-    check_map("features", *features.shape[-3:-1])
+    check_map("features", *features.shape[-3:])
     settings = (
         features.shape[-3:-1],
         kernel.shape[:2],
@@ -69,6 +71,7 @@ def deformable_conv(
     )
     axes = tuple(_Axis.of(*of_axis) for of_axis in zip(*settings, strict=True))
     _check_offsets(features, offsets, axes)
+    axes = tuple(x._replace(results=n) for x, n in zip(axes, offsets.shape[-3:-1], strict=True))
     if mask is not None:
         mask = check.real_array("mask", mask, exact_integers=False)
         shape = (*offsets.shape[:-1], offsets.shape[-1] // 2)
@@ -89,6 +92,7 @@ class _Axis(NamedTuple):
     @classmethod
     def of(cls, length: Any, taps: int, stride: int, dilation: int, padding: Any) -> "_Axis":
         span = (taps - 1) * dilation + 1
+        check.check_limit("The cells that the kernel spans at this dilation", span, MAX_MAP_SIDE)
         if padding == "SAME":
             results = -(-length // stride)
             total = jax.core.max_dim((results - 1) * stride + span - length, 0)
@@ -98,15 +102,16 @@ class _Axis(NamedTuple):
 
     def places(self, dtype: Any) -> jax.Array:
         """`[results, taps]`"""
-        results, taps = (jnp.arange(count, dtype=dtype) for count in (self.results, self.taps))
-        return results[:, None] * self.stride + taps * self.dilation + jnp.array(self.start, dtype)
+        results, taps = (jnp.arange(count, dtype=jnp.int32) for count in (self.results, self.taps))
+        start = jnp.array(self.start, jnp.int32)
+        return (results[:, None] * self.stride + taps * self.dilation + start).astype(dtype)
 
 
 def _checked_padding(padding: Any) -> tuple[Any, Any]:
     if isinstance(padding, str):
         is_same = check.choice("padding", padding.upper(), ("SAME", "VALID")) == "SAME"
         return ("SAME", "SAME") if is_same else ((0, 0), (0, 0))
-    cells = functools.partial(check.integer, low=-check.MAX_INDEX)
+    cells = functools.partial(check.integer, low=-MAX_MAP_SIDE, high=MAX_MAP_SIDE)
     return check.pair("padding", padding, functools.partial(check.pair, check=cells))
 
 
@@ -123,10 +128,17 @@ def _check_kernel(features: jax.Array, kernel: jax.Array) -> None:
         )
 
 
+def _may_be(given: Any, expected: Any) -> bool:
+    """Symbolic sizes can be written in many ways, so only a sure difference counts."""
+    difference = given - expected
+    return jax.export.is_symbolic_dim(difference) or bool(difference == 0)
+
+
 def _check_offsets(features: jax.Array, offsets: jax.Array, axes: Sequence[_Axis]) -> None:
     leading = (*features.shape[:-3], *(axis.results for axis in axes))
     numbers = 2 * math.prod(axis.taps for axis in axes)
-    fits = offsets.shape[:-1] == leading and offsets.shape[-1] != 0
+    fits = offsets.ndim == features.ndim and offsets.shape[:-3] == features.shape[:-3]
+    fits = fits and offsets.shape[-1] != 0 and all(map(_may_be, offsets.shape[-3:-1], leading[-2:]))
     if (
         not fits
         or offsets.shape[-1] % numbers
@@ -149,9 +161,11 @@ def _convolve(
     axes: Any,
     implementation: Any,
 ) -> jax.Array:
-    offsets = offsets.astype(check.geometry_type(features.dtype))
-    mask = jnp.ones_like(offsets[..., ::2]) if mask is None else mask
-    features, offsets, mask = sharding.agree([features, offsets, mask], features.ndim - 3)
+    given = [features, offsets.astype(check.geometry_type(features.dtype))]
+    features, offsets, *masks = sharding.agree(
+        given if mask is None else [*given, mask], features.ndim - 3
+    )
+    mask = masks[0] if masks else jnp.ones_like(offsets[..., ::2])
     pixels, taps = offsets.shape[:-1], kernel.shape[:2]
     offset_groups = mask.shape[-1] // math.prod(taps)
     offsets = offsets.reshape(*pixels, offset_groups, *taps, 2)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
@@ -15,10 +16,13 @@ from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import Call
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
-from jax_roipool._core.regions import MAX_MAP_SIDE, pooled_type
+from jax_roipool._core.regions import MAX_MAP_SIDE, nan_where, pooled_type
 from jax_roipool._core.rows import take_rows
-from jax_roipool._core.staging import staged
-from jax_roipool._ops.boxes.geometry import unfused
+from jax_roipool._core.staging import staged, standard_promotion
+from jax_roipool._ops.boxes.geometry import ratio, unfused
+
+# A place that reads only zeros, and has no slope.
+_OFF_THE_MASK = -2
 
 
 def paste_masks(
@@ -37,7 +41,8 @@ def paste_masks(
     zeros outside, and a box without area gives zeros. By torchvision's, the mask is padded by a
     cell, the box grown to match and cut to whole pixels, and the mask resized to that.
 
-    Gradients flow to the masks, not to the boxes.
+    Without a threshold it is differentiable in the masks and the boxes. On a whole coordinate, the
+    slope is that of the pair of cells that it starts. torchvision's rule has steps, and no slope.
 
     Args:
       masks: `[*B, R, h, w]` probabilities. uint8 and bool count as float32.
@@ -89,8 +94,8 @@ def paste_masks(
 def _detectron2(low: Any, high: Any, pixels: jax.Array, cells: Any) -> jax.Array:
     """Where each pixel reads the mask along one axis. From -1 and `cells` on, it reads zeros."""
     has_extent = high > low
-    place = (pixels + 0.5 - low) / jnp.where(has_extent, high - low, 1) * cells - 0.5
-    return jnp.where(has_extent, place, -1)
+    place = ratio(pixels + 0.5 - low, jnp.where(has_extent, high - low, 1)) * cells - 0.5
+    return jnp.where(has_extent, place, _OFF_THE_MASK)
 
 
 def _torchvision(low: Any, high: Any, pixels: jax.Array, cells: Any, *, width: Any) -> jax.Array:
@@ -98,15 +103,37 @@ def _torchvision(low: Any, high: Any, pixels: jax.Array, cells: Any, *, width: A
     reach = unfused((high - low) * 0.5 * ((width + 2) / width))
     first, last = (jnp.trunc((high + low) * 0.5 + side) for side in (-reach, reach))
     step = (cells + 2) / jnp.maximum(last - first + 1, 1)
-    return jnp.where((pixels >= first) & (pixels <= last), (pixels - first + 0.5) * step - 1.5, -1)
+    place = lax.stop_gradient((pixels - first + 0.5) * step - 1.5)
+    return jnp.where((pixels >= first) & (pixels <= last), place, _OFF_THE_MASK)
 
 
+def _rows_and_fractions(masks: jax.Array, places: jax.Array) -> tuple[jax.Array, jax.Array]:
+    places = jnp.clip(places, _OFF_THE_MASK, masks.shape[-2])
+    return jnp.floor(places).astype(jnp.int32), (places - jnp.floor(places))[..., None]
+
+
+@jax.custom_jvp
 def _stretch(masks: jax.Array, places: jax.Array) -> jax.Array:
     """Interpolates between rows. A row without weight is not read, in case it holds a NaN."""
-    places = jnp.clip(places, -1, masks.shape[-2])
-    above, fraction = jnp.floor(places).astype(jnp.int32), (places - jnp.floor(places))[..., None]
+    above, fraction = _rows_and_fractions(masks, places)
     below = jnp.where(fraction[..., 0] > 0, above + 1, -1)
     return take_rows(masks, above) * (1 - fraction) + take_rows(masks, below) * fraction
+
+
+@functools.partial(_stretch.defjvp, symbolic_zeros=True)
+@standard_promotion()
+def _stretch_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """The slope in a place needs the row below even where that has no weight."""
+    (masks, places), (masks_moved, places_moved) = primals, tangents
+    terms = []
+    if not isinstance(masks_moved, SymbolicZero):
+        terms.append(_stretch(masks_moved, places))
+    if not isinstance(places_moved, SymbolicZero):
+        above, _ = _rows_and_fractions(masks, places)
+        terms.append(
+            (take_rows(masks, above + 1) - take_rows(masks, above)) * places_moved[..., None]
+        )
+    return _stretch(masks, places), functools.reduce(jnp.add, terms)
 
 
 @staged
@@ -123,8 +150,11 @@ def _paste(
     real = check.geometry_type(masks.dtype)
     dtype = pooled_type(masks.dtype)
     valid = jnp.ones(boxes.shape[:-1], bool) if valid is None else valid
-    operands = [masks.astype(real), lax.stop_gradient(boxes).astype(real), valid]
-    masks, boxes, valid = sharding.agree(operands, valid.ndim)
+    if threshold is not None:
+        masks, boxes = lax.stop_gradient((masks, boxes))
+    masks, boxes, valid = sharding.agree(
+        [masks.astype(real), boxes.astype(real), valid], valid.ndim
+    )
     extents = jnp.where(valid[..., None], boxes[..., 2:] - boxes[..., :2], 0)
     live = valid & jnp.isfinite(extents).all(-1)
     boxes = jnp.where(live[..., None], boxes, 0)
@@ -134,13 +164,13 @@ def _paste(
     def places(axis: int) -> jax.Array:
         low, high = boxes[..., 1 - axis, None], boxes[..., 3 - axis, None]
         found = rule(low, high, jnp.arange(size[axis], dtype=real), masks.shape[axis - 2])
-        return jnp.where(live[..., None], found, -1)
+        return jnp.where(live[..., None], found, _OFF_THE_MASK)
 
     down, across = places(0), places(1)
     if threshold is None:
-        # NaN for a box that is not finite. A constant NaN would trip `debug_nans` for any box.
-        return (_resize(masks, down, across) + (0 * extents).sum(-1)[..., None, None]).astype(dtype)
-    operands = [lax.stop_gradient(masks), down, across, jnp.broadcast_to(threshold, valid.shape)]
+        spoilt = nan_where(valid & ~live, real)[..., None, None]
+        return (_resize(masks, down, across) + spoilt).astype(dtype)
+    operands = [masks, down, across, jnp.broadcast_to(threshold, valid.shape)]
     pasted: jax.Array
     [pasted] = _threshold_p.bind(
         *sharding.agree(operands, valid.ndim), implementation=implementation

@@ -15,18 +15,20 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from jax_roipool._core import sharding
-from jax_roipool._core.arguments import Implementation, check_limit, geometry_type
+from jax_roipool._core.arguments import Implementation, check_limit, geometry_type, is_bytes
 from jax_roipool._core.custom_call import Call, Kernel, direct
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import define_linear, make_primitive
-from jax_roipool._core.regions import MAX_MAP_SIDE
+from jax_roipool._core.primitive import define_linear, has_tangent, make_primitive
+from jax_roipool._core.regions import MAX_MAP_SIDE, pooled_type
 from jax_roipool._ops.sampling import point_xla as plain
 
 MAX_CELLS = 2**30
+MAX_CHANNELS = 2**28
 _ATTRIBUTES = ("map_sizes", "scale", "offset", "clips")
 
 
-def check_map(name: str, height: Any, width: Any) -> None:
+def check_map(name: str, height: Any, width: Any, channels: Any) -> None:
+    check_limit(f"The channels of {name}", channels, MAX_CHANNELS)
     check_limit(f"The height of {name}", height, MAX_MAP_SIDE)
     check_limit(f"The width of {name}", width, MAX_MAP_SIDE)
     check_limit(f"H*W of {name}", height * width, MAX_CELLS)
@@ -58,7 +60,7 @@ def weighted_sums(
 
 
 def _like_sums(values: Any, *operands: Any, **_: Any) -> Any:
-    return [((operands[-1].shape[-4], *values.shape[-2:]), values.dtype)]
+    return [((operands[-1].shape[-4], *values.shape[-2:]), pooled_type(values.dtype))]
 
 
 def _like_points_and_weights(*operands: Any, **_: Any) -> Any:
@@ -85,7 +87,14 @@ def _adjoint_on_cuda(call: Call, *operands: jax.Array, **params: Any) -> list[ja
 def _primitive(
     name: str, results: Any, function: Any, query_operands: int, on_cuda: Kernel | None = None
 ) -> Primitive:
-    kernel = direct(f"jax_roipool_{name}_v1", *_ATTRIBUTES)
+    of_floats = direct(f"jax_roipool_{name}_v1", *_ATTRIBUTES)
+
+    def kernel(call: Call, *operands: jax.Array, **params: Any) -> Any:
+        """Bytes have few channels, which XLA's gather reads well enough, and with no copy."""
+        if is_bytes(operands[0].dtype):
+            return function(*operands, **params)
+        return of_floats(call, *operands, **params)
+
     return make_primitive(
         Operator(
             name=f"sample_{name}",
@@ -115,13 +124,6 @@ def _transposed_by(other: Primitive) -> Callable[..., Any]:
     return lambda cotangents, fixed, _, **params: other.bind(*cotangents, *fixed, **params)
 
 
-# With the points and weights held still, the sums and their adjoint are linear, to any order.
-define_linear(_sums_p, 2, _transposed_by(_adjoint_p))
-define_linear(_adjoint_p, 2, _transposed_by(_sums_p))
-_sums_jvp_in_values = ad.primitive_jvps[_sums_p]
-_adjoint_jvp_in_cotangent = ad.primitive_jvps[_adjoint_p]
-
-
 def _refuse(*_: Any, **__: Any) -> NoReturn:
     raise NotImplementedError(
         "sample_points, deformable_attention and deformable_conv have no second derivative that "
@@ -129,24 +131,16 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-def _moves_points(tangents: Sequence[Any]) -> bool:
-    return not all(isinstance(tangent, ad.Zero) for tangent in tangents[-2:])
-
-
-def _sums_jvp(primals: Any, tangents: Any, **params: Any) -> Any:
-    """The values' part of the tangent, plus that of the points and weights."""
-    results, [tangent] = _sums_jvp_in_values(primals, tangents, **params)
-    if not _moves_points(tangents):
-        return results, [tangent]
+def _slope_of_sums(primals: Any, tangents: Any, **params: Any) -> Any:
+    if not has_tangent(*tangents[-2:]):
+        return None
     values, *fixed = primals
-    [slope] = _tangent_p.bind(values, *map(ad.instantiate_zeros, tangents[-2:]), *fixed, **params)
-    return results, [slope if isinstance(tangent, ad.Zero) else tangent + slope]
+    return _tangent_p.bind(values, *map(ad.instantiate_zeros, tangents[-2:]), *fixed, **params)[0]
 
 
-def _adjoint_jvp(primals: Any, tangents: Any, **params: Any) -> Any:
-    if _moves_points(tangents):
+def _slope_of_adjoint(_: Any, tangents: Any, **__: Any) -> None:
+    if has_tangent(*tangents[-2:]):
         _refuse()
-    return _adjoint_jvp_in_cotangent(primals, tangents, **params)
 
 
 def _transpose_tangent(cotangents: Any, values: Any, *operands: Any, **params: Any) -> list[Any]:
@@ -162,8 +156,9 @@ def _transpose_slope_adjoint(cotangents: Any, values: Any, *operands: Any, **par
     return [None, *_tangent_p.bind(values, *tangents, *operands[1:], **params), None, None]
 
 
-ad.primitive_jvps[_sums_p] = _sums_jvp
-ad.primitive_jvps[_adjoint_p] = _adjoint_jvp
+# With the points and weights held still, the sums and their adjoint are linear, to any order.
+define_linear(_sums_p, 2, _transposed_by(_adjoint_p), _slope_of_sums)
+define_linear(_adjoint_p, 2, _transposed_by(_sums_p), _slope_of_adjoint)
 ad.primitive_jvps[_tangent_p] = ad.primitive_jvps[_slope_adjoint_p] = _refuse
 ad.primitive_transposes[_tangent_p] = _transpose_tangent
 ad.primitive_transposes[_slope_adjoint_p] = _transpose_slope_adjoint

@@ -15,7 +15,8 @@ import numpy as np
 from jax import lax
 
 from jax_roipool._core import cells
-from jax_roipool._core.arguments import geometry_type
+from jax_roipool._core.arguments import geometry_type, with_plain_booleans
+from jax_roipool._core.regions import pooled_type
 from jax_roipool._ops.boxes.geometry import unfused
 from jax_roipool._ops.sampling.xla import taps_at
 
@@ -91,7 +92,8 @@ def _steps(points: jax.Array, weights: jax.Array, settings: dict[str, Any]) -> _
 
 def _reader(values: jax.Array) -> Callable[[jax.Array], jax.Array]:
     table = cells.as_table(values)
-    return lambda row: cells.look_up(table, row).astype(geometry_type(values.dtype))
+    real = geometry_type(values.dtype)
+    return lambda row: with_plain_booleans(cells.look_up(table, row)).astype(real)
 
 
 def _add_up(values: jax.Array, weights: jax.Array, add: Callable[..., Any], steps: Any) -> Any:
@@ -99,7 +101,7 @@ def _add_up(values: jax.Array, weights: jax.Array, add: Callable[..., Any], step
     start = 0.0 if 0 in weights.shape[-2:] else -0.0
     total = jnp.full((*weights.shape[:-2], 1, values.shape[-1]), start, weights.dtype)
     total, _ = lax.scan(lambda total, step: (add(total, step), None), total, steps)
-    return [total[..., 0, :].astype(values.dtype)]
+    return [total[..., 0, :].astype(pooled_type(values.dtype))]
 
 
 def sums(values: jax.Array, points: jax.Array, weights: jax.Array, **settings: Any) -> Any:
@@ -123,7 +125,7 @@ def tangent(values: jax.Array, *operands: jax.Array, **settings: Any) -> Any:
         point, tangents = step
         for corner in point.corners(settings):
             weight = sum(map(jnp.multiply, corner.slopes, tangents))
-            total += jnp.where(corner.row >= 0, weight * read(corner.row), 0)
+            total += jnp.where((corner.row >= 0) & (weight != 0), weight * read(corner.row), 0)
         return total
 
     steps = _steps(points, weights, settings), _fields(point_tangents, weight_tangents)
@@ -140,7 +142,7 @@ def slope_adjoint(values: jax.Array, *operands: jax.Array, **settings: Any) -> A
             # With the axis of length 1 left in, XLA's CPU sum takes twenty times as long.
             product = (factors * read(corner.row))[..., 0, :].sum(-1)[..., None, None]
             totals = [
-                total + jnp.where(corner.row >= 0, slope * product, 0)
+                total + jnp.where((corner.row >= 0) & (slope != 0), slope * product, 0)
                 for total, slope in zip(totals, corner.slopes, strict=True)
             ]
         return totals

@@ -16,7 +16,8 @@ from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
 from jax_roipool._core.regions import Grid
 from jax_roipool._ops.boxes.geometry import unfused
 from jax_roipool._ops.sampling.align import checked_settings, sample_upright
-from jax_roipool._ops.sampling.primitives import Settings, make_sampler
+from jax_roipool._ops.sampling.calls import Settings
+from jax_roipool._ops.sampling.primitives import make_sampler
 from jax_roipool._ops.sampling.xla import Loop, Tap, scaled, upright_samples
 
 
@@ -34,7 +35,7 @@ def ps_roi_align(
     """`roi_align` with `aligned=True`, in which each bin reads channels of its own.
 
     The features have `C * ph * pw` channels, and bin `(i, j)` of channel `c` reads channel
-    `(c * ph + i) * pw + j`. Equals torchvision's within rounding.
+    `(c * ph + i) * pw + j`. Equals torchvision's within rounding. It has `roi_align`'s derivatives.
 
     Args:
       features: `[*B, H, W, C * ph * pw]` floats with boxes per image, or with an axis `N` before
@@ -79,7 +80,7 @@ def ps_roi_pool(
     """R-FCN's original pooler: each bin averages whole cells, in channels of its own.
 
     The channels are those of `ps_roi_align`. Equals MXNet's `contrib.PSROIPooling` within rounding.
-    It is linear in the features, with every derivative.
+    It is linear in the features, with every derivative. Corners are rounded, so theirs is 0.
 
     Args:
       features: `[*B, H, W, C * ph * pw]` floats with boxes per image, or with an axis `N` before
@@ -107,7 +108,7 @@ def ps_roi_pool(
     """
     scales = (check.positive("spatial_scale", spatial_scale),)
     settings = checked_settings(output_size, scales, 0, layout, implementation)
-    return _pool(ps_pool_p, features, boxes, valid, settings)
+    return _pool(ps_pool_p, features, boxes, valid, settings._replace(box_gradients=False))
 
 
 def _pool(
@@ -168,5 +169,5 @@ def whole_cells(
     )
 
 
-ps_align_p, _ = make_sampler("ps_align", upright_samples, is_position_sensitive=True)
-ps_pool_p, _ = make_sampler("ps_pool", whole_cells, is_position_sensitive=True)
+ps_align_p = make_sampler("ps_align", upright_samples, is_position_sensitive=True)
+ps_pool_p = make_sampler("ps_pool", whole_cells, is_position_sensitive=True)

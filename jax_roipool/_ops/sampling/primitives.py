@@ -5,49 +5,27 @@ Their operands end in the boxes, each box's image, and each box's level.
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from jax.extend.core import Primitive
 
-from jax_roipool._core.arguments import Implementation, Shape, is_bytes
+from jax_roipool._core.arguments import Shape, is_bytes
 from jax_roipool._core.cuda_calls import tiled_gradient, transposing
 from jax_roipool._core.custom_call import Call, Kernel, Result, direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import define_linear, make_primitive
-from jax_roipool._core.regions import Grid, pooled_shape, pooled_type
 from jax_roipool._ops.sampling import xla as plain
-
-BOX_OPERANDS = 3
-ATTRIBUTES = ("scales", "sampling_ratio", "aligned")
-
-
-class Settings(NamedTuple):
-    output_size: tuple[int, int]
-    scales: tuple[float, ...]
-    sampling_ratio: int
-    aligned: bool
-    channels_last: bool
-    implementation: Implementation
-    box_gradients: bool = False
-
-
-def pooled_results(
-    *operands: Any, is_position_sensitive: bool = False, **params: Any
-) -> list[Result]:
-    grid = Grid.of(pooled_shape(operands[0], operands[-1], **params), params["channels_last"])
-    if is_position_sensitive:
-        grid = grid._replace(channels=grid.channels // (grid.height * grid.width))
-    return [(grid.shape(params["channels_last"]), pooled_type(operands[0].dtype))]
+from jax_roipool._ops.sampling.calls import (
+    ATTRIBUTES,
+    BOX_OPERANDS,
+    pooled_results,
+    reading_kernels,
+)
+from jax_roipool._ops.sampling.slopes import ALIGN_SLOPE_KERNELS, make_slope, refuse_moving_boxes
 
 
 def _gradients(pooled: Any, *_: Any, map_shapes: Sequence[Shape], **__: Any) -> list[Result]:
     return [(shape, pooled.dtype) for shape in map_shapes]
-
-
-def reading_kernels(name: str) -> dict[str, Kernel]:
-    """One call for both backends, of which CUDA's takes channels last only."""
-    kernel = direct(f"jax_roipool_{name}", *ATTRIBUTES, "channels_last")
-    return {"cpu": kernel, "cuda": transposing(functools.partial(kernel, channels_last=True))}
 
 
 def make_sampler(
@@ -56,8 +34,9 @@ def make_sampler(
     *,
     is_position_sensitive: bool = False,
     kernels: Mapping[str, Kernel] | None = None,
+    slope_kernels: Sequence[Mapping[str, Kernel]] = ({}, {}),
     cuda_version: int = 2,
-) -> tuple[Primitive, Primitive]:
+) -> Primitive:
     """`is_position_sensitive` says that each bin has channels of its own."""
 
     def adjoint_on_cuda(call: Call, *operands: Any, **params: Any) -> Any:
@@ -70,7 +49,7 @@ def make_sampler(
         Operator(
             name=f"roi_{name}",
             kernels=kernels or reading_kernels(f"{name}_v1"),
-            results=functools.partial(pooled_results, is_position_sensitive=is_position_sensitive),
+            results=functools.partial(pooled_results, is_position_sensitive),
             plain=functools.partial(plain.sample, samples, is_position_sensitive),
             last_operand_rank=1,
             box_operands=BOX_OPERANDS,
@@ -98,9 +77,10 @@ def make_sampler(
     ) -> Any:
         return forward_p.bind(*cotangents, *per_box, **params)
 
-    define_linear(forward_p, BOX_OPERANDS, transpose_forward)
-    define_linear(adjoint_p, BOX_OPERANDS, transpose_adjoint)
-    return forward_p, adjoint_p
+    slope = make_slope(name, samples, is_position_sensitive, *slope_kernels)
+    define_linear(forward_p, BOX_OPERANDS, transpose_forward, slope)
+    define_linear(adjoint_p, BOX_OPERANDS, transpose_adjoint, refuse_moving_boxes)
+    return forward_p
 
 
 def also_of_bytes(name: str, of_floats: Mapping[str, Kernel]) -> dict[str, Kernel]:
@@ -115,9 +95,10 @@ def also_of_bytes(name: str, of_floats: Mapping[str, Kernel]) -> dict[str, Kerne
 
 
 _ALIGN_V2 = {"cuda": transposing(direct("jax_roipool_align_v2", *ATTRIBUTES))}
-align_p, adjoint_p = make_sampler(
+align_p = make_sampler(
     "align",
     plain.upright_samples,
     kernels=also_of_bytes("align", reading_kernels("align_v1") | _ALIGN_V2),
+    slope_kernels=ALIGN_SLOPE_KERNELS,
     cuda_version=3,
 )

@@ -74,14 +74,17 @@ def _assign(
     return jnp.where(has_level, distances.argmin(-1), 0).astype(jnp.int32)
 
 
-def level_indices(levels: jax.Array | None, boxes: jax.Array, scales: Sequence[float]) -> jax.Array:
+def placed_on_levels(
+    boxes: jax.Array, levels: jax.Array | None, upright: jax.Array, scales: Sequence[float]
+) -> tuple[jax.Array, jax.Array]:
+    """The boxes, and each one's level. Without `levels`, it goes by the area of `upright`."""
     if levels is not None:
-        return regions.as_index(lax.stop_gradient(levels))
-    return (
-        assign_levels(boxes, scales)
-        if len(scales) > 1
-        else jnp.zeros_like(boxes[..., 0], jnp.int32)
-    )
+        levels = lax.stop_gradient(levels)
+        is_past = levels >= len(scales)
+        return regions.spoilt_where(is_past, boxes), jnp.where(is_past, 0, regions.as_index(levels))
+    if len(scales) == 1:
+        return boxes, jnp.zeros_like(boxes[..., 0], jnp.int32)
+    return boxes, assign_levels(upright, scales)
 
 
 def checked_maps(features: Any, count: int, scales_name: str) -> list[jax.Array]:

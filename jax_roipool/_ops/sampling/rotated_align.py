@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import cells, regions, sharding
@@ -15,12 +14,8 @@ from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.rotated_geometry import turn
 from jax_roipool._ops.sampling import pyramid
 from jax_roipool._ops.sampling.align import checked_settings
-from jax_roipool._ops.sampling.primitives import (
-    Settings,
-    also_of_bytes,
-    make_sampler,
-    reading_kernels,
-)
+from jax_roipool._ops.sampling.calls import Settings, reading_kernels
+from jax_roipool._ops.sampling.primitives import also_of_bytes, make_sampler
 from jax_roipool._ops.sampling.xla import Axis, Loop, Tap, bilinear, scaled
 
 
@@ -38,8 +33,8 @@ def rotated_roi_align(
 ) -> jax.Array:
     """Upright crops of rotated boxes: `roi_align`'s aligned samples, turned about each centre.
 
-    Equals detectron2's `ROIAlignRotated`. It is linear in the features, with every derivative, and
-    boxes get none. With adaptive sampling, a box with a side of over 2^20 cells gives 0.
+    Equals detectron2's `ROIAlignRotated`. It has `roi_align`'s derivatives; the angle's is for each
+    degree. With adaptive sampling, a box with a side of over 2^20 cells gives 0.
 
     Args:
       features: `[*B, H, W, C]`, or a sequence of such maps for a pyramid. uint8 and bool give
@@ -47,7 +42,8 @@ def rotated_roi_align(
       boxes: `[*B, R, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
       output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scale: cells per image pixel; for a pyramid, a sequence.
-      levels: `[*B, R]` indices into a pyramid. By default they go by each box's area.
+      levels: `[*B, R]` indices into a pyramid, as in `multilevel_roi_align`. By default they go by
+        each box's area.
       sampling_ratio: samples for each bin and axis. If it is not positive, about one for each cell.
       valid: `[*B, R]` booleans; false marks padding.
       layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
@@ -90,10 +86,10 @@ def _align(
     *,
     settings: Settings,
 ) -> jax.Array:
-    boxes = lax.stop_gradient(boxes).astype(check.geometry_type(maps[0].dtype))
+    boxes = boxes.astype(check.geometry_type(maps[0].dtype))
     upright = jnp.concatenate([jnp.zeros_like(boxes[..., :2]), boxes[..., 2:4]], axis=-1)
     _, image = regions.corners_and_images(upright, valid, maps[0].dtype)
-    level = pyramid.level_indices(levels, upright, settings.scales)
+    boxes, level = pyramid.placed_on_levels(boxes, levels, upright, settings.scales)
     operands = [*(jnp.expand_dims(x, -4) for x in maps), boxes, image, level]
     pooled: jax.Array
     [pooled] = rotated_align_p.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())
@@ -111,6 +107,7 @@ def turned_samples(
     *,
     output_size: tuple[int, int],
     sampling_ratio: int,
+    with_slopes: bool = False,
     **_: Any,
 ) -> Loop:
     numbers = scaled(boxes[..., :4], scale)
@@ -137,15 +134,15 @@ def turned_samples(
     def taps(i: jax.Array, j: jax.Array) -> tuple[list[Tap], list[Tap]]:
         (down, y_share), (across, x_share) = v.at(i, cells.along_y), u.at(j, cells.along_x)
         return (
-            bilinear(down * cos - across * sin + y, y_share, grid.height),
-            bilinear(down * sin + across * cos + x, x_share, grid.width),
+            bilinear(down * cos - across * sin + y, y_share, grid.height, with_slopes),
+            bilinear(down * sin + across * cos + x, x_share, grid.width, with_slopes),
         )
 
     rows, columns = (sampling_ratio or axis.samples.max(initial=0) for axis in (v, u))
     return Loop(finite, rows, columns, taps)
 
 
-rotated_align_p, _ = make_sampler(
+rotated_align_p = make_sampler(
     "rotated_align",
     turned_samples,
     kernels=also_of_bytes("rotated_align", reading_kernels("rotated_align_v1")),

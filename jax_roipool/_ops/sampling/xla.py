@@ -174,6 +174,15 @@ class _Level:
         return lax.fori_loop(0, loop.rows, add_row, total)
 
 
+@jax.custom_jvp
+def _weighted(weight: jax.Array, values: jax.Array) -> jax.Array:
+    return weight * values
+
+
+# A cell counts only where its weight moves, so that a NaN in it spoils no other derivative.
+_weighted.defjvps(lambda moved, _, __, values: jnp.where(moved != 0, moved * values, 0), None)
+
+
 def _in_use(grid: Grid, image: jax.Array, on_level: jax.Array) -> jax.Array:
     return jnp.logical_and(on_level, (image >= 0) & (image < grid.items))
 
@@ -192,7 +201,7 @@ def sample(
 
         def add(total: Any, row: Any, weight: Any, table: jax.Array = table) -> Any:
             values = with_plain_booleans(cells.look_up(table, row)).astype(total.dtype)
-            return total + jnp.where(row >= 0, weight * values, 0)
+            return total + jnp.where(row >= 0, _weighted(weight, values), 0)
 
         in_use = _in_use(level.grid, image, index == i)
         loop = samples(level.grid, scale, boxes, in_use, **settings)

@@ -19,7 +19,7 @@ def keep_best_classes(
     scores: jax.Array,
     valid: jax.Array,
     thresholds: jax.Array,
-    score_thresholds: jax.Array | None = None,
+    score_thresholds: jax.Array,
     *,
     candidates: Any,
     size: Any,
@@ -34,8 +34,7 @@ def keep_best_classes(
     best = jnp.where(keys == highest, jnp.arange(classes, dtype=jnp.int32), classes).min(-1)
 
     score, takes_part = take_rows(scores, best[..., None])[..., 0], highest[..., 0] > absent
-    if score_thresholds is not None:
-        takes_part &= passes(score, score_thresholds[..., None])
+    takes_part &= passes(score, score_thresholds[..., None])
     order = rank(score, takes_part, jax.core.min_dim(candidates, rows), implementation)
     boxes = boxes if boxes.shape[-2] == 1 else take_rows(boxes, best[..., None])
     kept = suppress(

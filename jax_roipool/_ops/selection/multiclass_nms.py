@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.order import score_floor
 from jax_roipool._core.rows import take_rows, take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.selection.multiclass_best import keep_best_classes
@@ -54,8 +55,9 @@ def multiclass_nms(
 ) -> Detections:
     """A detector's last step: suppresses within each class, and returns the best of all classes.
 
-    Each box is a candidate in each class where its score is not NaN. Of equal scores, the lower
-    `r * K + k` comes first. It passes no gradient. The thresholds may be traced.
+    Each box is a candidate in each class where its score is not NaN or `-inf`. Of equal scores, the
+    lower `r * K + k` comes first. The boxes and scores that it returns have their slopes, with the
+    choice held fixed. The thresholds may be traced.
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`, or `[*B, R, K, 4]` with a box for each class.
@@ -74,8 +76,8 @@ def multiclass_nms(
       `Detections`.
 
     Raises:
-      ValueError: if the shapes do not fit together, `iou_threshold` is negative, or a size is not
-        positive.
+      ValueError: if the shapes do not fit together, `iou_threshold` is not in `[0, 1]`, or a size
+        is not positive.
       TypeError: if a size is traced.
 
     Examples:
@@ -102,15 +104,12 @@ def multiclass_nms(
     if valid is not None:
         valid = check.any_array("valid", valid)
         valid = check.valid_mask(valid, leading_axes(valid.ndim))
-    thresholds = [check.threshold("iou_threshold", iou_threshold, boxes.dtype, low=0)]
-    if score_threshold is not None:
-        real = check.geometry_type(scores.dtype)
-        thresholds.append(check.threshold("score_threshold", score_threshold, real))
     return _detect(
         boxes,
         scores,
         valid,
-        *thresholds,
+        check.iou_threshold("iou_threshold", iou_threshold, boxes.dtype),
+        check.score_threshold(score_threshold, check.geometry_type(scores.dtype)),
         size=check.length("size", size),
         candidates=check.MAX_INDEX
         if pre_nms_size is None
@@ -125,13 +124,14 @@ def _detect(
     boxes: jax.Array,
     scores: jax.Array,
     valid: Any,
-    *thresholds: Any,
+    threshold: Any,
+    score_threshold: Any,
+    *,
     size: Any,
     candidates: Any,
     best_class_only: bool,
     implementation: Implementation,
 ) -> Detections:
-    boxes, scores = lax.stop_gradient((boxes, scores))
     *batch, rows, classes = scores.shape
     numbers = boxes.shape[-1]
     if classes == 0:
@@ -148,13 +148,12 @@ def _detect(
             boxes,
             scores,
             valid if valid.ndim == scores.ndim else valid[..., None],
-            *(jnp.broadcast_to(threshold, batch) for threshold in thresholds),
+            *(jnp.broadcast_to(x, batch) for x in (threshold, score_floor(score_threshold))),
         ],
         len(batch),
     )
     [kept] = (keep_best_classes if best_class_only else multiclass_nms_p.bind)(
-        boxes,
-        scores.astype(check.geometry_type(scores.dtype)),
+        *lax.stop_gradient((boxes, scores.astype(check.geometry_type(scores.dtype)))),
         *others,
         candidates=candidates,
         size=size,

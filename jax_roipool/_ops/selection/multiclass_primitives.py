@@ -1,13 +1,12 @@
 """The CPU has a kernel for the whole operator. Elsewhere it is a ranking and a suppression.
 
-Boxes are `[*B, R, 1 or K, 4]`, or 5 if rotated, and `valid` is `[*B, R, 1 or K]`. The last operand
-is the score thresholds, if there are any.
+Boxes are `[*B, R, 1 or K, 4]`, or 5 if rotated, and `valid` is `[*B, R, 1 or K]`. Then come each
+image's thresholds, for the IoU and for the scores.
 """
 
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jax_roipool._core.arguments import MAX_INDEX, Implementation
 from jax_roipool._core.custom_call import Call
@@ -71,14 +70,6 @@ _suppress_p = make_primitive(
 )
 
 
-def _operands(*given: jax.Array) -> tuple[jax.Array, ...]:
-    """Adds NaN for no score thresholds. Made outside a primitive, it would trip `debug_nans`."""
-    scores = given[1]
-    return (
-        given if len(given) == 5 else (*given, jnp.full(scores.shape[:-2], jnp.nan, scores.dtype))
-    )
-
-
 def _best_candidates(
     scores: jax.Array,
     valid: jax.Array,
@@ -87,7 +78,7 @@ def _best_candidates(
     implementation: Implementation,
 ) -> jax.Array:
     *batch, rows, classes = scores.shape
-    takes_part = valid & ~jnp.isnan(scores) & passes(scores, score_thresholds[..., None, None])
+    takes_part = valid & passes(scores, score_thresholds[..., None, None])
     scores, takes_part = (x.reshape(*batch, rows * classes) for x in (scores, takes_part))
     return rank(scores, takes_part, jax.core.min_dim(candidates, rows * classes), implementation)
 
@@ -95,7 +86,7 @@ def _best_candidates(
 def _rank_and_suppress(
     *given: jax.Array, candidates: Any, size: Any, implementation: Implementation
 ) -> Any:
-    boxes, scores, valid, thresholds, score_thresholds = _operands(*given)
+    boxes, scores, valid, thresholds, score_thresholds = given
     order = _best_candidates(scores, valid, score_thresholds, candidates, implementation)
     return _suppress_p.bind(
         boxes, thresholds, order, classes=scores.shape[-1], size=size, implementation=implementation
@@ -103,7 +94,7 @@ def _rank_and_suppress(
 
 
 def _on_cpu(call: Call, *given: jax.Array, candidates: Any, **_: Any) -> Any:
-    boxes, scores, valid, thresholds, score_thresholds = _operands(*given)
+    boxes, scores, valid, thresholds, score_thresholds = given
     if not isinstance(candidates, int):
         # The call's attribute cannot be symbolic, so `valid` marks the candidates instead.
         order = _best_candidates(scores, valid, score_thresholds, candidates, "native")
@@ -116,7 +107,7 @@ def _on_cpu(call: Call, *given: jax.Array, candidates: Any, **_: Any) -> Any:
 def _on_cuda(call: Call, *given: jax.Array, candidates: Any, size: Any) -> Any:
     if call.keeps_old_calls and given[0].shape[-1] == 4:
         return _rank_and_suppress(*given, candidates=candidates, size=size, implementation="native")
-    boxes, scores, valid, thresholds, score_thresholds = _operands(*given)
+    boxes, scores, valid, thresholds, score_thresholds = given
     rows, classes = scores.shape[-2:]
     length = jax.core.min_dim(candidates, rows * classes)
     order = rank_table(call, scores, valid, score_thresholds, length, skips_nan=True)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.order import passes
+from jax_roipool._core.order import passes, score_floor
 from jax_roipool._core.rows import take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.selection.rank import rank
@@ -48,10 +48,10 @@ def nms(
 ) -> Selection:
     """Greedy non-maximum suppression with a result of static size.
 
-    Keeps the boxes that torchvision's `nms` keeps. It passes no gradient.
+    Keeps the boxes that torchvision's `nms` keeps.
 
-    - Boxes are visited by falling score. NaN ranks first, and of equal scores the lower index.
-      Integer scores above 2^24 can tie.
+    - Boxes are visited by falling score. Of equal scores, the lower index comes first. A score of
+      NaN or `-inf` takes no part. Integer scores above 2^24 can tie.
     - A kept box suppresses a later one if `inter / (area_a + area_b - inter) > iou_threshold`. That
       is computed in float32 (float64 for float64 boxes), threshold included, with no fused
       multiply-add.
@@ -72,8 +72,8 @@ def nms(
       A `Selection` of `indices` and `valid`, both `[*B, size]`, best score first.
 
     Raises:
-      ValueError: if the shapes do not fit together, `iou_threshold` is negative, or `size` is not
-        positive.
+      ValueError: if the shapes do not fit together, `iou_threshold` is not in `[0, 1]`, or `size`
+        is not positive.
       TypeError: if `groups` are not integers, or `size` is traced.
 
     Examples:
@@ -101,16 +101,14 @@ def check_and_select(
 ) -> Selection:
     scores = check.real_array("scores", scores)
     check_one_score_each(boxes, scores)
-    threshold = check.threshold("iou_threshold", iou_threshold, boxes.dtype, low=0)
-    if score_threshold is not None:
-        score_threshold = check.threshold("score_threshold", score_threshold, scores.dtype)
+    threshold = check.iou_threshold("iou_threshold", iou_threshold, boxes.dtype)
     return select(
         boxes,
         scores,
         group_numbers(groups, scores.shape),
         check.valid_mask(valid, scores.shape),
         threshold,
-        score_threshold,
+        check.score_threshold(score_threshold, scores.dtype),
         size=scores.shape[-1] if size is None else check.length("size", size),
         constant=constant_threshold(threshold),
         implementation=check.implementation(implementation),
@@ -155,9 +153,8 @@ def select(
     primitive: Primitive = suppress_p,
 ) -> Selection:
     boxes, scores = lax.stop_gradient((boxes, scores))
-    if score_threshold is not None:
-        high_enough = passes(scores, score_threshold)
-        valid = high_enough if valid is None else valid & high_enough
+    high_enough = passes(scores, score_floor(score_threshold))
+    valid = high_enough if valid is None else valid & high_enough
     order = rank(scores, valid, scores.shape[-1], implementation)
     kept = suppress(
         boxes,

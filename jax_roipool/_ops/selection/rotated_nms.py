@@ -44,8 +44,8 @@ def rotated_nms(
       A `Selection` of `indices` and `valid`, both `[*B, size]`.
 
     Raises:
-      ValueError: if the shapes do not fit together, `iou_threshold` is negative, or `size` is not
-        positive.
+      ValueError: if the shapes do not fit together, `iou_threshold` is not in `[0, 1]`, or `size`
+        is not positive.
       TypeError: if `groups` are not integers, or `size` is traced.
 
     Examples:

@@ -1,11 +1,9 @@
 """Soft-NMS."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
@@ -15,11 +13,12 @@ from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import Call
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
-from jax_roipool._core.rows import take_selected
+from jax_roipool._core.rows import take_rows, take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.boxes.geometry import area, intersection, unfused
 from jax_roipool._ops.selection.exact_iou import iou_exceeds
 from jax_roipool._ops.selection.nms import check_one_score_each, group_numbers
+from jax_roipool._ops.selection.soft_slopes import with_slopes
 
 _DEFAULT_SIGMA = 0.5
 
@@ -48,7 +47,7 @@ def soft_nms(
     scores: ArrayInput,
     *,
     size: int,
-    sigma: float = _DEFAULT_SIGMA,
+    sigma: float | None = None,
     iou_threshold: ArrayLike | None = None,
     score_threshold: ArrayLike | None = 1e-3,
     groups: ArrayInput | None = None,
@@ -58,16 +57,16 @@ def soft_nms(
     """Soft-NMS (Bodla et al., 2017): overlapping boxes lose some of their score, not their place.
 
     Again and again, the best remaining box is taken, and the scores of the others are multiplied by
-    `exp(-iou**2 / sigma)`. NaN scores take no part. It passes no gradient. The thresholds may be
+    `exp(-iou**2 / sigma)`. A score of NaN or `-inf` takes no part. The scores that it returns have
+    their slopes in the scores and the boxes, with the order held fixed. The thresholds may be
     traced. The time goes at most as `size * R`.
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
       scores: `[*B, R]` probabilities.
       size: the length of the result.
-      sigma: the paper's and OpenCV's, which is twice TensorFlow's.
-      iou_threshold: if given, the factor is `1 - iou` where the IoU is greater than this, and
-        `sigma` is not used; giving both gets a warning.
+      sigma: the paper's and OpenCV's, which is twice TensorFlow's. `None` means 0.5.
+      iou_threshold: if given, the factor is `1 - iou` where the IoU is greater than this.
       score_threshold: it stops when no score is greater than this.
       groups: `[*B, R]` integers, such as classes. A box lowers only its own group's scores.
       valid: `[*B, R]` booleans; boxes marked false take no part.
@@ -77,8 +76,8 @@ def soft_nms(
       `Rescored`.
 
     Raises:
-      ValueError: if the shapes do not fit together, `iou_threshold` is negative, or `size` or
-        `sigma` is not positive.
+      ValueError: if the shapes do not fit together, `iou_threshold` is not in `[0, 1]`, `size` or
+        `sigma` is not positive, or both `sigma` and `iou_threshold` are given.
       TypeError: if `groups` are not integers, or `size` is traced.
 
     Examples:
@@ -89,24 +88,20 @@ def soft_nms(
     boxes, scores = check.box_array("boxes", boxes), check.score_array("scores", scores)
     check_one_score_each(boxes, scores)
     real = check.widest_geometry_type(boxes, scores)
-    sigma = min(max(check.positive("sigma", sigma), 1e-30), 1e30)  # so that float32 holds 1 / sigma
-    if iou_threshold is not None and sigma != _DEFAULT_SIGMA:
-        warnings.warn(
-            f"soft_nms's sigma={sigma} is ignored, as iou_threshold chooses the linear rule. For "
-            "the Gaussian rule, leave iou_threshold out.",
-            stacklevel=2,
+    if sigma is not None and iou_threshold is not None:
+        raise ValueError(
+            f"Give sigma for the Gaussian rule or iou_threshold for the linear one, but got both: "
+            f"{sigma} and {iou_threshold}. Leave one out."
         )
+    sigma = check.positive("sigma", _DEFAULT_SIGMA if sigma is None else sigma)
+    sigma = min(max(sigma, 1e-30), 1e30)  # so that float32 holds 1 / sigma
     return _rescore(
         boxes,
         scores,
         group_numbers(groups, scores.shape),
         check.valid_mask(valid, scores.shape),
-        check.threshold(
-            "iou_threshold", 0 if iou_threshold is None else iou_threshold, real, low=0
-        ),
-        check.threshold(
-            "score_threshold", -np.inf if score_threshold is None else score_threshold, real
-        ),
+        check.iou_threshold("iou_threshold", 0 if iou_threshold is None else iou_threshold, real),
+        check.score_threshold(score_threshold, real),
         size=check.length("size", size),
         sigma=sigma if iou_threshold is None else 0.0,
         implementation=check.implementation(implementation),
@@ -131,12 +126,12 @@ def _rescore(
         jnp.zeros(scores.shape, jnp.int32) if groups is None else groups.astype(jnp.int32),
         jnp.broadcast_to(jnp.stack(thresholds), (*batch, 2)),
     ]
+    operands = sharding.agree(operands, len(batch))
     indices, taken = soft_nms_p.bind(
-        *sharding.agree(lax.stop_gradient(operands), len(batch)),
-        size=size,
-        sigma=sigma,
-        implementation=implementation,
+        *lax.stop_gradient(operands), size=size, sigma=sigma, implementation=implementation
     )
+    winners = (take_rows(x, indices) for x in operands[:3])
+    taken = with_slopes(sigma, taken, *winners, operands[3][..., :1])
     return Rescored(indices, taken.astype(scores.dtype), indices >= 0)
 
 

@@ -1,6 +1,6 @@
 """Matching boxes with the truth."""
 
-import warnings
+import math
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.overlap import overlap
 from jax_roipool._ops.boxes.rotated import iou_p
-from jax_roipool._ops.targets.matches import Matches, fold_valid_truths, rows_at
+from jax_roipool._ops.targets.matches import MAX_TRUTHS, Matches, fold_valid_truths, rows_at
 
 # How many truths are taken at a time. Each step of the rotated IoU turns all of the boxes anew.
 _UPRIGHT_STEP, _ROTATED_STEP = 4, 16
@@ -43,8 +43,7 @@ def match_boxes(
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`. The leading axes broadcast, so images can share
-        their anchors. Flatten a grid of anchors: two or more leading axes that the truths lack get
-        a warning.
+        their anchors. There may be no more of them than `truth` has: flatten a grid of anchors.
       truth: `[*B, G, 4]`.
       high: a box with this IoU or more is positive. It may be traced.
       low: a box with less than this is negative. It may be traced.
@@ -60,7 +59,7 @@ def match_boxes(
       `Matches`.
 
     Raises:
-      ValueError: if the shapes do not fit together, or `low` is above `high`.
+      ValueError: if the shapes do not fit together, `low` is above `high`, or `high` above 1.
 
     Examples:
       >>> boxes = [[0, 0, 10, 9], [0, 0, 10, 5], [0, 0, 10, 1]]
@@ -71,16 +70,24 @@ def match_boxes(
     rotated = check.flag("rotated", rotated)
     boxes = check.upright_or_rotated("boxes", boxes, rotated)
     truth = check.upright_or_rotated("truth", truth, rotated, "G")
+    if boxes.ndim > truth.ndim:
+        raise ValueError(
+            f"boxes must have no more leading axes than truth, but got {boxes.shape} and "
+            f"{truth.shape}. If they are one image's anchors, pass boxes.reshape(-1, "
+            f"{boxes.shape[-1]}). If they are images that share the truth, give truth axes of "
+            f"length 1: truth[{', '.join(['None'] * (boxes.ndim - truth.ndim))}]."
+        )
+    check.check_limit("The number of boxes", boxes.shape[-2], check.MAX_INDEX)
+    check.check_limit("The number of truths", truth.shape[-2], MAX_TRUTHS)
     check.check_broadcast("boxes and truth", boxes.shape[:-2], truth.shape[:-2])
     batch = jnp.broadcast_shapes(boxes.shape[:-2], truth.shape[:-2])
-    _warn_of_a_grid(boxes.shape, truth.shape)
 
     def mask(name: str, value: Any, of: jax.Array) -> jax.Array | None:
         is_shared = value is None or check.any_array(name, value).shape == of.shape[:-1]
         return check.valid_mask(value, of.shape[:-1] if is_shared else (*batch, of.shape[-2]), name)
 
     real = check.widest_geometry_type(boxes, truth)
-    limits = check.threshold("high", high, real), check.threshold("low", low, real)
+    limits = [check.iou_threshold(*x, real, -math.inf) for x in (("high", high), ("low", low))]
     if not check.is_traced(limits) and limits[1] > limits[0]:
         raise ValueError(f"low must be at most high, but got high={high} and low={low}.")
     return _match(
@@ -91,18 +98,6 @@ def match_boxes(
         allow_low_quality=check.flag("allow_low_quality", allow_low_quality),
         implementation=check.implementation(implementation),
     )
-
-
-def _warn_of_a_grid(boxes: check.Shape, truth: check.Shape) -> None:
-    missing = max(len(boxes) - len(truth), 0)
-    pairs = zip(boxes[-3::-1], truth[-3::-1], strict=False)
-    if missing + sum(theirs == 1 and ours != 1 for ours, theirs in pairs) >= 2:
-        warnings.warn(
-            f"match_boxes takes the leading axes of boxes {boxes} for separate images, each with "
-            f"all of truth {truth}. If they are one image's anchors, pass "
-            f"boxes.reshape(-1, {boxes[-1]}).",
-            stacklevel=3,
-        )
 
 
 @staged

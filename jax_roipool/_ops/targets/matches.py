@@ -15,6 +15,8 @@ from jax_roipool._core.staging import result_type
 from jax_roipool._ops.selection.indices import append, lengths, places_of
 
 _State = TypeVar("_State")
+# It leaves room for the last step of `fold_valid_truths`.
+MAX_TRUTHS = check.MAX_INDEX - 16
 
 
 @result_type
@@ -36,24 +38,16 @@ class Matches(NamedTuple):
         return take_selected(self.indices, self.positive, array, fill)
 
 
-def positive_or_negative(indices: jax.Array) -> Matches:
-    return Matches(indices, indices >= 0, indices < 0)
-
-
 def entry_shape(name: str, value: Any, shape: Shape) -> Shape:
-    """What shape an array with an entry for each truth must have. Its leading axes broadcast."""
+    """The shape for an array with an entry for each row or truth. Its leading axes broadcast."""
     given = check.any_array(name, value).shape
     fits = 0 < len(given) <= len(shape) and given[-1] == shape[-1]
     pairs = zip(given[::-1], shape[::-1], strict=False)
     return given if fits and all(ours in (1, theirs) for ours, theirs in pairs) else shape
 
 
-def truth_mask(truth_valid: Any, shape: Shape) -> jax.Array | None:
-    if truth_valid is None:
-        return None
-    return check.valid_mask(
-        truth_valid, entry_shape("truth_valid", truth_valid, shape), "truth_valid"
-    )
+def entry_mask(name: str, value: Any, shape: Shape) -> jax.Array | None:
+    return None if value is None else check.valid_mask(value, entry_shape(name, value, shape), name)
 
 
 def valid_first(valid: jax.Array, spare: int = 0) -> jax.Array:

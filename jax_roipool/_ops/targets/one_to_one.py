@@ -1,12 +1,14 @@
 """The assignment problem. `cpp/common/targets/one_to_one.h` explains the algorithm."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
@@ -14,176 +16,137 @@ from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import Call, workspace
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged
-from jax_roipool._ops.targets.matches import (
-    Matches,
-    positive_or_negative,
-    truth_mask,
-    valid_first,
-)
+from jax_roipool._ops.targets.matches import MAX_TRUTHS, Matches, entry_mask
+from jax_roipool._ops.targets.one_to_one_xla import match_plainly
 
 # The kernels' workspace, for each row and each truth.
 _BYTES_PER_ITEM = 32
-# Prices and distances stay under 2^35 times the largest cost. Huge costs are scaled by this.
-_SCALE = 2.0**-40
 
 
 def match_one_to_one(
     costs: ArrayInput,
     *,
+    valid: ArrayInput | None = None,
     truth_valid: ArrayInput | None = None,
+    max_cost: ArrayLike | None = None,
     implementation: Implementation = None,
 ) -> Matches:
     """The Hungarian matching of DETR's loss and of trackers: the pairs of least total cost.
 
-    No row or truth is used twice, and as many pairs as possible are made. If that is all of the
-    rows or all of the valid truths, their total cost is the least; of equal totals any may be
-    returned. A row without a match is `negative`. It passes no gradient.
+    No row or truth is used twice. As many pairs as possible are made, and of such matchings it is
+    the cheapest; of equal totals any may be returned. A row without a match is `negative`.
+
+    Costs are added up in float64. The highest may be as large as you like, such as 1e30 for "only
+    if there is no other way", and the small ones still count.
 
     Args:
-      costs: `[*B, R, G]`, of which either may be the larger. One that is not finite forbids its
-        pair. The kernels add them up in float64, and `"xla"` in float32 unless they are float64.
+      costs: `[*B, R, G]` floats, integers or booleans, of which either side may be the larger. One
+        that is not finite forbids its pair.
+      valid: `[*B, R]` booleans; a row marked false is neither positive nor negative.
       truth_valid: `[*B, G]` booleans; false marks padding, whose costs do not count. The leading
-        axes broadcast to those of `costs`, so a decoder's layers can share it.
+        axes of both masks broadcast to those of `costs`, so a decoder's layers can share them.
+      max_cost: if given, a pair must cost less than this, and the matching has the least sum of
+        `cost - max_cost`, whatever its number of pairs. That is the `cost_limit` of `lap`, which
+        trackers use. It may be traced.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
 
     Returns:
       `Matches`.
 
     Raises:
-      ValueError: if `costs` has fewer than two axes, or `truth_valid` does not fit it.
+      ValueError: if `costs` has fewer than two axes, a mask does not fit it, or it holds integers
+        of over 32 bits without `jax_enable_x64`.
 
     Examples:
       >>> match_one_to_one([[1, 2], [1, 9], [5, 5]]).indices.tolist()
       [1, 0, -1]
+      >>> match_one_to_one([[0.05, 0.75], [0.75, jnp.inf]], max_cost=0.8).indices.tolist()
+      [0, -1]
     """
-    costs = check.real_array("costs", costs)
+    costs = _exact_array("costs", costs)
     if costs.ndim < 2:
         raise ValueError(f"costs must have shape [..., R, G], but got {costs.shape}.")
     *batch, rows, truths = costs.shape
-    check.check_limit("R + G of costs", rows + truths, check.MAX_INDEX - 1)
-    valid = truth_mask(truth_valid, (*batch, truths))
-    return _match(costs, valid, implementation=check.implementation(implementation))
+    check.check_limit("R + G of costs", rows + truths, MAX_TRUTHS)
+    if max_cost is not None:
+        dtype = check.geometry_type(costs.dtype)
+        if jnp.issubdtype(costs.dtype, jnp.integer):
+            dtype = _exact_array("max_cost", max_cost).dtype
+        max_cost = check.threshold("max_cost", max_cost, dtype)
+    return _match(
+        costs,
+        entry_mask("valid", valid, (*batch, rows)),
+        entry_mask("truth_valid", truth_valid, (*batch, truths)),
+        max_cost,
+        implementation=check.implementation(implementation),
+    )
+
+
+def _exact_array(name: str, value: Any) -> jax.Array:
+    """Booleans and wide integers stay as they are, as float32 would round the latter."""
+    array = check.any_array(name, value)
+    is_wide = jnp.issubdtype(array.dtype, jnp.integer) and array.dtype.itemsize >= 4
+    return array if is_wide or array.dtype == bool else check.real_array(name, array)
 
 
 @staged
-def _match(costs: jax.Array, valid: Any, *, implementation: Implementation) -> Matches:
-    *batch, _, truths = costs.shape
-    valid = jnp.broadcast_to(True if valid is None else valid, (*batch, truths))
-    operands = sharding.agree([lax.stop_gradient(costs), valid], len(batch))
-    return positive_or_negative(_match_p.bind(*operands, implementation=implementation)[0])
-
-
-class _Pairs(NamedTuple):
-    """The matching so far, and the prices that prove it best."""
-
-    owner: jax.Array  # of each task, or -1
-    task_of: jax.Array  # each agent, or -1
-    task_price: jax.Array
-    agent_price: jax.Array
-
-
-class _Search(NamedTuple):
-    agent: jax.Array  # whose costs to read next; -1 when the search has ended
-    task: jax.Array  # the one that was settled last
-    length: jax.Array  # its distance; infinite if nothing more can be reached
-    distance: jax.Array
-    reached_from: jax.Array
-    is_settled: jax.Array
-
-
-def _match_plainly(costs: jax.Array, valid: jax.Array) -> list[jax.Array]:
-    if 0 in costs.shape:
-        return [jnp.full(costs.shape[:-1], -1, jnp.int32)]
-    return [sharding.over_batch(_match_one_problem, valid.ndim - 1)(costs, valid)]
-
-
-def _match_one_problem(costs: jax.Array, valid: jax.Array) -> jax.Array:
-    rows, columns = costs.shape
-    truths, count = valid_first(valid), valid.sum(dtype=jnp.int32)
-    truths_are_agents = count <= rows
-    tasks = jnp.arange(jax.core.max_dim(rows, columns), dtype=jnp.int32)
-    largest = jnp.where(valid & jnp.isfinite(costs), abs(costs), 0).max()
-    scale = jnp.where(largest > np.finfo(costs.dtype).max * _SCALE, _SCALE, 1).astype(costs.dtype)
-
-    def truth_at(place: jax.Array) -> jax.Array:
-        return truths.at[place].get(mode="fill", fill_value=-1, wrap_negative_indices=False)
-
-    def costs_of(agent: jax.Array) -> jax.Array:
-        row = jnp.where(truths_are_agents, tasks, agent)
-        truth = truth_at(jnp.where(truths_are_agents, agent, tasks))
-        given = costs.at[row, truth].get(
-            mode="fill", fill_value=np.inf, wrap_negative_indices=False
-        )
-        return jnp.where(jnp.isfinite(given), scale * given, jnp.inf)
-
-    def add_agent(agent: jax.Array, pairs: _Pairs) -> _Pairs:
-        search = _search(agent, pairs, costs_of)
-        return _hand_on_tasks(_repriced(pairs, agent, search), search)
-
-    nobody, zeros = jnp.full_like(tasks, -1), jnp.zeros_like(tasks, costs.dtype)
-    agents = jnp.minimum(count, jnp.int32(rows))
-    pairs = lax.fori_loop(jnp.int32(0), agents, add_agent, _Pairs(nobody, nobody, zeros, zeros))
-    return truth_at(jnp.where(truths_are_agents, pairs.owner, pairs.task_of)[:rows])
-
-
-def _search(
-    newcomer: jax.Array, pairs: _Pairs, costs_of: Callable[[jax.Array], jax.Array]
-) -> _Search:
-    """Dijkstra's search for the nearest free task."""
-
-    def settle_one(search: _Search) -> _Search:
-        start = search.length - pairs.agent_price[search.agent]
-        via_agent = start + costs_of(search.agent) - pairs.task_price
-        is_nearer = ~search.is_settled & (via_agent < search.distance)
-        distance = jnp.where(is_nearer, via_agent, search.distance)
-        unsettled = jnp.where(search.is_settled, jnp.inf, distance)
-        length = unsettled.min()
-        # Of equally near tasks a free one is best, as it ends the search.
-        task = lax.argmax(jnp.where(unsettled == length, 1 + (pairs.owner < 0), 0), 0, jnp.int32)
-        return _Search(
-            jnp.where(length < jnp.inf, pairs.owner[task], -1),
-            task,
-            length,
-            distance,
-            jnp.where(is_nearer, search.agent, search.reached_from),
-            search.is_settled | (lax.iota(jnp.int32, distance.shape[0]) == task),
-        )
-
-    far = jnp.full_like(pairs.task_price, jnp.inf)
-    first = _Search(
-        newcomer, newcomer, jnp.zeros((), far.dtype), far, pairs.owner, jnp.zeros_like(far, bool)
+def _match(
+    costs: jax.Array, valid: Any, truth_valid: Any, max_cost: Any, *, implementation: Implementation
+) -> Matches:
+    *batch, rows, truths = costs.shape
+    operands = [
+        lax.stop_gradient(costs),
+        jnp.broadcast_to(True if valid is None else valid, (*batch, rows)),
+        jnp.broadcast_to(True if truth_valid is None else truth_valid, (*batch, truths)),
+        jnp.broadcast_to(jnp.inf if max_cost is None else max_cost, batch),
+    ]
+    operands = sharding.agree(operands, len(batch))
+    [indices] = _match_p.bind(
+        *operands,
+        has_padding=valid is not None,
+        has_limit=max_cost is not None,
+        implementation=implementation,
     )
-    return lax.while_loop(lambda search: search.agent >= 0, settle_one, first)
+    return Matches(indices, indices >= 0, operands[1] & (indices < 0))
 
 
-def _repriced(pairs: _Pairs, newcomer: jax.Array, search: _Search) -> _Pairs:
-    is_found = search.length < jnp.inf
-    length = jnp.where(is_found, search.length, 0)
-    gain = jnp.where(is_found & search.is_settled, length - search.distance, 0)
-    agent_price = pairs.agent_price + jnp.where(pairs.task_of < 0, 0, gain[pairs.task_of])
-    return pairs._replace(
-        task_price=pairs.task_price - gain, agent_price=agent_price.at[newcomer].set(length)
-    )
+def _reduced_to(
+    solve: Callable[[jax.Array, jax.Array], jax.Array],
+    costs: jax.Array,
+    valid: jax.Array,
+    truth_valid: jax.Array,
+    limit: jax.Array,
+    *,
+    has_padding: bool,
+    has_limit: bool,
+) -> list[jax.Array]:
+    """Makes it a problem of float costs and valid truths alone, which `solve` takes.
+
+    With a limit, a pair that is not allowed costs just that. It then gains nothing and loses
+    nothing, and is dropped afterwards.
+    """
+    with jax.enable_x64():
+        if not jnp.issubdtype(costs.dtype, jnp.floating):
+            costs = costs.astype(np.float32 if costs.dtype == bool else np.float64)
+        if has_padding:
+            costs = jnp.where(valid[..., None], costs, jnp.inf)
+        if not has_limit:
+            return [solve(costs, truth_valid)]
+        limit = limit.astype(costs.dtype)[..., None, None]
+        is_allowed = jnp.isfinite(costs) & (costs < limit) & truth_valid[..., None, :]
+        filler = jnp.where(is_allowed.any(-1, keepdims=True), limit, jnp.inf)
+        indices = solve(jnp.where(is_allowed, costs, filler), is_allowed.any(-2))
+        return [jnp.where(take_rows(is_allowed, indices[..., None])[..., 0], indices, -1)]
 
 
-def _hand_on_tasks(pairs: _Pairs, search: _Search) -> _Pairs:
-    """Walks the chain back from its end. The newcomer had no task, which ends the walk."""
+def _kernel(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
+    def solve(costs: jax.Array, valid: jax.Array) -> jax.Array:
+        room = workspace(_BYTES_PER_ITEM * sum(costs.shape[-2:]))
+        return call("jax_roipool_one_to_one_v1", costs, valid, workspaces=[room])[0]
 
-    def hand_on(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        task, owner, task_of = state
-        agent = search.reached_from[task]
-        return task_of[agent], owner.at[task].set(agent), task_of.at[agent].set(task)
-
-    end = jnp.where(search.length < jnp.inf, search.task, -1)
-    first: tuple[jax.Array, ...] = end, pairs.owner, pairs.task_of
-    _, owner, task_of = lax.while_loop(lambda state: state[0] >= 0, hand_on, first)
-    return pairs._replace(owner=owner, task_of=task_of)
-
-
-def _kernel(call: Call, costs: jax.Array, valid: jax.Array) -> list[jax.Array]:
-    room = workspace(_BYTES_PER_ITEM * sum(costs.shape[-2:]))
-    return call("jax_roipool_one_to_one_v1", costs, valid, workspaces=[room])
+    return _reduced_to(solve, *operands, **params)
 
 
 _match_p = make_primitive(
@@ -191,7 +154,7 @@ _match_p = make_primitive(
         name="match_one_to_one",
         kernels={"cpu": _kernel, "cuda": _kernel},
         results=lambda costs, *_, **__: [(costs.shape[-2:-1], jnp.int32)],
-        plain=_match_plainly,
-        last_operand_rank=1,
+        plain=functools.partial(_reduced_to, match_plainly),
+        last_operand_rank=0,
     )
 )

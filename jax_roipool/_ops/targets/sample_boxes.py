@@ -10,7 +10,7 @@ from jax import lax
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
-from jax_roipool._core.arguments import ArrayInput
+from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import Call
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
@@ -28,6 +28,7 @@ def sample_boxes(
     *,
     size: int,
     positive_fraction: float,
+    implementation: Implementation = None,
 ) -> Selection:
     """Draws boxes to train on, uniformly and without replacement.
 
@@ -38,6 +39,7 @@ def sample_boxes(
       negative: likewise. A box that is both counts as positive.
       size: the length of the result.
       positive_fraction: at most `int(size * positive_fraction)` of it are positive.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists. All draw the same.
 
     Returns:
       A `Selection` of positives, then negatives, then -1 if those run out.
@@ -56,6 +58,8 @@ def sample_boxes(
     positive = check.any_array("positive", positive)
     if positive.ndim == 0:
         raise ValueError("positive must have shape [..., R], but got ().")
+    check.check_limit("The number of boxes", positive.shape[-1], check.MAX_INDEX)
+    check.refuse_masked("key", key)
     size = check.length("size", size)
     fraction = check.number("positive_fraction", positive_fraction)
     if not 0 <= fraction <= 1:
@@ -66,11 +70,20 @@ def sample_boxes(
         check.valid_mask(check.any_array("negative", negative), positive.shape, "negative"),
         size=size,
         fraction=fraction,
+        implementation=check.implementation(implementation),
     )
 
 
 @staged
-def _sample(key: Any, positive: Any, negative: Any, *, size: Any, fraction: float) -> Selection:
+def _sample(
+    key: Any,
+    positive: Any,
+    negative: Any,
+    *,
+    size: Any,
+    fraction: float,
+    implementation: Implementation,
+) -> Selection:
     # Thirty random bits as a positive, normal float, since those are ranked fastest.
     bits = (jax.random.bits(key, positive.shape, jnp.uint32) >> 2) + (1 << 23)
     operands = [lax.bitcast_convert_type(bits, jnp.float32), positive, negative & ~positive]
@@ -78,7 +91,7 @@ def _sample(key: Any, positive: Any, negative: Any, *, size: Any, fraction: floa
         *sharding.agree(operands, positive.ndim - 1),
         size=size,
         fraction=fraction,
-        implementation=None,
+        implementation=implementation,
     )
     return Selection(drawn, drawn >= 0)
 
@@ -128,6 +141,5 @@ _draw_p = make_primitive(
         results=lambda *_, size, **__: [((size,), jnp.int32)],
         plain=_draw,
         last_operand_rank=1,
-        composite=True,
     )
 )

@@ -12,17 +12,18 @@ from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.regions import nan_where
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.geometry import are_finite, centres, sides
 from jax_roipool._ops.boxes.overlap import overlap, without_negative_sides
 from jax_roipool._ops.selection.indices import at, places_of
 from jax_roipool._ops.targets.matches import (
+    MAX_TRUTHS,
     Matches,
+    entry_mask,
     entry_shape,
     fold_valid_truths,
-    positive_or_negative,
     rows_at,
-    truth_mask,
 )
 
 _TRUTHS_IN_A_STEP = 8
@@ -54,21 +55,22 @@ def match_task_aligned(
     1. A row is a candidate of a truth if its point is strictly inside it.
     2. A candidate's overlap is `u = max(CIoU(truth, box), 0)`, and its alignment is
        `t = score[row, label]**alpha * u**beta`. `u` is 0 for a box that is not finite, and `t` for
-       a score that is negative or NaN.
+       a score that is NaN.
     3. Each truth chooses its `per_truth` candidates of highest `t`, the lower row of equals, and
        none whose `t` is 0.
     4. A row that several chose goes to the truth of highest `u` among all whose candidate it is,
        the first of equals. Rows that none chose are `negative`.
     5. A row's weight is `t * max(u) / (max(t) + 1e-9)`, with the maxima over its truth's rows.
 
-    It passes no gradient.
+    If a candidate's score is negative, as logits are, or a valid truth's label is `K` or more, all
+    of that image's weights are NaN. Matches and weights are constants, and pass no gradient.
 
     Args:
       scores: `[*B, R, K]` probabilities.
       boxes: `[*B, R, 4]` predictions, as `(x1, y1, x2, y2)`.
       points: `[R, 2]` or `[*B, R, 2]`, as `(x, y)`; see `grid_points`.
       truth: `[*B, G, 4]`. One that is not finite is padding.
-      labels: `[*B, G]` integers. One outside `[0, K)` marks padding.
+      labels: `[*B, G]` integers. A negative one marks padding.
       per_truth: how many rows a truth chooses.
       alpha: the power of the score.
       beta: the power of the overlap.
@@ -105,6 +107,7 @@ def match_task_aligned(
     if points.shape != (rows, 2):
         meaning = f"a point for each row of scores, or {(rows, 2)} for all images"
         check.check_shape("points", points, (*batch, rows, 2), meaning)
+    check.check_limit("The number of truths", truth.shape[-2], MAX_TRUTHS)
     each_truth = (*batch, truth.shape[-2])
     check.check_shape("truth", truth, (*each_truth, 4), "the leading axes of scores")
     labels = check.any_array("labels", labels)
@@ -117,7 +120,7 @@ def match_task_aligned(
     return _match(
         (scores, boxes, points, truth),
         check.integer_array("labels", labels, entry_shape("labels", labels, each_truth)),
-        truth_mask(truth_valid, each_truth),
+        entry_mask("truth_valid", truth_valid, each_truth),
         settings=settings,
         implementation=check.implementation(implementation),
     )
@@ -130,8 +133,9 @@ def _match(
     scores, boxes, points, truth = lax.stop_gradient(arrays)
     real = check.widest_geometry_type(scores, boxes, points, truth)
     labels = labels.astype(int)  # a narrow type might not hold the number of classes
-    is_live = are_finite(truth) & (labels >= 0) & (labels < scores.shape[-1])
-    labels = jnp.where(is_live if valid is None else is_live & valid, labels, -1)
+    is_live = are_finite(truth) & (True if valid is None else valid)
+    is_unknown = is_live & (labels >= scores.shape[-1])
+    labels = jnp.where(is_live & ~is_unknown & (labels >= 0), labels, -1)
     points = jnp.broadcast_to(points, (*boxes.shape[:-1], 2))
     operands = [scores, *(x.astype(real) for x in (boxes, points, truth)), labels.astype(jnp.int32)]
     indices, weights = _match_p.bind(
@@ -139,7 +143,8 @@ def _match(
         **settings._asdict(),
         implementation=implementation,
     )
-    return positive_or_negative(indices), weights
+    weights += nan_where(is_unknown.any(-1, keepdims=True), real)
+    return Matches(indices, indices >= 0, indices < 0), weights
 
 
 class _Claims(NamedTuple):
@@ -149,6 +154,7 @@ class _Claims(NamedTuple):
     chooser: jax.Array  # the last of those, or -1
     closest: jax.Array  # of all whose candidate it is, the one of highest overlap
     most_overlap: jax.Array
+    is_negative: jax.Array  # whether any of those read a negative score
 
 
 def _match_plainly(*operands: jax.Array, implementation: Any, **params: Any) -> list[jax.Array]:
@@ -176,9 +182,10 @@ def _match_plainly(*operands: jax.Array, implementation: Any, **params: Any) -> 
             jnp.maximum(claims.chooser, jnp.where(is_chosen, indices[..., None], -1).max(-2)),
             jnp.where(most > claims.most_overlap, at(indices, closest), claims.closest),
             jnp.maximum(most, claims.most_overlap),
+            claims.is_negative | (is_candidate & (own_scores.mT < 0)).any(-2),
         )
 
-    none = _Claims(jnp.zeros_like(nobody), nobody, nobody, nobody.astype(boxes.dtype))
+    none = _Claims(jnp.zeros_like(nobody), nobody, nobody, nobody.astype(boxes.dtype), nobody >= 0)
     claims = fold_valid_truths(labels >= 0, _TRUTHS_IN_A_STEP, take_truths, none)
     owners = jnp.where(claims.choices > 1, claims.closest, claims.chooser)
 
@@ -188,7 +195,8 @@ def _match_plainly(*operands: jax.Array, implementation: Any, **params: Any) -> 
     most_overlap, most_alignment = (
         _highest_of_owner(x, owners, labels.shape[-1]) for x in (overlaps, alignments)
     )
-    return [owners, alignments * (most_overlap / (most_alignment + 1e-9))]
+    weights = alignments * (most_overlap / (most_alignment + 1e-9))
+    return [owners, weights + nan_where(claims.is_negative.any(-1, keepdims=True), weights.dtype)]
 
 
 def _is_inside(points: jax.Array, boxes: jax.Array, min_side: float) -> jax.Array:

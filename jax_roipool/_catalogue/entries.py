@@ -1,0 +1,321 @@
+"""The catalogue. A function's first entry gives it every check that the operators share."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+import jax_roipool as ops
+from jax_roipool._catalogue.arrays import (
+    BOXES,
+    LOW_SCORE,
+    MAP,
+    OVERLAP,
+    REGIONS,
+    SCORES,
+    TRUTH,
+    between,
+    boxes,
+    labels,
+    mask,
+    points,
+    turned,
+)
+from jax_roipool._catalogue.entry import Array, Arrays, Entry
+
+
+def _variant(entry: Entry, name: str, arrays: Arrays, settings: Any = (), **changes: Any) -> Entry:
+    arrays, settings = entry.arrays | arrays, {**entry.settings, **dict(settings)}
+    return dataclasses.replace(entry, variant=name, arrays=arrays, settings=settings, **changes)
+
+
+def _boxes() -> list[Entry]:
+    pairs, rotated = {"a": BOXES, "b": BOXES}, turned(BOXES)
+    corners, grid = (
+        Array("B N 8", lambda uniform, _: 3 * uniform + [0, 5, 20, 0, 23, 9, 2, 15]),
+        {"feature_size": (200, 336), "stride": 4},
+    )
+    coded = {"boxes": rotated, "anchors": turned(boxes("N"))}
+    convert = Entry(ops.convert_boxes, {"boxes": BOXES}, {"source": "xywh", "target": "yxyx"})
+    encode = Entry(ops.encode_boxes, {"boxes": BOXES, "anchors": boxes("N")}, megabytes=(4,))
+    paired = Entry(
+        ops.paired_rotated_box_iou, {"a": rotated, "b": rotated}, large={"N": 2048}, megabytes=(16,)
+    )
+    return [
+        Entry(ops.box_area, {"boxes": BOXES}),
+        convert,
+        _variant(
+            convert,
+            "corners",
+            {"boxes": corners},
+            {"source": "xyxyxyxy", "target": "cxcywhr"},
+            megabytes=(16,),
+        ),
+        Entry(ops.clip_boxes, {"boxes": BOXES, "image_size": between("B 2", 15, 25)}),
+        encode,
+        _variant(encode, "rotated", coded, {"rotated": True, "edge_swap": True}),
+        Entry(ops.decode_boxes, {"deltas": Array("B N 4"), "anchors": boxes("N")}, megabytes=(4,)),
+        Entry(ops.encode_distances, {"boxes": BOXES, "points": points("N")}, megabytes=(2,)),
+        Entry(ops.decode_distances, {"distances": BOXES, "points": points("N")}, megabytes=(2,)),
+        Entry(ops.grid_anchors, {}, {**grid, "sizes": 32}, megabytes=(2,)),
+        Entry(ops.grid_points, {}, grid),
+        Entry(
+            ops.box_iou,
+            {"a": BOXES, "b": TRUTH},
+            {"kind": "giou"},
+            large={"N": 2000},
+            megabytes=(32,),
+        ),
+        Entry(ops.paired_box_iou, pairs, {"kind": "diou"}, megabytes=(4,)),
+        Entry(ops.rotated_box_corners, {"boxes": rotated}, megabytes=(4,)),
+        Entry(ops.rotated_box_iou, {"a": rotated, "b": turned(TRUTH)}, megabytes=(256, 256)),
+        paired,
+        _variant(paired, "ProbIoU", {}, {"kind": "probiou"}),
+    ]
+
+
+def _poolers() -> list[Entry]:
+    def pooler(function: Any, arrays: Arrays, settings: Any = (), **others: Any) -> Entry:
+        arrays = {"features": MAP, "boxes": REGIONS, "valid": mask("B R")} | arrays
+        others = {"adjoints": ("features",), "megabytes": (17, 256)} | others
+        return Entry(function, arrays, {"output_size": (2, 3), **dict(settings)}, **others)
+
+    # On a GPU, many channels and 16-bit values each have kernels of their own.
+    halves: Any = {"features": Array("B H W C", dtype=jnp.bfloat16)}
+    many: Any = {"medium": {"C": 144}}
+    for_each_bin, rfcn = {"features": Array("B H W 6*C")}, {"H": 38, "W": 50, "C": 171}
+    pool = pooler(ops.roi_pool, {}, megabytes=(20, 256))
+    argmax = pooler(ops.roi_pool_with_argmax, {})
+    align = pooler(ops.roi_align, {}, adjoints=("features", "boxes"))
+    rotated = pooler(ops.rotated_roi_align, {"boxes": turned(REGIONS)}, **many)
+    pyramid = {"features": [Array("B 2*H 2*W C"), MAP], "levels": between("B R", 0, 2, np.int32)}
+    return [
+        pool,
+        _variant(pool, "bfloat16", halves, **many),
+        argmax,
+        _variant(argmax, "many channels", {}, **many),
+        Entry(
+            ops.roi_score_pool,
+            {"scores": Array("B 7 7 C")},
+            {"num_classes": 5},
+            is_cpu_only=True,
+            large={"B": 512, "C": 81},
+            megabytes=(1, 1),
+        ),
+        align,
+        _variant(align, "bfloat16", halves, adjoints=("features",), **many),
+        _variant(align, "booleans", {"features": mask("B H W C", 0.5)}, adjoints=()),
+        pooler(
+            ops.multilevel_roi_align,
+            pyramid,
+            {"spatial_scales": (2, 1)},
+            adjoints=("features", "boxes"),
+            megabytes=(17, 1024),
+            **many,
+        ),
+        Entry(
+            ops.assign_levels, {"boxes": BOXES}, {"spatial_scales": (1, 0.5), "canonical_size": 90}
+        ),
+        rotated,
+        _variant(rotated, "bytes", {"features": between("B H W 3", 0, 256, np.uint8)}, adjoints=()),
+        pooler(ops.ps_roi_align, for_each_bin, medium={"C": 24}, large=rfcn),
+        pooler(ops.ps_roi_pool, for_each_bin, medium={"C": 24}, large=rfcn),
+    ]
+
+
+def _masks() -> list[Entry]:
+    arrays = {"masks": Array("B R 4 5"), "boxes": REGIONS}
+    large = {"B": 1, "R": 100}
+    paste = Entry(
+        ops.paste_masks,
+        arrays,
+        {"image_size": (6, 7)},
+        is_cpu_only=True,
+        large=large,
+        megabytes=(1, 1),
+    )
+    return [paste, _variant(paste, "threshold", {"threshold": between("", 0.4, 0.6)})]
+
+
+def _points() -> list[Entry]:
+    sampled = {"features": MAP, "points": between("B N 2", -1, 8), "valid": mask("B N")}
+    attended = {
+        "values": Array("B 80 2 16*C"),
+        "points": Array("B N 2 2 4 2"),
+        "weights": Array("B N 2 2 4"),
+    }
+    convolved = {
+        "features": MAP,
+        "offsets": between("B H W 18", -1, 1),
+        "kernel": Array("3 3 C C"),
+        "mask": Array("B H W 9"),
+    }
+    sample = Entry(
+        ops.sample_points,
+        sampled,
+        adjoints=("features", "points"),
+        large={"H": 200, "W": 304, "N": 12_544},
+        megabytes=(240, 512),
+    )
+    return [
+        sample,
+        _variant(
+            sample,
+            "booleans",
+            {"features": mask("B H W 1", 0.5)},
+            {"padding": "border"},
+            adjoints=(),
+            is_cpu_only=True,
+        ),
+        Entry(
+            ops.deformable_attention,
+            attended,
+            {"map_sizes": [(8, 8), (4, 4)]},
+            adjoints=("values", "weights"),
+            medium={"C": 2},
+            large={"C": 2},
+            megabytes=(17, 100),
+        ),
+        Entry(ops.deformable_conv, convolved, large={"H": 50, "W": 84}, megabytes=(200, 512)),
+    ]
+
+
+def _selections() -> list[Entry]:
+    thresholds = {"iou_threshold": OVERLAP, "score_threshold": LOW_SCORE}
+    scored, size = {"boxes": BOXES, "scores": SCORES, **thresholds}, {"size": 300}
+    grouped, rotated = {"groups": labels("B N"), "valid": mask("B N")}, {"boxes": turned(BOXES)}
+    nms = Entry(ops.nms, scored, large={"B": 8}, megabytes=(4, 8))
+    # The large one is RetinaNet's, whose scores take 123 MB.
+    classes = Entry(
+        ops.multiclass_nms,
+        scored | {"scores": Array("B N K")},
+        size | {"pre_nms_size": 5000},
+        large={"N": 201_600},
+        megabytes=(4, 512),
+    )
+    soft = Entry(
+        ops.soft_nms,
+        {"boxes": BOXES, "scores": SCORES},
+        {"size": 30},
+        large={"B": 8},
+        megabytes=(4, 8),
+    )
+    return [
+        nms,
+        _variant(nms, "groups", grouped, size),
+        Entry(
+            ops.rotated_nms,
+            scored | rotated,
+            size,
+            medium={"N": 300},
+            large={"B": 8},
+            megabytes=(4, 128),
+        ),
+        classes,
+        _variant(
+            classes, "best class", {"boxes": boxes("B N K")}, {"best_class_only": True}, large={}
+        ),
+        _variant(classes, "rotated", rotated, {"rotated": True}, medium={"N": 300}),
+        soft,
+        _variant(soft, "linear", thresholds | {"groups": between("B N", 0, 2, np.int32)}),
+    ]
+
+
+def _targets() -> list[Entry]:
+    anchors, valid = {"N": 268_569}, {"truth_valid": mask("B G")}
+    by_iou = {"boxes": BOXES, "truth": TRUTH, "high": OVERLAP, "low": LOW_SCORE, **valid}
+    match = Entry(
+        ops.match_boxes,
+        by_iou,
+        {"allow_low_quality": True},
+        is_cpu_only=True,
+        large=anchors,
+        megabytes=(48, 48),
+    )
+    predicted = {"scores": Array("B N K"), "boxes": BOXES, "points": points("N")}
+    one_to_one = Entry(
+        ops.match_one_to_one,
+        {"costs": Array("B N G"), **valid},
+        large={"B": 48, "N": 300},
+        megabytes=(1, 8),
+    )
+    tracked = {"valid": mask("B N"), "max_cost": OVERLAP}
+    drawn = {
+        "key": between("2", 0, 1e9, np.uint32),
+        "positive": mask("B N", 0.1),
+        "negative": mask("B N"),
+    }
+    return [
+        match,
+        _variant(
+            match,
+            "rotated",
+            {"boxes": turned(BOXES), "truth": turned(TRUTH)},
+            {"rotated": True},
+            is_cpu_only=False,
+            large={},
+        ),
+        one_to_one,
+        _variant(one_to_one, "tracker", tracked, medium={"N": 20, "G": 40}, megabytes=(8, 16)),
+        # The large one is YOLO's batch, whose table of all pairs would take 51 MB.
+        Entry(
+            ops.match_task_aligned,
+            predicted | {"truth": TRUTH, "labels": labels("B G")},
+            is_constant=True,
+            is_cpu_only=True,
+            large={"B": 16, "N": 8400},
+            megabytes=(40, 40),
+        ),
+        Entry(
+            ops.sample_boxes,
+            drawn,
+            {"size": 16, "positive_fraction": 0.5},
+            large=anchors,
+            megabytes=(8, 16),
+        ),
+    ]
+
+
+def _proposals() -> list[Entry]:
+    level = {"scores": Array("B H W 3"), "deltas": Array("B H W 3 4"), "anchors": boxes("H W 3")}
+    limits = {
+        "image_size": between("B 2", 25, 90),
+        "iou_threshold": OVERLAP,
+        "score_threshold": LOW_SCORE,
+    }
+    outputs = {
+        "cls_prob": Array("B H W 6"),
+        "bbox_pred": between("B H W 12", -0.5, 0.5),
+        "im_info": Array("B 3", lambda uniform, _: (90 + 50 * uniform) * [1, 1, 0.01]),
+    }
+    mxnet = Entry(
+        ops.multi_proposal,
+        outputs,
+        {"scales": [2], "rpn_post_nms_top_n": 50},
+        is_constant=True,
+        megabytes=(4, 8),
+    )
+    return [
+        Entry(
+            ops.generate_proposals,
+            level | limits,
+            {"pre_nms_size": 100, "size": 50},
+            is_constant=True,
+            large={"H": 200, "W": 336},
+            megabytes=(4, 16),
+        ),
+        mxnet,
+        _variant(mxnet, "traced threshold", {"threshold": between("", 0.5, 0.5)}),
+    ]
+
+
+ENTRIES = [
+    *_boxes(),
+    *_poolers(),
+    *_masks(),
+    *_points(),
+    *_selections(),
+    *_targets(),
+    *_proposals(),
+]

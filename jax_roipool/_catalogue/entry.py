@@ -1,0 +1,88 @@
+"""An example call. Its axes have names, so that it can be made small, large or symbolic."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+Sizes: TypeAlias = Mapping[str, Any]
+Arrays: TypeAlias = dict[str, Any]
+
+# B images of H x W cells with C channels, R boxes to pool, N candidates, G truths and K classes.
+SMALL: Sizes = {"B": 4, "H": 6, "W": 7, "C": 2, "R": 5, "N": 20, "G": 5, "K": 3}
+# Enough for the kernels to share out their work.
+MEDIUM: Sizes = {"B": 2, "H": 40, "W": 40, "C": 6, "R": 60, "N": 1500, "G": 9, "K": 4}
+# A real detector's.
+LARGE: Sizes = {"B": 2, "H": 100, "W": 152, "C": 256, "R": 512, "N": 20_000, "G": 100, "K": 80}
+
+
+def _as_drawn(uniform: Any, _: Sizes) -> Any:
+    return uniform
+
+
+@dataclasses.dataclass(frozen=True)
+class Array:
+    # Such as "B H W 6*C". An array without B is shared by the images.
+    axes: str
+    # Makes its values from uniform ones in [0, 1).
+    fill: Callable[[Any, Sizes], Any] = _as_drawn
+    dtype: Any = np.float32
+
+    def shape(self, sizes: Sizes) -> jax.ShapeDtypeStruct:
+        lengths = [
+            math.prod(int(x) if x.isdigit() else sizes[x] for x in axis.split("*"))
+            for axis in self.axes.split()
+        ]
+        return jax.ShapeDtypeStruct(tuple(lengths), self.dtype)
+
+    def draw(self, rng: np.random.Generator, sizes: Sizes) -> Any:
+        return np.asarray(self.fill(rng.random(self.shape(sizes).shape), sizes), self.dtype)
+
+    @property
+    def is_shared(self) -> bool:
+        return not self.axes.startswith("B")
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    function: Callable[..., Any]
+    # By the function's keywords: an `Array` or a list of them, and what is static.
+    arrays: Arrays
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    _: dataclasses.KW_ONLY
+    # What tells a further entry of a function from its first.
+    variant: str = ""
+    # The arrays whose derivatives have kernels of their own.
+    adjoints: tuple[str, ...] = ()
+    # Whether the method defines its results as constants, which have no derivative.
+    is_constant: bool = False
+    # Whether a GPU runs plain JAX even for `implementation="native"`.
+    is_cpu_only: bool = False
+    # Lengths in place of those of MEDIUM and of LARGE.
+    medium: Sizes = dataclasses.field(default_factory=dict)
+    large: Sizes = dataclasses.field(default_factory=dict)
+    # The most temporaries on a GPU at the large size, gradients included: native, and plain JAX.
+    megabytes: tuple[int, ...] = (1,)
+
+    @property
+    def name(self) -> str:
+        return f"{self.function.__name__}, {self.variant}".removesuffix(", ")
+
+    def takes(self, keyword: str) -> bool:
+        return keyword in inspect.signature(self.function).parameters
+
+    def call(self, arrays: Arrays, **options: Any) -> Any:
+        """Options that the function does not have are left out."""
+        options = {key: value for key, value in options.items() if self.takes(key)}
+        return self.function(**arrays, **{**self.settings, **options})
+
+    def shapes(self, sizes: Sizes) -> Arrays:
+        return dict(jax.tree.map(lambda array: array.shape(sizes), self.arrays))
+
+    def draw(self, sizes: Sizes, seed: int = 0) -> Arrays:
+        rng = np.random.default_rng(seed)
+        return dict(jax.tree.map(lambda array: array.draw(rng, sizes), self.arrays))
