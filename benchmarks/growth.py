@@ -55,7 +55,7 @@ def pooler(function: Callable[..., Any], shape: Any, is_turned: bool, times: int
 
 
 def box_gradient(times: int) -> Work:
-    align, arrays = pooler(functools.partial(ops.roi_align, box_gradients=True), BOX, False, times)
+    align, arrays = pooler(ops.roi_align, BOX, False, times)
 
     def gradient(features: jax.Array, boxes: jax.Array, cotangent: jax.Array) -> Any:
         return jax.vjp(functools.partial(align, features), boxes)[1](cotangent)

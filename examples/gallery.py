@@ -63,7 +63,7 @@ def main() -> None:
     crops = ops.rotated_roi_align(image, fitted[:12], CROP)[..., 0]
 
     def crop(box: jax.Array) -> jax.Array:
-        return ops.roi_align(image, box, 8, sampling_ratio=8, box_gradients=True)
+        return ops.roi_align(image, box, 8, sampling_ratio=8)
 
     path = descend(lambda box: jnp.mean((crop(box) - crop(TEMPLATE_BOX)) ** 2), FIRST_GUESS)[:, 0]
     before, after = ops.paired_box_iou(path[np.array([0, -1])], TEMPLATE_BOX)

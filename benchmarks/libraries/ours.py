@@ -88,7 +88,7 @@ def box_gradient(case: Case, inputs: Arrays, implementation: Any, layout: Any) -
             "implementation": implementation,
         }
         _, pull_back = jax.vjp(
-            lambda x: jax_roipool.roi_align(features, x, *settings, box_gradients=True, **options),
+            lambda x: jax_roipool.roi_align(features, x, *settings, **options),
             boxes,
         )
         return pull_back(cotangent)

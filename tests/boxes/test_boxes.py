@@ -156,3 +156,10 @@ def test_one_number_is_a_square_image():
     boxes = [[[-3, 2, 700, 650]]] * 2
     for clip in (clip_boxes, jax.jit(clip_boxes)):
         assert clip(np.array(boxes), 640).tolist() == [[[0, 2, 640, 640]]] * 2
+
+
+def test_intersection_over_the_smaller_area():
+    boxes = [[0, 0, 10, 10], [6, 0, 12, 10], [2, 2, 4, 4], [3, 3, 3, 9]]
+    ios = box_iou(boxes, boxes, kind="ios")
+    np.testing.assert_allclose([ios[0], ios[:, 0]], [[1, 2 / 3, 1, 0]] * 2, 1e-6)
+    assert paired_box_iou(boxes, boxes, kind="ios").tolist() == [1, 1, 1, 0]

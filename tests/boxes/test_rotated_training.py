@@ -1,5 +1,6 @@
 """The coding, the formats and the ProbIoU of rotated boxes."""
 
+import functools
 import itertools
 
 import jax
@@ -135,3 +136,21 @@ def test_probiou_of_equal_and_odd_boxes():
     result, pull_back = jax.vjp(probiou, boxes[:, None], boxes)
     assert np.diag(result).tolist() == [0, 1, 0, 1, 1, 0]
     assert all(np.isfinite(x).all() for x in (result, *pull_back(np.ones_like(result))))
+
+
+def test_edge_swap_takes_the_nearest_way_to_write_a_box(rng):
+    encode = functools.partial(ops.encode_boxes, rotated=True, edge_swap=True)
+    deltas = encode([50, 50, 10, 40, -44], [50, 50, 40, 10, 44])
+    np.testing.assert_allclose(deltas, [0, 0, 0, 0, np.radians(2)], atol=1e-6)
+    boxes, anchors = rng.uniform([0, 0, 5, 5, -400], [50, 50, 40, 40, 400], (2, 200, 5))
+    deltas = encode(boxes, anchors)
+    assert abs(deltas[:, 4]).max() <= np.pi / 4
+    decoded = ops.decode_boxes(deltas, anchors, rotated=True)
+    np.testing.assert_allclose(ops.paired_rotated_box_iou(decoded, boxes), 1, atol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e20, 1e-20])
+def test_the_least_rectangle_of_huge_and_tiny_corners(unit):
+    corners = np.float64([0, 0, 9, 13, 12, 4, -3, 9])
+    scaled, plain = (ops.convert_boxes(x * corners, "xyxyxyxy", "cxcywhr") for x in (unit, 1))
+    np.testing.assert_allclose(np.divide(scaled, [*[unit] * 4, 1]), plain, 1e-5)

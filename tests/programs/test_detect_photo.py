@@ -43,6 +43,33 @@ def test_the_matcher_and_the_loss_equal_transformers(example):
     np.testing.assert_allclose(jax.jit(module.loss)(*arguments), case["loss"], rtol=1e-5)
 
 
+def test_the_loss_of_boxes_that_are_not_finite_is_nan(example):
+    case, module = PEER["training"], example.detr_loss
+    truth = module.Truth(case["truth"], case["labels"], np.arange(12) < case["counts"][:, None])
+    assert np.isnan(jax.jit(module.loss)(case["logits"][None], np.nan * case["boxes"][None], truth))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [("u2", 4095), ("i4", 1020), ("i4", 2**31 - 1), ("f4", 1)]
+)
+def test_tiffs_of_more_than_a_byte(example, tmp_path, dtype, white):
+    grey = np.uint8([[0, 51, 102], [153, 204, 255]])
+    example.Image.fromarray((grey / 255 * white).astype(dtype)).save(tmp_path / "photo.tif")
+    np.testing.assert_array_equal(example.open_photo(tmp_path / "photo.tif"), np.dstack([grey] * 3))
+
+
+def test_a_download_that_breaks_off_ends_in_one_line(example, monkeypatch, capsys):
+    def break_off(*_, **__):
+        raise RuntimeError("peer closed\nconnection")
+
+    monkeypatch.setattr(example.detr, "hf_hub_download", break_off)
+    monkeypatch.setattr("sys.argv", ["detect_photo.py"])
+    with pytest.raises(SystemExit, match="1"):
+        example.main()
+    [line] = capsys.readouterr().err.splitlines()
+    assert re.match("Cannot fetch model.safetensors.*peer closed connection", line)
+
+
 @pytest.mark.parametrize("form", ["turned", "grey", "16 bits", "palette", "CMYK", "alpha"])
 def test_photographs_as_cameras_save_them(example, tmp_path, form):
     grey = np.uint8([[0, 51, 102], [153, 204, 255]])

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_roipool import roi_pool_with_argmax
+from jax_roipool import multilevel_roi_align, roi_pool_with_argmax, rotated_roi_align
 from support import LAYOUTS, assert_rounded, in_layout, on_every_path, with_gradient
 from support.operators import SIZE, every_indexed_kernel, every_kernel
 
@@ -15,6 +15,8 @@ GOOD = [1, 1, 2, 7, 6]
 NAN, INF = np.nan, np.inf
 PADDING = [[index, 1, 2, 7, 6] for index in (-1, 2, 1e9, -1e20, NAN, INF)] + [[-1, NAN, 0, INF, 1]]
 NOT_FINITE = [[0, NAN, 2, 7, 6], [1, 1, -INF, 7, 6], [0, 1, 2, INF, 6], [1, 1, 2, 7, NAN]]
+# As when the score is last, and x1 is taken for the image.
+NOT_FINITE += [[index, 1, 2, 7, 6] for index in (-0.9, 0.9, 37.5)]
 
 
 def between_good_rows(rows):
@@ -58,11 +60,13 @@ def test_valid_marks_padding_whatever_the_corners(operator, implementation, feat
     assert (result[1:] == 0).all()
 
 
-@every_kernel
-def test_the_image_index_is_truncated_toward_zero(operator, implementation, features):
-    call = operator.using(implementation)
-    fractions, whole = ([[i, 1, 2, 7, 6] for i in row] for row in ([-0.9, 0.9, 1.9], [0, 0, 1]))
-    np.testing.assert_array_equal(call(features, fractions), call(features, whole))
+@pytest.mark.parametrize("pooler", [multilevel_roi_align, rotated_roi_align])
+def test_a_level_past_the_last_map_gives_nan(pooler, implementation):
+    boxes = np.full((6, 4 if pooler is multilevel_roi_align else 5), 2.0)
+    options = {"levels": [1, 2, INF, -1, NAN, 2], "valid": np.arange(6) < 5}
+    options |= {"sampling_ratio": 1, "implementation": implementation}
+    pooled = pooler([np.ones((4, 4, 1))] * 2, boxes, 1, (1, 1), **options)
+    np.testing.assert_array_equal(pooled.ravel(), [1, NAN, NAN, 0, 0, 0])
 
 
 @every_kernel

@@ -9,6 +9,7 @@ import pytest
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
+from jax_roipool._catalogue.entry import SMALL
 from support import (
     ROOT,
     assert_all_rounded,
@@ -21,6 +22,7 @@ from support import (
     run_python,
     with_gradient,
 )
+from support.catalogue import for_entries
 from support.operators import every_kernel, every_operator, small_problem
 
 pytestmark = pytest.mark.plumbing
@@ -102,6 +104,27 @@ def test_shard_map_splits_a_function_of_symbolic_sizes(operator):
         sharded = jax.device_put(problem, P("data"))
         assert collectives(both.lower(*sharded)) == []
         assert_all_rounded(both(*sharded), operator.per_image_oracle(*problem))
+
+
+@for_entries(lambda entry: entry.arrays, xla=None)
+def test_any_axis_may_be_split_on_an_explicit_mesh(entry, way):
+    """Tracing settles the sharding types, and is where JAX would raise."""
+    shapes = entry.shapes({**SMALL, "W": 8, "R": 4, "G": 4, "K": 4})
+    leaves, structure = jax.tree.flatten(shapes)
+    with host_mesh(AxisType.Explicit, data=2, model=2):
+        for axis in range(1, max(x.ndim for x in leaves) + 1):
+            split = [
+                jax.ShapeDtypeStruct(
+                    x.shape, x.dtype, sharding=P(*[None] * (x.ndim - axis), "model")
+                )
+                if x.ndim >= axis and x.shape[-axis] % 2 == 0 and x.dtype != np.uint32
+                else x
+                for x in leaves
+            ]
+            results = jax.eval_shape(entry.call, structure.unflatten(split))
+            assert jax.tree.map(np.shape, results) == jax.tree.map(
+                np.shape, jax.eval_shape(entry.call, shapes)
+            )
 
 
 def shared_features_oracle(operator, features, boxes, cotangent):

@@ -53,13 +53,6 @@ def test_eager_batched_and_single_calls_agree(operator, implementation, problem)
     assert_all_rounded(two_axes, (x[:, None] for x in expected))
 
 
-@every_operator
-def test_boxes_get_zero_gradients(operator, problem):
-    features, boxes, _ = problem
-    gradient = jax.grad(lambda b: operator.call(features, b).sum())(boxes)
-    np.testing.assert_array_equal(gradient, np.zeros_like(boxes), strict=True)
-
-
 @pytest.mark.kernels
 @forward_mode_operators
 @pytest.mark.every_jax
@@ -67,7 +60,7 @@ def test_forward_mode(operator, implementation, problem):
     features, boxes, tangent = problem[0][0], problem[1][0], problem[0][1]
     call = in_layout("NCHW", operator.using(implementation))
     expected = jacobian(operator, features, boxes)
-    _, pushed = jax.jit(lambda: jax.jvp(call, (features, boxes), (tangent, boxes)))()
+    _, pushed = jax.jit(lambda: jax.jvp(lambda x: call(x, boxes), [features], [tangent]))()
     assert_rounded(pushed.ravel(), expected @ tangent.ravel())
     assert_rounded(jax.jit(jax.jacfwd(call))(features, boxes).reshape(expected.shape), expected)
 

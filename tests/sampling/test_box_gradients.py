@@ -9,7 +9,7 @@ import pytest
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
-from jax_roipool import multilevel_roi_align, roi_align
+from jax_roipool import multilevel_roi_align, ps_roi_align, roi_align, rotated_roi_align
 from support import (
     LAYOUTS,
     assert_only_loop_conditions,
@@ -30,7 +30,7 @@ from support.operators import SIZE, small_problem
 from support.oracles import align as oracle
 
 RAMP = np.add.outer(10 * np.arange(8), np.arange(8))[..., None].astype(np.float32)
-align = functools.partial(roi_align, output_size=SIZE, box_gradients=True)
+align = functools.partial(roi_align, output_size=SIZE)
 
 
 def in_boxes(function):
@@ -49,6 +49,8 @@ def in_boxes(function):
         (RAMP, (7, -0.4, 8, 0.6), {}, [0, 0, 0, 0]),
         # An extent that is raised to 1 follows the low corner alone.
         (RAMP, (2, 2, 2.5, 3), {"aligned": False}, [1, 5, 0, 5]),
+        # The sample is on cell (1, 1). Its slope in x does not depend on the row below.
+        (np.where(RAMP >= 20, np.nan, RAMP), (1, 1, 2, 2), {}, [0.5, np.nan, 0.5, np.nan]),
         (RAMP, (np.nan, 2, 5, 6), {}, [0, 0, 0, 0]),
         (RAMP, (1, 2, 5, 6), {"valid": [False]}, [0, 0, 0, 0]),
     ],
@@ -128,7 +130,7 @@ def test_same_bits_on_any_number_of_threads(rng, layout):
 def test_a_pyramid_with_both_gradients(implementation):
     features, boxes, cotangent = small_problem(2)
     levels = np.arange(8).reshape(2, 4) % 2
-    options = {"levels": levels, "box_gradients": True, "implementation": implementation}
+    options = {"levels": levels, "implementation": implementation}
     _, pull_back = jax.vjp(
         lambda x, b: multilevel_roi_align([x, -x], b, SIZE, [1, 1], **options), features, boxes
     )
@@ -180,3 +182,27 @@ def test_transformations(implementation, style):
         sharded = jax.device_put((features, boxes, cotangent), P("data"))
         assert_rounded(jax.jit(gradient)(*sharded), expected)
         assert_only_loop_conditions(collectives(jax.jit(gradient).lower(*sharded)), implementation)
+
+
+def test_a_rotated_box_and_a_position_sensitive_one_follow_the_same_rules(implementation):
+    """On a whole coordinate beside a NaN, not finite, and padding."""
+    holed = np.where(RAMP >= 20, np.nan, RAMP)
+    options = {"valid": [1, 1, 0], "implementation": implementation}
+    for pooler, box, expected in [
+        (rotated_roi_align, [1.5, 1.5, 1, 1, 0], [1, np.nan, 0, 0, 0]),
+        (ps_roi_align, [1, 1, 2, 2], [0.5, np.nan, 0.5, np.nan]),
+    ]:
+        boxes = np.float32([box, np.full(len(box), np.nan), box])
+        gradient = in_boxes(functools.partial(pooler, output_size=1, **options))
+        actual = jax.jit(gradient)(holed, boxes, np.ones((3, 1, 1, 1), np.float32))
+        np.testing.assert_array_equal(actual, [expected, *np.zeros((2, len(box)))])
+
+
+@pytest.mark.plumbing
+@pytest.mark.parametrize(("pooler", "numbers"), [(rotated_roi_align, 5), (ps_roi_align, 4)])
+def test_plain_slopes_take_a_few_times_the_results_memory(pooler, numbers):
+    call = functools.partial(pooler, output_size=7)
+    arrays = [jax.ShapeDtypeStruct(x, jnp.float32) for x in [(16, 16, 49 * 16), (2000, numbers)]]
+    result = jax.eval_shape(call, *arrays)
+    memory = jax.jit(in_boxes(call)).lower(*arrays, result).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 8 * 4 * result.size

@@ -9,7 +9,14 @@ import pytest
 from jax import lax
 
 from jax_roipool import deformable_conv
-from support import DTYPES, assert_all_rounded, assert_rounded, golden, with_all_gradients
+from support import (
+    DTYPES,
+    assert_all_rounded,
+    assert_rounded,
+    golden,
+    round_trip,
+    with_all_gradients,
+)
 
 PEER = golden("points_torch")
 
@@ -68,3 +75,35 @@ def test_an_offset_that_is_not_finite_spoils_only_what_it_feeds(rng):
     for odd in (np.nan, np.inf):
         offsets[1, 2, 20] = odd
         assert_all_rounded(everything(features, offsets, kernel, cotangent), [expected, *gradients])
+
+
+@pytest.mark.plumbing
+@pytest.mark.parametrize(("padding", "stride"), [("VALID", 1), ("VALID", 2), ("SAME", 2)])
+def test_export_with_a_symbolic_map(rng, padding, stride):
+    kernel, to_offsets = (rng.random((3, 3, 2, n), np.float32) for n in (4, 18))
+
+    def layer(x):
+        layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC")}
+        offsets = jax.lax.conv_general_dilated(x, to_offsets / 9, (stride,) * 2, padding, **layout)
+        return deformable_conv(x, offsets, kernel, strides=stride, padding=padding)
+
+    shape = jax.export.symbolic_shape("1, h, w, 2", constraints=["h >= 3", "w >= 3"])
+    features = rng.random((1, 7, 8, 2), np.float32)
+    assert_all_rounded([round_trip(layer, shape)(features)], [layer(features)])
+
+
+@pytest.mark.plumbing
+def test_export_with_the_results_size_written_out(rng):
+    h, w = jax.export.symbolic_shape("h, w")
+    valid = functools.partial(deformable_conv, padding="VALID")
+    arrays = [rng.random(shape, np.float32) for shape in [(5, 6, 2), (3, 4, 18), (3, 3, 2, 1)]]
+    saved = round_trip(valid, (h + 2, w + 2, 2), (h, w, 18), (3, 3, 2, 1))
+    assert_all_rounded([saved(*arrays)], [valid(*arrays)])
+    with pytest.raises(ValueError, match="offsets must have shape"):
+        round_trip(valid, (h + 2, w + 2, 2), (h + 2, w, 18), (3, 3, 2, 1))
+
+
+def test_the_widest_dilation_reads_the_right_cells():
+    features, kernel = np.arange(9.0).reshape(1, 9, 1), np.ones((1, 3, 1, 1))
+    result = deformable_conv(features, np.zeros((1, 9, 6)), kernel, dilation=2**23 - 1)
+    np.testing.assert_array_equal(result, features)

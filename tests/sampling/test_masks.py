@@ -157,3 +157,12 @@ def test_pixels_that_no_cell_reaches_are_false_at_any_threshold(implementation, 
     np.testing.assert_array_equal(
         paste(logits, threshold=threshold, implementation=implementation), expected
     )
+
+
+def test_on_a_whole_coordinate_the_slope_is_that_of_the_pair_that_it_starts():
+    def pixels(shift):
+        boxes = jnp.array([[1.0, 0, 4, 1]]) + shift * jnp.array([[1.0, 0, 1, 0]])
+        return paste_masks([[[1.0, 2, 4]]], boxes, (1, 5)).ravel()
+
+    for derivative in (jax.jacfwd, jax.jacrev):
+        np.testing.assert_allclose(derivative(pixels)(0.0), [-1, -1, -2, 4, 0], 1e-6)

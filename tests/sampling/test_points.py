@@ -211,3 +211,45 @@ def test_the_samples_are_never_all_held(implementation):
     # All the samples would be 16 times the values, and their corners 64.
     copies = compiled.memory_analysis().temp_size_in_bytes / (4 * np.prod(shapes[0]))
     assert copies < (2.1 if implementation == "native" else 12)
+
+
+@pytest.mark.kernels
+def test_a_nan_beside_a_point_spoils_only_what_depends_on_it(implementation):
+    def read(point, weight):
+        values = np.float32([1, np.nan]).reshape(2, 1, 1)
+        point, weight = point.reshape(1, 1, 1, 1, 2), weight.reshape(1, 1, 1, 1)
+        sums = deformable_attention(values, [(1, 2)], point, weight, implementation=implementation)
+        return sums.sum()
+
+    for derivative in (jax.grad, jax.jacfwd):
+        by_point, by_weight = jax.jit(derivative(read, (0, 1)))(
+            np.float32([0.25, 0.5]), np.float32(1)
+        )
+        np.testing.assert_array_equal([*by_point, by_weight], [np.nan, -1, 1])
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+def test_padded_points_give_zero_and_no_gradient(implementation, padding):
+    features, points = (
+        np.float32([[[np.nan], [2], [4]]]),
+        np.float32([[2, 0.5], [np.nan, 0], [0.5, 0.5]]),
+    )
+    options = {"valid": [1, 0, 0], "padding": padding, "implementation": implementation}
+    sample = with_all_gradients(functools.partial(sample_points, **options))
+    read, to_features, to_points = sample(features, points, np.float32([[1], [np.nan], [1]]))
+    assert (read.ravel().tolist(), to_features.ravel().tolist()) == ([3, 0, 0], [0, 0.5, 0.5])
+    assert (to_points[0, 0], to_points[1:].tolist()) == (2, [[0, 0]] * 2)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, bool])
+def test_bytes_are_read_as_float32(rng, implementation, dtype):
+    features = rng.integers(3, size=(2, 5, 6, 3)).astype(dtype)
+    points, cotangent = (rng.uniform(-1, 7, (2, 9, n)).astype(np.float32) for n in (2, 3))
+
+    def both(features):
+        sample = functools.partial(sample_points, features, implementation=implementation)
+        return jax.jit(with_all_gradients(sample))(points, cotangent)
+
+    assert both(features)[0].dtype == np.float32
+    assert_all_rounded(both(features), both(np.float32(features)))

@@ -371,3 +371,36 @@ def test_plain_xla_looks_further_when_the_best_boxes_keep_too_few(rng):
     assert expected.valid.all()
     actual = nms(boxes, scores, 0.3, implementation="xla", **options)
     np.testing.assert_array_equal(actual.indices, expected.indices)
+
+
+@pytest.mark.kernels
+def test_nan_and_minus_infinity_take_no_part(implementation):
+    boxes, how = [[0, 0, 9, 9], [0, 0, 9, 8], [20, 0, 29, 9]], {"implementation": implementation}
+    scores = np.float32([[np.nan, 0.9, 0.8], [0.9, np.nan, -np.inf]])
+    boxes, expected = np.float32([boxes] * 2), [[1, 2, -1], [0, -1, -1]]
+    turned = ops.convert_boxes(boxes, "xyxy", "cxcywhr")
+    for kept in [
+        ops.nms(boxes, scores, 0.5, **how),
+        ops.nms(boxes, scores, 0.5, score_threshold=0.05, **how),
+        ops.rotated_nms(turned, scores, 0.5, **how),
+        ops.soft_nms(boxes, scores, size=3, score_threshold=None, **how),
+        ops.multiclass_nms(boxes, scores[..., None], 0.5, size=3, best_class_only=True, **how),
+        found := ops.multiclass_nms(boxes, scores[..., None], 0.5, size=3, pre_nms_size=2, **how),
+    ]:
+        assert kept.indices.tolist() == expected
+    assert ops.nms(found.boxes, found.scores, 0.5, **how).valid.tolist() == found.valid.tolist()
+    level = scores[:, None, None], 0 * boxes[:, None, None], boxes[:1, None], 99
+    proposals = ops.generate_proposals(*level, pre_nms_size=2, size=3, **how)
+    np.testing.assert_array_equal(proposals.boxes, found.boxes)
+
+
+@needs_cpu_kernels
+@pytest.mark.kernels
+@pytest.mark.parametrize("threshold", [0.1, 0.7, 1])
+def test_far_clusters_and_boxes_without_area_among_many(rng, threshold):
+    low = rng.uniform(0, 600, (3000, 2)) + rng.choice([0, 0, 0, -3e3, 1e6], (3000, 2))
+    boxes = np.float32(np.concatenate([low, low + rng.uniform(5, 40, low.shape)], -1))
+    boxes[::7], boxes[::11] = 0, np.nan
+    scores = rng.random(3000, np.float32)
+    expected = oracle.nms(boxes, scores, threshold, 3000, scores >= 0, None)
+    assert ops.nms(boxes, scores, threshold).indices.tolist() == expected

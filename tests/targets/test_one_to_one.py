@@ -32,12 +32,10 @@ def test_totals_equal_scipys(name, implementation):
         problems = [x[: 1 if name == "large" else 24] for x in problems]
     costs, valid = problems
     matches = match_one_to_one(costs, truth_valid=valid, implementation=implementation)
-    rounding = 1e-12 if implementation == "native" else 1e-6
     for i, indices in enumerate(np.asarray(matches.indices)):
         chosen = chosen_costs(costs[i], valid[i], indices)
         assert len(chosen) == recorded["pairs"][i]
-        if not np.isnan(recorded["totals"][i]):
-            assert abs(chosen.sum() - recorded["totals"][i]) <= rounding * abs(chosen).sum()
+        assert abs(chosen.sum() - recorded["totals"][i]) <= 1e-12 * abs(chosen).sum()
     np.testing.assert_array_equal(matches.positive, np.asarray(matches.indices) >= 0)
     np.testing.assert_array_equal(matches.negative, ~matches.positive)
 
@@ -58,7 +56,54 @@ def test_any_costs(rng, dtype, implementation):
         pairs, total = best_pairing(table[:, is_valid])
         chosen = chosen_costs(table, is_valid, indices)
         assert len(chosen) == pairs
-        assert pairs < min(4, is_valid.sum()) or chosen.sum() == total
+        assert chosen.sum() == total
+
+
+def test_a_cost_limit_equals_laps(implementation):
+    costs, valid, truth_valid = (x[: 24 if ON_HOST else None] for x in inputs.frames())
+    options = {"valid": valid, "truth_valid": truth_valid, "implementation": implementation}
+    match = jax.jit(functools.partial(match_one_to_one, **options))
+    matches = match(costs, max_cost=inputs.COST_LIMIT)
+    expected = golden("tracking_lap")["frames"]["indices"][: len(costs)]
+    np.testing.assert_array_equal(matches.indices, expected)
+    np.testing.assert_array_equal(matches.negative, valid & (expected < 0))
+
+
+@pytest.mark.every_jax
+@pytest.mark.parametrize(
+    ("dtype", "cases"),
+    [
+        (
+            np.float32,
+            [
+                ([[5, 1], [np.inf, np.inf]], [1, -1]),
+                ([[5, np.inf], [1, np.inf]], [-1, 0]),
+                ([[0.05, 0.75], [0.75, np.inf]], [1, 0]),
+                *(([[0.02, 0.01], [big, big]], [1, 0]) for big in (1e6, 1e18, 3e38)),
+                *(([[0.01, 0.02], [big, big]], [0, 1]) for big in (1e6, 1e18, 3e38)),
+                ([[2e-35, 1e-35], [3e38, 3e38]], [1, 0]),
+            ],
+        ),
+        (np.float64, [([[2e-300, 1e-300], [1.7e308, 1.7e308]], [1, 0])]),
+        (np.int32, [(2**30 + np.eye(2), [1, 0]), (2**30 - np.eye(2), [0, 1])]),
+        (bool, [(np.eye(2), [1, 0]), (1 - np.eye(2), [0, 1])]),
+    ],
+    ids=["float32", "float64", "int32", "bool"],
+)
+def test_known_answers(implementation, dtype, cases):
+    costs, expected = zip(*cases, strict=True)
+    matches = match_one_to_one(np.array(costs, dtype), implementation=implementation)
+    assert matches.indices.tolist() == list(expected)
+
+
+def test_a_pair_must_cost_less_than_the_limit(implementation):
+    def match(costs, limit):
+        return match_one_to_one(costs, max_cost=limit, implementation=implementation).indices
+
+    limits = np.float32([0.05, 0.75, 0.8, 1.5, 1e30, np.inf, np.nan])
+    indices = jax.vmap(match, (None, 0))(np.float32([[0.05, 0.75], [0.75, np.inf]]), limits)
+    assert indices.tolist() == [[-1, -1], [0, -1], [0, -1], *[[1, 0]] * 3, [-1, -1]]
+    assert match([[2**30 + 1], [2**30 + 2]], 2**30 + 2).tolist() == [0, -1]
 
 
 def test_tiny_costs_count_and_those_of_padding_do_not(implementation):

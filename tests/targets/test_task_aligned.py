@@ -21,12 +21,12 @@ def head_outputs(rng, dtype):
     points = np.concatenate(levels).astype(real)
     reach = rng.uniform(2, 14, (3, len(points), 4)) * [-1, -1, 1, 1]
     boxes = with_odd_values(rng, (np.tile(points, 2) + reach).astype(real))
-    scores = rng.uniform(-0.02, 1, (3, len(points), 3))
+    scores = rng.uniform(-0.02, 1, (3, len(points), 3)).clip(0)
     scores[rng.random(scores.shape) < 0.02] = np.nan
     low = rng.integers(45, size=(3, 21, 2))
     truth = np.concatenate([low, low + rng.integers(1, 30, low.shape)], -1).astype(real)
     truth[0, 2, 1] = np.nan
-    labels = rng.integers(-1, 4, (3, 21), dtype=np.int32)
+    labels = rng.integers(-1, 3, (3, 21), dtype=np.int32)
     valid = rng.random((3, 21)) < [[0.9], [0.3], [0]]
     return scores.astype(dtype), boxes, points, truth, labels, valid
 
@@ -72,11 +72,28 @@ def test_ties_borders_and_contested_rows(implementation):
 
 
 @pytest.mark.kernels
+def test_logits_and_unknown_labels_make_their_images_weights_nan(implementation):
+    box, points = [0, 0, 8, 4], [[2, 2], [4, 2], [20, 2]]
+    scores, labels = np.ones((6, 3, 2)), np.zeros((6, 2), int)
+    scores[0, 1, 0] = -1  # of a candidate that would not be chosen
+    scores[1, 2, 0] = scores[1, 0, 1] = -1  # which nothing reads
+    labels[2:5, 1] = 2, 2, -1
+    valid = np.arange(12).reshape(6, 2) != 7
+    boxes = np.tile([box, [3, 1, 5, 3], box], (6, 1, 1))
+    arrays = scores, boxes, points, np.tile(box, (6, 2, 1)), labels
+    _, weights = ops.match_task_aligned(
+        *arrays, per_truth=1, truth_valid=valid, implementation=implementation
+    )
+    spoilt, fine = [np.nan] * 3, [1, 0, 0]
+    np.testing.assert_array_equal(weights, [spoilt, fine, spoilt, fine, fine, fine])
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize(("rows", "classes", "truths"), [(0, 2, 3), (4, 0, 3), (4, 2, 0)])
 def test_empty_problems(rows, classes, truths, implementation):
     shapes = (rows, classes), (rows, 4), (rows, 2), (truths, 4)
     matches, weights = ops.match_task_aligned(
-        *map(np.ones, shapes), np.zeros(truths, int), implementation=implementation
+        *map(np.ones, shapes), np.full(truths, min(classes - 1, 0)), implementation=implementation
     )
     assert (matches.negative.tolist(), weights.tolist()) == ([True] * rows, [0] * rows)
 

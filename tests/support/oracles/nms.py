@@ -27,6 +27,7 @@ def suppress(boxes, order, threshold, groups=None, border=0):
 
 
 def nms(boxes, scores, threshold, size, takes_part, groups):
+    takes_part = takes_part & (scores > -np.inf)
     kept = suppress(boxes, [i for i in ranked(scores) if takes_part[i]], threshold, groups)
     return (kept + [-1] * size)[:size]
 
@@ -60,7 +61,7 @@ def multi_proposal(cls_prob, bbox_pred, im_info, scales, ratios, stride, pre, po
 def multiclass_nms(boxes, scores, threshold, size, takes_part, pre_nms_size):
     """Indices `r * K + k`, for boxes `[R, 1 or K, 4]`."""
     flat = np.broadcast_to(boxes, (*scores.shape, 4)).reshape(-1, 4)
-    takes_part = (takes_part & ~np.isnan(scores)).ravel()
+    takes_part = (takes_part & (scores > -np.inf)).ravel()
     order = [i for i in ranked(scores.ravel()) if takes_part[i]][:pre_nms_size]
     kept = suppress(flat, order, threshold, np.arange(scores.size) % scores.shape[1])
     return (kept + [-1] * size)[:size]

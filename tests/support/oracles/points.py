@@ -27,8 +27,9 @@ def weighted_sums(maps, places, weights, cotangent):
                 sums[query, head] += weights[point] * shares.prod() * maps[level][cell]
                 to_maps[level][cell] += weights[point] * shares.prod() * cotangent[query, head]
             product = maps[level][cell] @ cotangent[query, head]
-            to_weights[point] += shares.prod() * product
-            to_places[point] += weights[point] * np.where(step, 1, -1) * shares[::-1] * product
+            slopes = weights[point] * np.where(step, 1, -1) * shares[::-1]
+            to_weights[point] += shares.prod() * product if shares.all() else 0
+            to_places[point] += np.where(slopes != 0, slopes * product, 0)
     return sums, to_maps, to_places, to_weights
 
 

@@ -33,7 +33,7 @@ def complete_iou(truth, boxes):
 def task_aligned(scores, boxes, points, truth, labels, valid, per_truth, alpha, beta, min_side):
     """One image's indices and weights, and how many rows were chosen by several truths."""
     scores, boxes, points, truth = (np.float64(x) for x in (scores, boxes, points, truth))
-    valid = valid & (labels >= 0) & (labels < scores.shape[1]) & np.isfinite(truth).all(-1)
+    valid = valid & (labels >= 0) & np.isfinite(truth).all(-1)
     with np.errstate(all="ignore"):
         centres = (truth[:, None, :2] + truth[:, None, 2:]) / 2
         reach = np.maximum(truth[:, None, 2:] - truth[:, None, :2], min_side) / 2

@@ -4,11 +4,11 @@ from scipy.optimize import linear_sum_assignment
 
 
 def _least_total(costs):
-    """NaN if neither all rows nor all columns can be matched."""
-    try:
-        return np.float64(costs[linear_sum_assignment(costs)]).sum()
-    except ValueError:
-        return np.nan
+    """Of the matchings with the most pairs. SciPy would refuse one that cannot be completed."""
+    allowed = np.isfinite(costs)
+    dear = 4 * len(costs) * np.float64(abs(costs[allowed]).max(initial=1))
+    chosen = costs[linear_sum_assignment(np.where(allowed, np.float64(costs), dear))]
+    return np.float64(chosen[np.isfinite(chosen)]).sum()
 
 
 def _most_pairs(costs):

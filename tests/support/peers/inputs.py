@@ -90,3 +90,14 @@ def assignments(name):
     costs[5::6] = chance[5::6, :, :1] * chance[5::6, :1] + 0.01 * costs[5::6]
     share = rng.uniform(0.85 if rows > 100 else 0, 1.1, (count, 1))
     return costs.astype(np.float32), rng.uniform(size=(count, truths)) < share
+
+
+COST_LIMIT = 0.375
+
+
+def frames():
+    """A tracker's costs, with its valid tracks and detections."""
+    rng = np.random.RandomState(0)
+    costs = rng.uniform(size=(300, 14, 12)) ** rng.uniform(0.2, 2, (300, 1, 1))
+    valid = [rng.uniform(size=(300, n)) < rng.uniform(0.2, 1.1, (300, 1)) for n in (14, 12)]
+    return costs.astype(np.float32), *valid

@@ -1,0 +1,66 @@
+"""What odd inputs cost, beside ordinary ones: `python -m benchmarks.odd_inputs [CASES]`."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import jax_roipool as ops
+from benchmarks.growth import Work, waited
+from benchmarks.timing import median_milliseconds
+from benchmarks.workloads import Scattered
+
+
+def scenes(name: str, function: Callable[..., Any]) -> Iterator[tuple[str, Work, Work]]:
+    arrays = Scattered(boxes=50_000, keep=50_000).inputs(np.random.default_rng(0))
+    boxes, scores = arrays["boxes"][0], arrays["scores"][0]
+    index = np.arange(len(boxes))[:, None]
+    for oddity, odd_boxes in {
+        "one box in twenty moved by 1e6": boxes + 1e6 * (index % 20 == 0),
+        "80 clusters on a diagonal": boxes / 4 + 4096 * (index % 80),
+        "all boxes zeros": 0 * boxes,
+        "all boxes NaN": np.nan * boxes,
+    }.items():
+        odd = function, [np.float32(odd_boxes), scores]
+        yield f"{name}, {oddity}", (function, [boxes, scores]), odd
+
+
+def assignments(implementation: Any) -> Iterator[tuple[str, Work, Work]]:
+    rng = np.random.default_rng(0)
+
+    def match(costs: Any, valid: Any = None) -> Any:
+        return ops.match_one_to_one(costs, truth_valid=valid, implementation=implementation)
+
+    costs = rng.random((1000, 1000), np.float32)
+    forbidden = np.where(np.arange(1000)[:, None] < 500, costs, np.inf)
+    yield (
+        f"{implementation} one to one, 500 rows and 500 of inf",
+        (match, [costs[:500]]),
+        (match, [forbidden]),
+    )
+    costs, valid = rng.random((48, 300, 1000), np.float32), np.arange(1000) < 10
+    yield (
+        f"{implementation} one to one, 10 truths padded to 1,000",
+        (match, [costs[..., :10]]),
+        (match, [costs, valid]),
+    )
+
+
+def main() -> None:
+    print("| case | ordinary, ms | odd, ms | ratio |\n| --- | --- | --- | --- |")
+    for name, *both in [
+        *scenes("nms", functools.partial(ops.nms, iou_threshold=0.5)),
+        *scenes("soft_nms", functools.partial(ops.soft_nms, size=2000)),
+        *assignments("native"),
+        *assignments("xla"),
+    ]:
+        if re.search(" ".join(sys.argv[1:]), name):
+            plain, odd = median_milliseconds(*(waited(*work) for work in both), budget=0.5)
+            print(f"| {name} | {plain:.3g} | {odd:.3g} | {odd / plain:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
