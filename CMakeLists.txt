@@ -21,7 +21,7 @@ function(add_python_module name source)
 endfunction()
 
 include(cpp/cuda/detect.cmake)
-file(GLOB_RECURSE cuda_kernels CONFIGURE_DEPENDS cpp/cuda/*.cu)
+file(GLOB_RECURSE cuda_kernels CONFIGURE_DEPENDS cpp/*.cu)
 list(FILTER cuda_kernels EXCLUDE REGEX "/probe.cu$")
 
 add_subdirectory(cpp/cpu)

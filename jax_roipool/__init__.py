@@ -1,11 +1,12 @@
 """Region-of-interest operators for JAX."""
 
 import pkgutil as _pkgutil
+import sys as _sys
 
 # Python started in a checkout finds this folder first; the compiled modules are in the install.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from jax_roipool import _pickling
+from jax_roipool import _saved
 from jax_roipool._core.arguments import Implementation, Layout
 from jax_roipool._core.native import build_info, export_checks
 from jax_roipool._ops.boxes.anchors import grid_anchors, grid_points
@@ -18,18 +19,18 @@ from jax_roipool._ops.boxes.rotated import (
     rotated_box_corners,
     rotated_box_iou,
 )
+from jax_roipool._ops.points.attention import deformable_attention
+from jax_roipool._ops.points.convolution import deformable_conv
+from jax_roipool._ops.points.sample_points import sample_points
 from jax_roipool._ops.pool.roi_pool import roi_pool, roi_pool_with_argmax
 from jax_roipool._ops.pool.score_pool import roi_score_pool
 from jax_roipool._ops.proposals.generate_proposals import Proposals, generate_proposals
 from jax_roipool._ops.proposals.multi_proposal import multi_proposal
 from jax_roipool._ops.sampling.align import multilevel_roi_align, roi_align
-from jax_roipool._ops.sampling.attention import deformable_attention
-from jax_roipool._ops.sampling.convolution import deformable_conv
 from jax_roipool._ops.sampling.masks import paste_masks
 from jax_roipool._ops.sampling.position_sensitive import ps_roi_align, ps_roi_pool
 from jax_roipool._ops.sampling.pyramid import assign_levels
 from jax_roipool._ops.sampling.rotated_align import rotated_roi_align
-from jax_roipool._ops.sampling.sample_points import sample_points
 from jax_roipool._ops.selection.multiclass_nms import Detections, multiclass_nms
 from jax_roipool._ops.selection.nms import Selection, nms
 from jax_roipool._ops.selection.rotated_nms import rotated_nms
@@ -91,6 +92,4 @@ __all__ = [
 
 __version__: str = build_info()["version"]
 
-_pickling.pin_modules(
-    globals()[name] for name in __all__ if name not in ("Implementation", "Layout")
-)
+_saved.pin_modules(_sys.modules[__name__])

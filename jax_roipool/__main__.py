@@ -2,6 +2,6 @@
 
 import sys
 
-from jax_roipool._self_check.report import main
+from jax_roipool._self_check import main
 
 sys.exit(main())

@@ -2,7 +2,18 @@ CUDA_BUILT: bool
 JAXLIB_VERSION: str
 VERSION: str
 
+# From cpp/common/workspaces.h.
+ASSIGNMENT_ITEM_BYTES: int
+CHAIN_WORDS: int
+RANK_SLACK: int
+RANK_BYTES: tuple[int, int]
+RANK_PASSES: tuple[int, int]
+PLAN_BYTES: tuple[int, int, int]
+LEAST_TILE: tuple[int, int]
+PATCH: tuple[int, int, int]
+
 def registrations() -> dict[str, object]: ...
+def living_calls() -> dict[str, object]: ...
 def threads() -> int: ...
 def instruction_set() -> str: ...
 def instruction_sets() -> list[str]: ...

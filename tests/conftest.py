@@ -68,9 +68,9 @@ def pytest_report_header():
 
 @pytest.hookimpl(tryfirst=True)  # before the cases are chosen by their markers
 def pytest_collection_modifyitems(config, items):
-    from support.grids import thin_out
+    from support.default_cases import mark_the_others
 
-    thin_out(config, items)
+    mark_the_others(config, items)
     index, count = map(int, config.getoption("--shard").split("/"))
     items[:] = items[index::count]
 

@@ -29,3 +29,13 @@ jobs:
           echo /usr/local/cuda-13.0/bin >> "$GITHUB_PATH"
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run ${{ github.event_name == 'schedule' && 'tests exhaustive' || '' }}
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: pip install . flatbuffers pytest pytest-xdist
+      - run: python -m pytest -n auto -m "(kernels or threads) and not (slow or extras or exhaustive)"

@@ -75,7 +75,7 @@ struct TileWork {
   int64_t images;        // of one batch entry
   const int32_t* order;  // [batch, rois]: the boxes by rising image. Not read if there is only one.
   int32_t* starts;       // [batch, images + 1]: a workspace, for where each image's boxes begin
-  Bytes room;            // for splitting crowded tiles; of any size, even 0
+  Bytes plan;            // for splitting crowded tiles; of any size, even 0
 };
 
 enum class BoxKind : std::uint8_t {

@@ -9,8 +9,6 @@ find_package(OpenMP COMPONENTS CXX)
 target_link_libraries(cpu_kernels PRIVATE settings Threads::Threads)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(cpu_kernels PRIVATE OpenMP::OpenMP_CXX)
-else()
-  message(WARNING "OpenMP was not found: jax_roipool's CPU kernels will use one thread.")
 endif()
 
 function(add_instruction_set name vector_bytes)

@@ -1,4 +1,4 @@
-// The way into every CPU kernel. Each operator's solve.cc specialises this for its problems.
+// The way into every CPU kernel. Each operator's <name>.cc specialises this for its problems.
 #pragma once
 
 namespace roipool::cpu {

@@ -5,5 +5,6 @@ target_compile_options(cuda_kernels PRIVATE
 target_link_libraries(cuda_kernels PRIVATE settings)
 
 add_python_module(_cuda module.cc)
-set_target_properties(_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
-target_link_libraries(_cuda PRIVATE cuda_kernels CUDA::cudart_static)
+find_package(Threads REQUIRED)
+set_target_properties(_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None)
+target_link_libraries(_cuda PRIVATE cuda_kernels ${cuda_runtime} Threads::Threads ${CMAKE_DL_LIBS} rt)

@@ -9,6 +9,19 @@ if(cuda_choice STREQUAL "OFF")
   return()
 endif()
 
+# The compiler that build_backend.py has pip fetch. It looks for its libraries in lib64, but they
+# are in lib.
+find_program(nvcc_on_path nvcc NO_CACHE NO_DEFAULT_PATH PATHS ENV PATH)
+if(NOT nvcc_on_path AND "$ENV{CUDACXX}" STREQUAL "")
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c "import nvidia.cu13 as folder; print(folder.__path__[0])"
+    OUTPUT_VARIABLE fetched OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(EXISTS "${fetched}/bin/nvcc")
+    set(ENV{CUDACXX} "${fetched}/bin/nvcc")
+    set(ENV{CUDAFLAGS} "$ENV{CUDAFLAGS} \"-L${fetched}/lib\"")
+  endif()
+endif()
+
 # This also fails for an nvcc that refuses the host compiler.
 include(CheckLanguage)
 if(NOT CMAKE_CUDA_COMPILER)
@@ -22,7 +35,7 @@ if(CMAKE_CUDA_COMPILER)
 endif()
 if(NOT nvcc_release OR CMAKE_MATCH_1 LESS 12)
   if(cuda_choice STREQUAL "ON")
-    message(FATAL_ERROR "JAX_ROIPOOL_CUDA=ON needs a working nvcc 12 or newer, on the PATH or in CUDACXX.")
+    message(FATAL_ERROR "JAX_ROIPOOL_CUDA=ON needs a working nvcc 12 or newer, on the PATH or in CUDACXX. Without --no-build-isolation, pip fetches one.")
   endif()
   message(STATUS "No working nvcc 12 or newer: building jax_roipool without CUDA kernels.")
   return()
@@ -42,6 +55,8 @@ elseif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES OR architectures_help STREQUAL "CUDA
 endif()
 message(STATUS "Building jax_roipool's CUDA kernels for: ${CMAKE_CUDA_ARCHITECTURES}")
 enable_language(CUDA)
-# Only once the language is enabled does this find the compiler's own toolkit, and not the PATH's.
-find_package(CUDAToolkit REQUIRED)
+# The compiler's own runtime, and not that of another toolkit. FindCUDAToolkit would also want a
+# libcudart.so, which the fetched one lacks.
+find_library(cuda_runtime cudart_static REQUIRED NO_CACHE NO_DEFAULT_PATH
+  PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
 set(cuda_built 1)

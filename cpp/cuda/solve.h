@@ -7,7 +7,13 @@ struct CUstream_st;
 
 namespace roipool::cuda {
 
-using Stream = CUstream_st*;
+// CUDA loads a kernel at its first launch, and may wait for the whole card to do so. Beside a
+// collective that has begun on another card, that can hang. So before a program runs, XLA has each
+// call rehearse: it goes through its launches, loads their kernels, and enqueues nothing.
+struct Stream {
+  CUstream_st* handle = nullptr;
+  bool only_loads = false;
+};
 
 // Each kernel's file specialises this for its problem.
 template <class Problem>

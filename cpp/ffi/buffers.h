@@ -22,19 +22,6 @@ using xla::ffi::Span;
 
 constexpr int64_t kMaxIndex = std::numeric_limits<int32_t>::max();
 
-// Adds operands and then at least one result to a binding.
-template <int Operands, int Results, class Binding>
-auto with_buffers(Binding&& binding) {
-  if constexpr (Operands > 0) {
-    return with_buffers<Operands - 1, Results>(
-        std::forward<Binding>(binding).template Arg<Buffer>());
-  } else if constexpr (Results > 1) {
-    return with_buffers<0, Results - 1>(std::forward<Binding>(binding).template Ret<Buffer>());
-  } else {
-    return std::forward<Binding>(binding).template Ret<Buffer>();
-  }
-}
-
 inline void require(bool condition, const char* subject, const char* complaint) {
   if (!condition) throw std::invalid_argument(std::string(subject) + " " + complaint);
 }
@@ -71,6 +58,15 @@ inline int64_t from_end(const Buffer& buffer, size_t position) {
   return dimensions[dimensions.size() - position];
 }
 
+// The `index`th of some operands or results.
+inline Buffer at(RemainingArgs operands, size_t index) {
+  return value_of(operands.get<Buffer>(index));
+}
+
+inline Buffer at(RemainingRets results, size_t index) {
+  return *value_of(results.get<Buffer>(index));
+}
+
 // The leading axes that every operand and result of a call shares.
 class Batch {
  public:
@@ -83,6 +79,10 @@ class Batch {
     int64_t size = 1;
     for (const int64_t length : axes_) size *= length;
     return size;
+  }
+
+  bool has_only_its_axes(const Buffer& buffer) const {
+    return buffer.dimensions().size() == axes_.size();
   }
 
   // The data of a buffer that must have this type, and these axes after the batch's.
@@ -108,146 +108,6 @@ class Batch {
 
  private:
   Span<const int64_t> axes_;
-};
-
-// The last four axes of a feature map or a pooled result.
-struct Grid {
-  int64_t items, height, width, channels;
-
-  Grid(const Buffer& buffer, bool channels_last)
-      : items(from_end(buffer, 4)),
-        height(from_end(buffer, channels_last ? 3 : 2)),
-        width(from_end(buffer, channels_last ? 2 : 1)),
-        channels(from_end(buffer, channels_last ? 1 : 3)) {}
-};
-
-// The type of a gradient: that of the features, or the one that it is summed in.
-enum class Gradient : std::uint8_t { kRounded, kSums };
-
-// The workspace in which a backward pass on CUDA splits its crowded tiles. In the older calls it is
-// optional, and shaped as two or more whole gradients.
-enum class Room : std::uint8_t { kGradients, kAnySize };
-
-// How a call's features and boxes go with its pooled array.
-struct Form {
-  bool channels_last;
-  int box_numbers = 4;
-  bool is_position_sensitive = false;      // whether each bin has channels of its own
-  DataType byte_type = DataType::INVALID;  // U8 or PRED, if the features are of that type
-
-  // For features of this buffer's type, if that is a byte.
-  Form reading(const Buffer& features) const {
-    const DataType type = features.element_type();
-    const bool is_byte = type == DataType::U8 || type == DataType::PRED;
-    return {channels_last, box_numbers, is_position_sensitive, is_byte ? type : DataType::INVALID};
-  }
-};
-
-// Checks the operands of a pooling or aligning call against its pooled buffer.
-class RegionBuffers {
- public:
-  RegionBuffers(const Buffer& pooled, Form form)
-      : batch_(pooled, 4), type_(pooled.element_type()), form_(form) {
-    const Grid grid(pooled, form.channels_last);
-    require(std::min(grid.height, grid.width) >= 1 && std::max(grid.height, grid.width) <= kMaxBins,
-            "the output size", "is out of range");
-    regions_ = {element_of(pooled),
-                form.channels_last,
-                batch_.size(),
-                grid.items,
-                grid.channels,
-                static_cast<int32_t>(grid.height),
-                static_cast<int32_t>(grid.width)};
-    if (form.is_position_sensitive) regions_.depth = regions_.bins();
-  }
-
-  const Regions& regions() const { return regions_; }
-
-  MapShape map_shape(const Buffer& map) const {
-    const Grid grid(map, regions_.channels_last);
-    require(std::max(grid.height, grid.width) <= kMaxMapSide &&
-                grid.items <= kMaxIndex / std::max<int64_t>(grid.height * grid.width, 1),
-            "the feature map", "is too large");
-    return {grid.items, static_cast<int32_t>(grid.height), static_cast<int32_t>(grid.width)};
-  }
-
-  void* features(const Buffer& buffer) const {
-    if (form_.byte_type == DataType::INVALID) return map("features", buffer, type_);
-    require(type_ == DataType::F32, "the result", "has the wrong type");
-    return map("features", buffer, form_.byte_type);
-  }
-
-  void* gradient(const Buffer& buffer, Gradient kind) const {
-    return map("the gradient", buffer,
-               kind == Gradient::kSums ? real_type(regions_.element) : type_);
-  }
-
-  // The results from the `first`th on are workspaces: the starts, and the room.
-  TileWork tile_work(const Buffer& order, RemainingRets results, size_t first, int64_t images,
-                     Room kind) const {
-    require(
-        results.size() == first + 2 || (kind == Room::kGradients && results.size() == first + 1),
-        "the workspaces", "are too few or too many");
-    // Tiles count boxes, and the bytes of a cell, in 32 bits.
-    require(regions_.rois <= kMaxIndex, "boxes", "must be fewer than 2^31 in a batch entry");
-    require(feature_channels() <= 1 << 28, "channels", "must be at most 2^28 on CUDA");
-    const Buffer starts = *value_of(results.get<Buffer>(first));
-    TileWork work{images,
-                  per_box("order", order),
-                  batch_.data<int32_t>("starts", starts, DataType::S32, {images + 1}),
-                  {}};
-    if (results.size() == first + 1) return work;
-    const Buffer room = *value_of(results.get<Buffer>(first + 1));
-    if (kind == Room::kAnySize) {
-      work.room = batch_.workspace(room);
-    } else {
-      const int64_t parts = from_end(room, 3);
-      const int64_t cells = from_end(room, 2);
-      work.room = {batch_.data("partial sums", room, real_type(regions_.element),
-                               {parts, cells, feature_channels()}),
-                   parts * cells * feature_channels() * real_bytes(regions_.element)};
-    }
-    return work;
-  }
-
-  void* boxes(const Buffer& buffer) const {
-    return batch_.data("boxes", buffer, real_type(regions_.element),
-                       {regions_.rois, form_.box_numbers});
-  }
-
-  const int32_t* per_box(const char* name, const Buffer& buffer) const {
-    return batch_.data<int32_t>(name, buffer, DataType::S32, {regions_.rois});
-  }
-
-  int32_t* argmax(const Buffer& buffer) const {
-    return static_cast<int32_t*>(grid("argmax", buffer, DataType::S32, regions_.rois,
-                                      regions_.bins_y, regions_.bins_x, regions_.channels));
-  }
-
-  uint16_t* narrow_argmax(const Buffer& buffer) const {
-    return static_cast<uint16_t*>(grid("argmax", buffer, DataType::U16, regions_.rois,
-                                       regions_.bins_y, regions_.bins_x, regions_.channels));
-  }
-
- private:
-  int64_t feature_channels() const { return regions_.channels * regions_.depth; }
-
-  void* map(const char* name, const Buffer& buffer, DataType type) const {
-    const MapShape shape = map_shape(buffer);
-    return grid(name, buffer, type, shape.images, shape.height, shape.width, feature_channels());
-  }
-
-  void* grid(const char* name, const Buffer& buffer, DataType type, int64_t items, int64_t height,
-             int64_t width, int64_t channels) const {
-    return regions_.channels_last
-               ? batch_.data(name, buffer, type, {items, height, width, channels})
-               : batch_.data(name, buffer, type, {items, channels, height, width});
-  }
-
-  Batch batch_;
-  DataType type_;
-  Form form_;
-  Regions regions_{};
 };
 
 }  // namespace roipool::ffi

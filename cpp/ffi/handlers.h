@@ -1,7 +1,13 @@
 // Turns calls into XLA FFI handlers.
 //
-// A Call has a `kName`, a `signature(binding)` and a `parse(...)` that returns a problem. A
-// Backend has `bind()`, and `run<Call>(...)`, which hands the problem to a kernel.
+// A Call has a `kName`, and a `parse(...)` that checks its arguments and returns a problem. The
+// parameters of `parse` are the call's signature: operands, results, and then attributes. Those are
+// either named in order by `kAttributes`, or are the members of one registered struct.
+//
+// Saved functions hold a call's name and signature, so these never change. A handler may learn to
+// accept more; anything else needs a new call, and the old one moves to cpp/saved.
+//
+// A Backend has `bind()`, and `run<Call>(...)`, which hands the problem to a kernel.
 #pragma once
 
 #include <exception>
@@ -9,11 +15,43 @@
 #include <new>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <typeinfo>
 
-#include "xla/ffi/api/ffi.h"
+#include "ffi/buffers.h"
 
 namespace roipool::ffi {
+
+// Adds the parameter that goes with one of `parse`'s.
+template <class Call, int kAttribute, class Parameter, class Binding>
+auto bind_one(Binding& binding) {
+  if constexpr (std::is_same_v<Parameter, Buffer>) {
+    return std::move(binding).template Arg<Buffer>();
+  } else if constexpr (std::is_same_v<Parameter, Output>) {
+    return std::move(binding).template Ret<Buffer>();
+  } else if constexpr (std::is_same_v<Parameter, RemainingArgs>) {
+    return std::move(binding).RemainingArgs();
+  } else if constexpr (std::is_same_v<Parameter, RemainingRets>) {
+    return std::move(binding).RemainingRets();
+  } else if constexpr (std::is_aggregate_v<Parameter>) {
+    return std::move(binding).template Attrs<Parameter>();
+  } else {
+    return std::move(binding).template Attr<Parameter>(Call::kAttributes[kAttribute]);
+  }
+}
+
+// The same for each of them. `kAttribute` counts the named attributes so far.
+template <class Call, int kAttribute, class Binding, class Problem, class Next, class... Others>
+auto bind_all(Binding binding, Problem (* /*parse*/)(Next, Others...)) {
+  if constexpr (sizeof...(Others) == 0) {
+    return bind_one<Call, kAttribute, Next>(binding);
+  } else {
+    constexpr bool kIsNamed =
+        std::is_arithmetic_v<Next> || std::is_same_v<Next, Span<const double>>;
+    Problem (*const others)(Others...) = nullptr;
+    return bind_all<Call, kAttribute + kIsNamed>(bind_one<Call, kAttribute, Next>(binding), others);
+  }
+}
 
 template <class Backend, class Call>
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
@@ -36,7 +74,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
     }
   };
   // Never destroyed: XLA's threads may outlive static destructors.
-  static const auto* const handler = Call::signature(Backend::bind())
+  static const auto* const handler = bind_all<Call, 0>(Backend::bind(), Call::parse)
                                          .To(guarded, {xla::ffi::Traits::kCmdBufferCompatible})
                                          .release();
   return handler->Call(frame);

@@ -7,15 +7,16 @@
 
 namespace roipool::ffi {
 
-inline void export_handlers(nanobind::module_& module, Handlers (*handlers)()) {
-  module.def("registrations", [handlers] {
+// A function of the module that gives the handlers by their names.
+inline void export_handlers(nanobind::module_& module, const char* function,
+                            Handlers (*handlers)()) {
+  module.def(function, [handlers] {
     nanobind::dict capsules;
     for (const auto& [name, handler] : handlers()) {
       capsules[name.c_str()] = nanobind::capsule(reinterpret_cast<void*>(handler));
     }
     return capsules;
   });
-  module.attr("JAXLIB_VERSION") = ROIPOOL_JAXLIB_VERSION;
 }
 
 }  // namespace roipool::ffi

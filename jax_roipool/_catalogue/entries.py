@@ -33,7 +33,7 @@ def _variant(entry: Entry, name: str, arrays: Arrays, settings: Any = (), **chan
 def _boxes() -> list[Entry]:
     pairs, rotated = {"a": BOXES, "b": BOXES}, turned(BOXES)
     corners, grid = (
-        Array("B N 8", lambda uniform, _: 3 * uniform + [0, 5, 20, 0, 23, 9, 2, 15]),
+        Array("B N 8", lambda uniform, _: uniform + np.array([0, 5, 30, 0, 24, 9, 8, 11])),
         {"feature_size": (200, 336), "stride": 4},
     )
     coded = {"boxes": rotated, "anchors": turned(boxes("N"))}
@@ -85,7 +85,7 @@ def _poolers() -> list[Entry]:
     halves: Any = {"features": Array("B H W C", dtype=jnp.bfloat16)}
     many: Any = {"medium": {"C": 144}}
     for_each_bin, rfcn = {"features": Array("B H W 6*C")}, {"H": 38, "W": 50, "C": 171}
-    pool = pooler(ops.roi_pool, {}, megabytes=(20, 256))
+    pool = pooler(ops.roi_pool, {}, has_forward_mode=False, megabytes=(20, 256))
     argmax = pooler(ops.roi_pool_with_argmax, {})
     align = pooler(ops.roi_align, {}, adjoints=("features", "boxes"))
     rotated = pooler(ops.rotated_roi_align, {"boxes": turned(REGIONS)}, **many)
@@ -99,7 +99,7 @@ def _poolers() -> list[Entry]:
             ops.roi_score_pool,
             {"scores": Array("B 7 7 C")},
             {"num_classes": 5},
-            is_cpu_only=True,
+            platforms=("cpu",),
             large={"B": 512, "C": 81},
             megabytes=(1, 1),
         ),
@@ -131,11 +131,14 @@ def _masks() -> list[Entry]:
         ops.paste_masks,
         arrays,
         {"image_size": (6, 7)},
-        is_cpu_only=True,
+        platforms=(),
         large=large,
         megabytes=(1, 1),
     )
-    return [paste, _variant(paste, "threshold", {"threshold": between("", 0.4, 0.6)})]
+    return [
+        paste,
+        _variant(paste, "threshold", {"threshold": between("", 0.4, 0.6)}, platforms=("cpu",)),
+    ]
 
 
 def _points() -> list[Entry]:
@@ -166,7 +169,7 @@ def _points() -> list[Entry]:
             {"features": mask("B H W 1", 0.5)},
             {"padding": "border"},
             adjoints=(),
-            is_cpu_only=True,
+            platforms=(),
         ),
         Entry(
             ops.deformable_attention,
@@ -229,7 +232,7 @@ def _targets() -> list[Entry]:
         ops.match_boxes,
         by_iou,
         {"allow_low_quality": True},
-        is_cpu_only=True,
+        platforms=("cpu",),
         large=anchors,
         megabytes=(48, 48),
     )
@@ -253,7 +256,7 @@ def _targets() -> list[Entry]:
             "rotated",
             {"boxes": turned(BOXES), "truth": turned(TRUTH)},
             {"rotated": True},
-            is_cpu_only=False,
+            platforms=("cpu", "cuda"),
             large={},
         ),
         one_to_one,
@@ -263,7 +266,7 @@ def _targets() -> list[Entry]:
             ops.match_task_aligned,
             predicted | {"truth": TRUTH, "labels": labels("B G")},
             is_constant=True,
-            is_cpu_only=True,
+            platforms=("cpu",),
             large={"B": 16, "N": 8400},
             megabytes=(40, 40),
         ),

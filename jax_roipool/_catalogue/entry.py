@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 Sizes: TypeAlias = Mapping[str, Any]
@@ -58,10 +59,11 @@ class Entry:
     variant: str = ""
     # The arrays whose derivatives have kernels of their own.
     adjoints: tuple[str, ...] = ()
+    has_forward_mode: bool = True
     # Whether the method defines its results as constants, which have no derivative.
     is_constant: bool = False
-    # Whether a GPU runs plain JAX even for `implementation="native"`.
-    is_cpu_only: bool = False
+    # Where it has kernels, if it takes `implementation`. Elsewhere "native" is plain JAX too.
+    platforms: tuple[str, ...] = ("cpu", "cuda")
     # Lengths in place of those of MEDIUM and of LARGE.
     medium: Sizes = dataclasses.field(default_factory=dict)
     large: Sizes = dataclasses.field(default_factory=dict)
@@ -79,6 +81,24 @@ class Entry:
         """Options that the function does not have are left out."""
         options = {key: value for key, value in options.items() if self.takes(key)}
         return self.function(**arrays, **{**self.settings, **options})
+
+    def with_adjoints(self, arrays: Arrays, **options: Any) -> Any:
+        """The results, the gradients of `adjoints`, and the tangent in the last of those."""
+        if not self.adjoints:
+            return self.call(arrays, **options)
+
+        def first_result(*moved: Any) -> Any:
+            given = arrays | dict(zip(self.adjoints[-len(moved) :], moved, strict=True))
+            first, *others = jax.tree.leaves(self.call(given, **options))
+            return first, others
+
+        moved = [arrays[name] for name in self.adjoints]
+        result, pull_back, others = jax.vjp(first_result, *moved, has_aux=True)
+        waves = jnp.cos(jnp.arange(result.size, dtype="f4")).reshape(result.shape)
+        everything = [result, others, pull_back(waves.astype(result.dtype))]
+        if self.has_forward_mode:
+            everything.append(jax.jvp(first_result, moved[-1:], moved[-1:], has_aux=True)[1])
+        return everything
 
     def shapes(self, sizes: Sizes) -> Arrays:
         return dict(jax.tree.map(lambda array: array.shape(sizes), self.arrays))

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jax_roipool._core import sharding
+
 ArrayInput: TypeAlias = ArrayLike | Sequence[Any]
 Layout: TypeAlias = Literal["NHWC", "NCHW"]
 Implementation: TypeAlias = Literal["native", "xla"] | None
-Shape: TypeAlias = tuple[Any, ...]
+Shape: TypeAlias = sharding.Shape
 T = TypeVar("T")
 
 MAX_INDEX = 2**31 - 1
@@ -268,7 +270,7 @@ def box_array(
         if sibling and {numbers, *array.shape[-1:]} == {4, 5}:
             message += f" For {'rotated' if numbers == 4 else 'upright'} boxes, use {sibling}."
         raise ValueError(message)
-    return array
+    return sharding.with_whole_rows(array)
 
 
 def upright_or_rotated(name: str, value: Any, rotated: bool, axes: str = "R") -> jax.Array:

@@ -20,9 +20,9 @@ class Call(NamedTuple):
 
     batch: Shape
     results: Sequence[Result]
-    # Whether the function is being exported. Its program may then allow only the calls that 0.2
-    # had, so whatever 0.2 could export must lower as it did there.
-    keeps_old_calls: bool
+
+    def giving(self, *results: Result) -> "Call":
+        return self._replace(results=results)
 
     def __call__(
         self, target: str, *operands: Any, workspaces: Sequence[Result] = (), **attributes: Any

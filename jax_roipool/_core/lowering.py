@@ -1,5 +1,6 @@
 """Lowers a primitive to its custom call or to plain JAX operations, by platform."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -37,8 +38,8 @@ def _lower(
         if kernel and not obstacle:
             rank = operator.batch_rank(context.avals_in)
             results = [(aval.shape[rank:], aval.dtype) for aval in context.avals_out]
-            call = Call(context.avals_out[0].shape[:rank], results, context.is_forward_compat())
-            return _inline(functools.partial(kernel, call, **params), context, operands)
+            call = Call(context.avals_out[0].shape[:rank], results)
+            return _inline(operator, functools.partial(kernel, call, **params), context, operands)
         if implementation == "native":
             raise ValueError(
                 f"implementation='native' is not available here; pass None or 'xla', as {obstacle}"
@@ -47,7 +48,7 @@ def _lower(
             _warn_once(f"Using slower plain-XLA operators, as {obstacle}")
     if operator.composite:
         params["implementation"] = implementation
-    return _inline(functools.partial(operator.plain, **params), context, operands)
+    return _inline(operator, functools.partial(operator.plain, **params), context, operands)
 
 
 @functools.cache
@@ -55,9 +56,16 @@ def _warn_once(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def _inline(function: Callable[..., Any], context: Any, operands: Sequence[Any]) -> Any:
+def _inline(
+    operator: Operator, function: Callable[..., Any], context: Any, operands: Sequence[Any]
+) -> Any:
     # Sharding types were settled by abstract evaluation. Without them, gathers and loop carries
     # need no annotations, and XLA's partitioner works out the inside.
     avals = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in context.avals_in]
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())), standard_promotion():
+    wide = jax.enable_x64() if operator.needs_64_bits else contextlib.nullcontext()
+    with (
+        jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
+        standard_promotion(),
+        wide,
+    ):
         return mlir.lower_fun(function)(context.replace(avals_in=avals), *operands)

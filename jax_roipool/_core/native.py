@@ -22,7 +22,8 @@ def _keeping_affinity() -> Iterator[None]:
         return
     cpus = os.sched_getaffinity(0)
     yield
-    os.sched_setaffinity(0, cpus)
+    if os.sched_getaffinity(0) != cpus:  # A hardened service may forbid the call.
+        os.sched_setaffinity(0, cpus)
 
 
 try:
@@ -33,20 +34,24 @@ except ModuleNotFoundError as error:
         "jax_roipool's compiled module is missing: run `pip install .` in the checkout."
     ) from error
 
+# The sizes that the kernels carve their workspaces by.
+sizes = _cpu
 
 _REBUILD = (
-    "With nvcc on the PATH, reinstall: "
-    "JAX_ROIPOOL_CUDA=ON pip install --force-reinstall --no-deps ."
+    "To build them for this machine: JAX_ROIPOOL_CUDA=ON pip install --force-reinstall --no-deps "
+    "--no-cache-dir --no-binary jax-roipool jax-roipool (in a clone, write . for the last word)."
 )
 _OLD_DRIVER = (
-    "The driver is older than the CUDA that built them: upgrade it, or use an older nvcc. "
-    + _REBUILD
+    "The driver is older than the CUDA that built them: upgrade it (CUDA 13 needs 580), or put "
+    f"CUDA 12's nvcc on the PATH. {_REBUILD}"
+)
+_OTHER_CARD = (
+    "They were not built for this card: set CUDAARCHS=native, and for a card before Turing, such "
+    f"as a V100, put CUDA 12's nvcc on the PATH. {_REBUILD}"
 )
 _CURES = {
-    "cudaErrorNoKernelImageForDevice": (
-        "They were not built for this card: set CUDAARCHS=native, and for a card before Turing, "
-        "such as a V100, use CUDA 12. " + _REBUILD
-    ),
+    "cudaErrorNoKernelImageForDevice": _OTHER_CARD,
+    "cudaErrorInvalidDeviceFunction": _OTHER_CARD,
     "cudaErrorInsufficientDriver": _OLD_DRIVER,
     "cudaErrorUnsupportedPtxVersion": _OLD_DRIVER,
     "cudaErrorCallRequiresNewerDriver": _OLD_DRIVER,
@@ -75,6 +80,9 @@ def check_jaxlib(built_with: str, installed: str) -> None:
 
 def register(module: ModuleType, kind: str, platform: str) -> None:
     handlers = module.registrations()
+    if platform == "CUDA":  # cpp/cuda/solve.h says why kernels are loaded first
+        loaders = module.loaders()
+        handlers = {x: {"initialize": loaders[x], "execute": handlers[x]} for x in handlers}
     for target, handler in handlers.items():
         jax.ffi.register_ffi_target(target, handler, platform=platform)
     backends[platform.lower()] = Backend(kind, frozenset(handlers), module)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
 from jax_roipool._core.arguments import Shape
 
 MAX_BINS = 4096
@@ -66,7 +67,7 @@ def checked_boxes(boxes: Any, feature_rank: int | None = None) -> jax.Array:
             "boxes must have shape [..., R, 4], or [..., R, 5] with the image index first, "
             f"but got {array.shape}."
         )
-    return array
+    return sharding.with_whole_rows(array)
 
 
 def check_features(

@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import lax
 from jax.extend.mlir import ir
 from jax.sharding import PartitionSpec
 
-from jax_roipool._core.arguments import Shape
+Shape: TypeAlias = tuple[Any, ...]
 
 
 def explicit_axes(aval: Any) -> tuple[Any, ...]:
@@ -41,6 +41,13 @@ def with_axes(array: jax.Array, leading: Sequence[Any], like: Any = None) -> jax
         array, spec if known.mesh.empty else known.update(spec=spec)
     )
     return resharded
+
+
+def with_whole_rows(array: jax.Array) -> jax.Array:
+    """Formulas take a box's numbers apart, which JAX refuses where that axis is split."""
+    if not isinstance(array, jax.Array):
+        return array
+    return with_axes(array, explicit_axes(jax.typeof(array))[:-1])
 
 
 def broadcast_together(a: jax.Array, b: jax.Array) -> list[jax.Array]:

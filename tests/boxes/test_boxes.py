@@ -81,6 +81,7 @@ def test_tiny_boxes_have_their_true_gradient(side):
 
 @pytest.mark.parametrize("function", [box_iou, encode_boxes])
 @pytest.mark.parametrize("side", [1e-20, 1e-30])
+@pytest.mark.default_cases("1e-20-box_iou", "1e-30-encode_boxes")
 def test_boxes_whose_area_underflows_have_a_finite_gradient(function, side):
     boxes = np.float32([[[0, 0, 1, 1]], [[0, 0, 2, 2]]]) * np.float32(side)
     assert np.isfinite(jax.grad(lambda *x: function(*x).sum(), (0, 1))(*boxes)).all()

@@ -47,6 +47,7 @@ ODD = np.float32(
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.default_cases("native-*", "xla-float32")
 def test_hard_pairs_are_within_the_bound(implementation, dtype):
     a, b, exact = (
         np.concatenate([case[key] for case in PAIRS.values()]) for key in ("a", "b", "iou")
@@ -104,6 +105,7 @@ def test_odd_boxes_overlap_nothing(implementation):
 @pytest.mark.kernels
 @pytest.mark.threads
 @pytest.mark.parametrize("threshold", [0, 0.3])
+@pytest.mark.default_cases("native-*", "xla-0")
 def test_nms_follows_the_exact_iou(implementation, rng, threshold):
     chosen, groups = rng.integers(70, size=600), rng.integers(5, size=600)
     beats = (CROWD["iou"][chosen][:, chosen] > threshold) & (groups[:, None] == groups)

@@ -1,12 +1,17 @@
-"""XLA's whole GPU compiler, run for an H100 that is not there: `pytest tests/h100`.
+"""XLA's whole GPU compiler, run for H100s that are not there: `pytest tests/h100`.
 
 It needs a build with CUDA kernels, the CUDA toolkit, and JAX's CUDA plugin at jax's own version:
 `pip install --no-deps jax-cuda13-plugin jax-cuda13-pjrt`. Set JAX_PLATFORMS=cpu.
 """
 
+import functools
+
 import jax
+import numpy as np
 import pytest
 from jax.experimental import topologies
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
 
 # An H100 SXM, in the fields of XLA's description of a card.
 CARD = {
@@ -31,21 +36,32 @@ CARD = {
 }
 
 
-@pytest.fixture(scope="session")
-def compile_for_h100():
-    """(function, arrays or their shapes) -> a program that can be read, but not run."""
+@functools.cache
+def _cards(count):
     fields = " ".join(f"{name}: {value}" for name, value in CARD.items())
     target = f'platform_name: "CUDA" device_description_str: "H100" gpu_device_info {{ {fields} }}'
     jax.devices()  # loads the plugin
-    [card] = topologies.get_topology_desc(
-        platform="cuda", topology="1x1x1", target_config=target
+    return topologies.get_topology_desc(
+        platform="cuda", topology=f"1x1x{count}", target_config=target
     ).devices
-    on_card = jax.sharding.SingleDeviceSharding(card)
 
-    def compile_for_h100(function, *arguments):
-        shapes = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=on_card), arguments
-        )
-        return jax.jit(function).lower(*shapes).compile()
+
+@pytest.fixture
+def compile_for_h100():
+    """Gives a program that can be read, but not run.
+
+    The arguments are arrays or their shapes. The first's leading axes are split over the cards.
+    """
+
+    def compile_for_h100(function, first, *others, cards=1, axis_type=AxisType.Auto):
+        mesh = jax.sharding.Mesh(np.array(_cards(cards)), ("data",), (axis_type,))
+
+        def placed(arrays, spec):
+            sharding = jax.NamedSharding(mesh, spec if cards > 1 else P())
+            return jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arrays
+            )
+
+        return jax.jit(function).lower(placed(first, P("data")), *placed(others, P())).compile()
 
     return compile_for_h100

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.kernels
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("channels", [3, 52])
+@pytest.mark.default_cases("native-3-NHWC", "native-52-NCHW", "xla-3-NHWC")
 def test_the_gradient_has_the_bits_that_a_wide_argmax_gives(implementation, rng, layout, channels):
     features = rng.normal(size=(3, 9, 11, channels)).astype("f4")
     boxes = indexed_boxes(rng, 40, 4, 9, 11)  # the fourth image is padding
@@ -37,6 +38,7 @@ def test_the_gradient_has_the_bits_that_a_wide_argmax_gives(implementation, rng,
 
 
 @pytest.mark.parametrize(("width", "dtype"), [(65_534, np.uint16), (65_535, np.int32)])
+@pytest.mark.default_cases("native-*", "xla-65534-uint16")
 def test_the_last_cell_of_the_largest_map(implementation, width, dtype):
     features = np.zeros((2, 1, width, 1), "f4")
     boxes = [[1, width - 1, 0, width, 0], [0, -9, 0, -5, 0], [0, 40_000, 0, 40_000, 0]]

@@ -53,6 +53,7 @@ def check_against_oracle(implementation, layout, features, boxes, size, scale=1.
 
 @pytest.mark.parametrize(("scale", "expected"), [(1, [14, 16, 26, 28]), (0.7, [7, 9, 19, 21])])
 @pytest.mark.every_jax
+@pytest.mark.default_cases("native-*", "xla-1-expected0")
 def test_known_answer(implementation, scale, expected):
     features = np.arange(48, dtype=np.float32).reshape(8, 6, 1)
     pooled = roi_pool(features, [[0, 0, 4, 4]], 2, scale, implementation=implementation)
@@ -61,6 +62,19 @@ def test_known_answer(implementation, scale, expected):
 
 @pytest.mark.parametrize("name", golden("pool_mxnet"))
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases(
+    "native-NHWC-channels_1",
+    "native-NHWC-channels_17",
+    "native-NHWC-channels_81",
+    "native-NHWC-ties",
+    "native-NHWC-negative",
+    "native-NHWC-odd_scale",
+    "native-NHWC-half_pixels",
+    "native-NHWC-inverted_and_off_map",
+    "native-NHWC-rounded_steps",
+    "native-NCHW-channels_3",
+    "xla-NHWC-channels_1",
+)
 def test_equals_the_peers(implementation, layout, name):
     recorded = [golden(f"pool_{peer}")[name] for peer in ("mxnet", "torchvision")]
     case = recorded[0]
@@ -85,6 +99,13 @@ def test_equals_the_peers(implementation, layout, name):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("channels", [3, 24, 81])
+@pytest.mark.default_cases(
+    "native-3-NHWC-float32",
+    "native-3-NHWC-float16",
+    "native-24-NCHW-float64",
+    "native-81-NHWC-bfloat16",
+    "xla-3-NHWC-float32",
+)
 def test_random_problems(implementation, layout, dtype, channels):
     rng = np.random.default_rng([channels, DTYPES.index(dtype), LAYOUTS.index(layout)])
     images, height, width = rng.integers([1, 5, 5], [4, 40, 40])
@@ -109,6 +130,15 @@ def test_random_problems(implementation, layout, dtype, channels):
     ],
     ids=["distinct", "ties", "signed_zeros", "rare_nans", "infinities", "subnormal"],
 )
+@pytest.mark.default_cases(
+    "native-distinct-short",
+    "native-ties-tall",
+    "native-signed_zeros-short",
+    "native-rare_nans-short",
+    "native-infinities-short",
+    "native-subnormal-short",
+    "xla-distinct-short",
+)
 def test_crowded_boxes(implementation, rng, values, height, size):
     features = values(rng, (2, height, 21, 44)).astype(np.float32)
     boxes = indexed_boxes(rng, 160, 2, height, 21)
@@ -117,6 +147,9 @@ def test_crowded_boxes(implementation, rng, values, height, size):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("size", "channels"), [((70, 65), 9), ((1, 4096), 2), ((2, 2), 530)])
+@pytest.mark.default_cases(
+    "native-size0-9-NHWC", "native-size1-2-NCHW", "native-size2-530-NHWC", "xla-size0-9-NHWC"
+)
 def test_many_bins_or_channels(implementation, rng, layout, size, channels):
     features = rng.normal(size=(1, 9, 30, channels)).astype(np.float32)
     boxes = np.float32([[0, 1, 1, 29, 8], [0, -3, 2, 11, 12]])
@@ -155,6 +188,7 @@ def test_a_box_of_the_whole_float_range_is_clamped(implementation):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases("native-*", "xla-NHWC")
 def test_argmax_above_2_to_the_24(implementation, layout):
     features = jnp.zeros((4097, 4097, 1), jnp.bfloat16).at[4096, 4095].set(1)
     pool = functools.partial(

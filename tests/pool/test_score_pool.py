@@ -19,6 +19,7 @@ pytestmark = pytest.mark.kernels
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases("NHWC-float32", "NHWC-bfloat16", "NHWC-float16", "NCHW-float64")
 def test_sums_and_gradient(rng, layout, dtype):
     shapes = [(3, 7), (3, 6, 2), (3, 4, 5, 13), (3, 2, 2, 0), (3, 0, 4)]
     arrays = [rng.normal(size=shape).astype(dtype) for shape in shapes]
@@ -53,6 +54,7 @@ def test_one_array_or_a_nested_list():
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(2, 9000, 31), (2, 40, 7001), (700, 9, 50), (1, 1, 300_000)])
 @pytest.mark.threads
+@pytest.mark.default_cases("shape0-NHWC", "shape1-NCHW", "shape2-NHWC", "shape3-NHWC")
 def test_long_rows_and_many_rows(rng, layout, shape):
     scores = rng.integers(-8, 8, shape).astype(np.float32)  # whose sums are exact
     expected = np.stack([scores[..., k::13].sum((1, 2)) for k in range(13)], 1)

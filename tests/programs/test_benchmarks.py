@@ -6,7 +6,7 @@ import pytest
 
 from support import ROOT, needs_cpu_kernels, run_python
 
-pytestmark = [needs_cpu_kernels, pytest.mark.process]
+pytestmark = [needs_cpu_kernels, pytest.mark.process, pytest.mark.long]
 
 
 @pytest.mark.extras

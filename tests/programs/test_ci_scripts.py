@@ -32,6 +32,7 @@ def run_among(tmp_path, command, programs):
 
 @pytest.mark.parametrize("step", ["test", "sanitize"])
 @pytest.mark.parametrize(("status", "outcome"), [(0, "passed"), (1, "FAILED")])
+@pytest.mark.default_cases("0-passed-test", "1-FAILED-sanitize")
 def test_gpu_sees_a_shard_that_ended_while_another_was_awaited(tmp_path, step, status, outcome):
     python = f'case "$*" in *"--shard 0/"*) sleep 0.3 ;; *"--shard 1/"*) exit {status} ;; esac'
     done = run_with(tmp_path, "gpu", step, python3=python, nproc="echo 3")
@@ -78,6 +79,7 @@ def test_run_names_what_it_skipped_in_its_last_line(bare_checkout, tmp_path):
     [
         ("cpu/selection/a.cc", "common/boxes/b.h", 0),
         ("common/boxes/a.h", "common/selection/b.h", 1),
+        ("ffi/proposals/a.h", "saved/b.h", 1),
         ("cuda/runtime/a.cuh", "common/boxes/b.h", 1),
     ],
 )
@@ -104,12 +106,13 @@ def test_the_gpus_that_are_built_for(tmp_path, choice, cards, expected):
     assert done.stdout.strip() == expected
 
 
+@pytest.mark.long
 @pytest.mark.process
 @pytest.mark.skipif(not (shutil.which("nvcc") and shutil.which("cmake")), reason="needs both tools")
 def test_a_kept_build_folder_follows_the_compiler_and_the_architectures_of_today(tmp_path):
     """CUDACXX names the compiler, while the PATH has another toolkit, with an empty runtime."""
     other, nvcc = tmp_path / "other", shutil.which("nvcc")
-    for name in ("bin/nvcc", "include/cuda_runtime.h", "lib64/libcudart.so"):
+    for name in ("bin/nvcc", "include/cuda_runtime.h", "lib64/libcudart_static.a"):
         (other / name).parent.mkdir(parents=True, exist_ok=True)
         (other / name).write_text("#!/bin/sh\necho 'release 12.9, V12.9.1'\n")
         (other / name).chmod(0o755)
@@ -119,7 +122,7 @@ def test_a_kept_build_folder_follows_the_compiler_and_the_architectures_of_today
         set(JAX_ROIPOOL_CUDA ON)
         set(Python_EXECUTABLE {sys.executable})
         include({ROOT}/cpp/cuda/detect.cmake)
-        message(STATUS "Runtime: ${{CUDAToolkit_LIBRARY_DIR}}")
+        message(STATUS "Runtime: ${{cuda_runtime}}")
     """)
 
     def configure(*options, architectures=""):
@@ -133,3 +136,30 @@ def test_a_kept_build_folder_follows_the_compiler_and_the_architectures_of_today
     assert configure(architectures="86") == "86"
     assert configure().startswith("75-real;80-real")
     assert configure("-DCMAKE_CUDA_ARCHITECTURES=89") == configure() == "89"
+
+
+@pytest.mark.parametrize(
+    ("choice", "programs", "outcome"),
+    [
+        ("AUTO", {"nvidia-smi": "echo 580.65.06; echo 580.65.06"}, "cuda-toolkit"),
+        ("ON", {"nvidia-smi": "exit 9"}, "cuda-toolkit"),
+        ("AUTO", {"nvidia-smi": "exit 9"}, "nothing"),
+        ("OFF", {"nvidia-smi": "echo 580.65.06"}, "nothing"),
+        ("AUTO", {"nvidia-smi": "echo 535.1", "nvcc": ""}, "nothing"),
+        ("AUTO", {"nvidia-smi": "echo 535.1"}, "this machine has 535.1. Upgrade the driver"),
+    ],
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="CUDA is for Linux")
+def test_who_gets_the_compiler_from_pypi(tmp_path, choice, programs, outcome):
+    script = f"""
+import os, sys
+os.environ.update(PATH={str(tmp_path)!r}, CUDACXX="", JAX_ROIPOOL_CUDA={choice!r})
+os.chdir({str(ROOT)!r})
+sys.path.insert(0, "cpp/cuda")
+import build_backend
+fetched = [x for x in build_backend.get_requires_for_build_wheel() if "cuda" in x]
+print(fetched or "nothing")
+"""
+    done = run_among(tmp_path, [sys.executable, "-c", script], programs)
+    assert outcome in done.stdout + done.stderr
+    assert "Traceback" not in done.stderr

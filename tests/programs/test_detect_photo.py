@@ -92,6 +92,7 @@ def test_photographs_as_cameras_save_them(example, tmp_path, form):
 
 
 @pytest.mark.weights
+@pytest.mark.long
 @pytest.mark.usefixtures("_weights")
 def test_the_detections_equal_transformers(example):
     case, photo = PEER["coffee"], example.open_photo(ROOT / "examples/data/coffee.png")

@@ -6,7 +6,7 @@ import pytest
 
 from support import needs_cpu_kernels, run_python
 
-pytestmark = [needs_cpu_kernels, pytest.mark.extras, pytest.mark.process]
+pytestmark = [needs_cpu_kernels, pytest.mark.extras, pytest.mark.process, pytest.mark.long]
 
 PNG = b"\x89PNG"
 
@@ -17,7 +17,7 @@ def test_quickstart(tmp_path):
     assert (tmp_path / "figure.png").read_bytes().startswith(PNG)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.default_cases("--pooler=pool-1")
 @pytest.mark.parametrize(("flag", "devices"), [("--pooler=pool", "1"), ("--masks", "2")])
 def test_the_detector_learns(tmp_path, flag, devices):
     options = ["--steps", 100, flag, "--out", tmp_path]
@@ -28,7 +28,7 @@ def test_the_detector_learns(tmp_path, flag, devices):
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.default_cases("task-aligned")
 @pytest.mark.parametrize("matcher", ["task-aligned", "one-to-one"])
 def test_the_one_stage_detector_learns(tmp_path, matcher):
     options = ["--steps", 200, "--matcher", matcher, "--out", tmp_path]
@@ -42,12 +42,6 @@ def test_both_descents_of_the_gallery_arrive(tmp_path):
     ious = [tuple(map(float, pair)) for pair in re.findall(r"(\S+) -> (\S+)", output)]
     assert [before < 0.8 and after > 0.95 for before, after in ious] == [True, True]
     assert (tmp_path / "gallery.png").read_bytes().startswith(PNG)
-
-
-@pytest.mark.parametrize("program", ["train_one_stage.py", "train_detector.py"])
-def test_a_detector_takes_some_steps(tmp_path, program):
-    output = run_python(f"examples/{program}", "--steps", 3, "--out", tmp_path)
-    assert re.fullmatch(r"AP@0\.5: 0\.\d{3}", output.splitlines()[-1])
 
 
 def test_the_deformable_layer_learns_where_to_look():

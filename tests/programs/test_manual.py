@@ -46,7 +46,11 @@ def test_the_reference_lists_every_public_name():
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.extras] * (page.name in NEED_EXTRAS))
+        pytest.param(
+            page,
+            id=page.name,
+            marks=[pytest.mark.extras, pytest.mark.long] * (page.name in NEED_EXTRAS),
+        )
         for page in PAGES
         if "```python" in page.read_text()
     ],

@@ -6,38 +6,33 @@ import re
 import jax
 import pytest
 
+from jax_roipool import _self_check as report
 from jax_roipool import build_info
+from jax_roipool._catalogue.entry import MEDIUM, Array, Entry
 from jax_roipool._core import native
-from jax_roipool._self_check import cases, report
 from support import lower_for, our_calls, run_python
 
-# What only saved functions and exports reach.
-OLDER_CALLS = {
-    "cpu": "",
-    "cuda": """pool_v1 scatter_v1 scatter_v2 align_v1 align_adjoint_v1 align_adjoint_v2 suppress_v1
-        suppress_v2 rotated_suppress_v1 rotated_align_adjoint_v1 ps_align_adjoint_v1
-        ps_pool_adjoint_v1 align_slope_adjoint_v1""",
-}
 
-
+@pytest.mark.long
 @pytest.mark.process
 def test_it_passes_here():
     lines = run_python("-m", "jax_roipool").splitlines()
     assert build_info()["version"] in lines[0]
     assert lines[1] == f"jax {jax.__version__}"
     assert "No CUDA kernel ran" in lines[-2]
-    count = len(cases.cases("cpu"))
+    count = len(report.entries_with_kernels("cpu"))
     assert lines[-1] == f"{count} of {count} agree"
 
 
 @pytest.mark.parametrize("platform", native.backends)
-def test_it_reaches_every_current_call(platform):
+def test_it_reaches_every_living_call(platform):
     reached = set()
-    for _, function, arguments in cases.cases(platform):
-        function = functools.partial(function, implementation="native")
-        reached |= set(our_calls(lower_for(platform, function, *arguments)))
-    kind, targets, _ = native.backends[platform]
-    assert targets - reached == {f"jax_roipool_{name}" for name in OLDER_CALLS[kind].split()}
+    for entry in report.entries_with_kernels(platform):
+        function = functools.partial(entry.with_adjoints, implementation="native")
+        reached |= set(
+            our_calls(lower_for(platform, function, entry.shapes(MEDIUM | entry.medium)))
+        )
+    assert reached == native.backends[platform].module.living_calls().keys()
 
 
 def test_wrong_and_failing_kernels_are_named(monkeypatch, capsys):
@@ -47,14 +42,17 @@ def test_wrong_and_failing_kernels_are_named(monkeypatch, capsys):
     def fails(x, implementation):
         raise RuntimeError("an illegal\naddress")
 
+    def case(function, value):
+        return Entry(function, {"x": Array("", lambda *_: value, type(value))})
+
     made_up = [
-        cases.Case("close", off_by(1e-5), (1.0,)),
-        cases.Case("floats", off_by(1e-3), (1.0,)),
-        cases.Case("not_a_number", lambda x, implementation: x * float("nan"), (1.0,)),
-        cases.Case("indices", off_by(1), (10**6,)),
-        cases.Case("crash", fails, (1,)),
+        case(off_by(1e-5), 1.0),
+        case(off_by(1e-3), 1.0),
+        case(lambda x, implementation: x * float("nan"), 1.0),
+        case(off_by(1), 10**6),
+        case(fails, 1),
     ]
-    monkeypatch.setattr(report, "cases", lambda _: made_up)
+    monkeypatch.setattr(report, "entries_with_kernels", lambda _: made_up)
     assert report.main() == 1
     output = capsys.readouterr().out
     outcomes = re.findall(r"  (agrees|DIFFERS|FAILED.*)", output)

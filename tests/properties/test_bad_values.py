@@ -30,6 +30,13 @@ def features(rng):
 
 @every_indexed_kernel
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases(
+    "native-NHWC-pool",
+    "native-NHWC-ps_align",
+    "native-NHWC-ps_pool",
+    "native-NCHW-align",
+    "xla-NHWC-pool",
+)
 def test_padding_gives_zero_and_bad_corners_give_nan(operator, implementation, layout, features):
     boxes = between_good_rows(PADDING + NOT_FINITE)
     # NaN cotangents show any gradient that a bad row passes on.
@@ -52,6 +59,7 @@ def test_bad_rows_have_no_argmax(implementation, features):
 
 
 @every_kernel
+@pytest.mark.default_cases("native-*", "xla-pool")
 def test_valid_marks_padding_whatever_the_corners(operator, implementation, features):
     call = operator.using(implementation)
     boxes = np.float32([GOOD, GOOD, NOT_FINITE[0]])
@@ -61,6 +69,7 @@ def test_valid_marks_padding_whatever_the_corners(operator, implementation, feat
 
 
 @pytest.mark.parametrize("pooler", [multilevel_roi_align, rotated_roi_align])
+@pytest.mark.default_cases("native-*", "xla-multilevel_roi_align")
 def test_a_level_past_the_last_map_gives_nan(pooler, implementation):
     boxes = np.full((6, 4 if pooler is multilevel_roi_align else 5), 2.0)
     options = {"levels": [1, 2, INF, -1, NAN, 2], "valid": np.arange(6) < 5}
@@ -70,6 +79,7 @@ def test_a_level_past_the_last_map_gives_nan(pooler, implementation):
 
 
 @every_kernel
+@pytest.mark.default_cases("native-*", "xla-pool")
 def test_a_corner_that_overflows_when_scaled_gives_nan(operator, implementation, features):
     result = operator.using(implementation)(features, [[0, 0, 0, 3e38, 5]], spatial_scale=2)
     assert np.isnan(result).all()
@@ -78,6 +88,13 @@ def test_a_corner_that_overflows_when_scaled_gives_nan(operator, implementation,
 @every_indexed_kernel
 @pytest.mark.tiny
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases(
+    "native-NHWC-pool",
+    "native-NHWC-ps_align",
+    "native-NHWC-ps_pool",
+    "native-NCHW-align",
+    "xla-NHWC-pool",
+)
 def test_huge_and_distant_boxes(operator, implementation, layout, features):
     boxes = between_good_rows(
         [
@@ -98,6 +115,15 @@ def test_huge_and_distant_boxes(operator, implementation, layout, features):
 
 @every_indexed_kernel
 @pytest.mark.parametrize("empty", range(6), ids=["batch", "N", "H", "W", "C", "R"])
+@pytest.mark.default_cases(
+    "native-batch-pool",
+    "native-N-align",
+    "native-H-ps_align",
+    "native-W-ps_pool",
+    "native-C-pool",
+    "native-R-pool",
+    "xla-batch-pool",
+)
 def test_empty_axes(operator, implementation, empty):
     layout = LAYOUTS[empty % 2]
     *shape, boxes = (0 if axis == empty else 2 for axis in range(6))
@@ -110,6 +136,7 @@ def test_empty_axes(operator, implementation, empty):
 
 
 @every_kernel
+@pytest.mark.default_cases("native-*", "xla-pool")
 def test_boxes_keep_their_precision_beside_bfloat16_features(operator, implementation):
     features = np.zeros((1, 4, 520, 1), jnp.bfloat16)
     features[0, :, 513] = 1
@@ -122,6 +149,9 @@ def test_boxes_keep_their_precision_beside_bfloat16_features(operator, implement
 @every_kernel
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases(
+    "native-NHWC-bfloat16-pool", "native-NCHW-float16-align", "xla-NHWC-bfloat16-pool"
+)
 def test_half_precision_gradients_are_summed_in_float32(operator, implementation, layout, dtype):
     boxes = np.tile(np.float32([0, 0, 0.25, 0.25]), (4096, 1))
     both = with_gradient(in_layout(layout, operator.using(implementation)))
@@ -133,6 +163,7 @@ def test_half_precision_gradients_are_summed_in_float32(operator, implementation
 @every_kernel
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases("NHWC-pool", "NCHW-align")
 def test_features_of_over_2_to_the_31_elements(operator, layout, rng):
     corner = rng.normal(size=(1, 8, 8, 520)).astype(jnp.bfloat16)
     boxes = np.float32([[0, 1, 1, 7, 7]])

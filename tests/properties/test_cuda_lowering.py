@@ -1,6 +1,6 @@
 """What is lowered for CUDA, and what happens where its kernels cannot run. No GPU is needed."""
 
-import functools
+import itertools
 import types
 import warnings
 
@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jax_roipool import build_info, nms, sample_boxes
+from jax_roipool import build_info, nms
 from jax_roipool._core import lowering, native
 from support import CUDA_VERSIONS, LAYOUTS, in_layout, lower_for, our_calls, with_gradient
 from support.operators import every_kernel, small_problem
@@ -17,13 +17,14 @@ pytestmark = pytest.mark.plumbing
 
 needs_cuda_build = pytest.mark.skipif(not build_info()["cuda_built"], reason="needs nvcc")
 
+_IMAGES = itertools.count(11)
+
 
 @pytest.fixture(autouse=True)
 def _fresh_lowerings():
     def forget():
         lowering._warn_once.cache_clear()
         native._probe_cards.cache_clear()
-        jax.clear_caches()
 
     forget()
     yield
@@ -31,18 +32,19 @@ def _fresh_lowerings():
 
 
 def check_fallback(operator, message):
-    def lower(implementation, images=2):
+    # Lowerings are cached by their shapes, so each check takes new ones.
+    few, more = next(_IMAGES), next(_IMAGES)
+
+    def lower(implementation, images=few):
         both = with_gradient(operator.using(implementation))
         return lower_for("cuda", both, *small_problem(images))
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         lower("xla")
-        draw = functools.partial(sample_boxes, size=1, positive_fraction=1)  # has no such setting
-        lower_for("cuda", draw, jax.random.key(0), *jnp.ones((2, 3), bool))
         assert not caught
-        assert our_calls(lower(None)) == our_calls(lower(None, images=3)) == []
-        assert our_calls(lower_for("cuda", lambda: nms([[0, 0, 1, 1]], [1], 0.5))) == []
+        assert our_calls(lower(None)) == our_calls(lower(None, images=more)) == []
+        assert our_calls(lower_for("cuda", lambda: nms([[0, 0, 1, 1]] * few, [1] * few, 0.5))) == []
     [warning] = caught
     with pytest.warns(RuntimeWarning, match=message):
         warnings.warn(warning.message, stacklevel=1)
@@ -53,6 +55,7 @@ def check_fallback(operator, message):
 @needs_cuda_build
 @every_kernel
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases("NHWC-pool", "NCHW-align")
 def test_both_layouts_go_to_the_channels_last_calls(operator, layout):
     features, boxes, cotangent = small_problem(2)
     halves = features.astype(jnp.bfloat16), boxes, cotangent.astype(jnp.bfloat16)
@@ -83,6 +86,7 @@ def pretend_to_have(monkeypatch, ordinal):
     ("error", "cure"),
     [
         ("cudaErrorNoKernelImageForDevice", "CUDAARCHS=native.*CUDA 12"),
+        ("cudaErrorInvalidDeviceFunction", "CUDAARCHS=native.*--no-binary jax-roipool"),
         ("cudaErrorInsufficientDriver", "driver is older"),
     ],
 )
@@ -100,3 +104,14 @@ def test_a_card_that_cannot_run_the_kernels_warns_once(operator, monkeypatch, er
 def test_the_probe_names_cudas_error(monkeypatch):
     pretend_to_have(monkeypatch, 10**6)
     assert "(cudaError" in native.obstacle("cuda")
+
+
+@needs_cuda_build
+def test_every_cuda_call_has_a_stage_that_loads_its_kernels(monkeypatch):
+    registered = {}
+    monkeypatch.setattr(
+        jax.ffi, "register_ffi_target", lambda x, stages, **_: registered.update({x: stages})
+    )
+    native.register(native.backends["cuda"].module, "cuda", "CUDA")
+    assert registered.keys() == native.backends["cuda"].targets
+    assert all(stages.keys() == {"initialize", "execute"} for stages in registered.values())

@@ -47,6 +47,21 @@ def with_index(boxes):
         *((name, 131) for name in ("ps_align", "ps_pool")),
     ],
 )
+@pytest.mark.default_cases(
+    "pool-3-float32",
+    "pool-8-float64",
+    "pool-35-bfloat16",
+    "pool-264-float16",
+    "pool-136-float32",
+    "pool_with_argmax-3-float32",
+    "pool_with_argmax-264-float32",
+    "align-3-float32",
+    "align-264-float32",
+    "rotated-3-float32",
+    "rotated-264-float32",
+    "ps_align-131-float32",
+    "ps_pool-131-float32",
+)
 def test_poolers(rng, dtype, name, channels):
     operator = OPERATORS[name]
     features = rng.integers(-9, 9, (1, 9, 10, channels)).astype(dtype)
@@ -70,6 +85,9 @@ def features_of(rng, dtype, *shape):
 
 @pytest.mark.parametrize("dtype", [*DTYPES, np.uint8, bool])
 @pytest.mark.parametrize(("channels", "side"), [(1, 150), (7, 150), (9, 9), (12, 9)])
+@pytest.mark.default_cases(
+    "1-150-float32", "1-150-uint8", "1-150-bool", "7-150-float64", "9-9-bfloat16", "12-9-float16"
+)
 def test_crops_of_few_channels(rng, dtype, channels, side):
     """The large bins take several steps, down and across."""
     features = features_of(rng, dtype, 2, side, 2 * side, channels)
@@ -90,6 +108,14 @@ def test_a_nan_in_a_large_crop_reaches_only_the_bins_that_read_it():
 
 @pytest.mark.parametrize("dtype", [*DTYPES, np.uint8, bool])
 @pytest.mark.parametrize(("channels", "size"), [(3, (18, 1)), (264, (2, 3))])
+@pytest.mark.default_cases(
+    "3-size0-float32",
+    "3-size0-bfloat16",
+    "3-size0-float16",
+    "3-size0-uint8",
+    "3-size0-bool",
+    "264-size1-float64",
+)
 def test_derivatives_in_the_boxes(rng, dtype, channels, size):
     """Several blocks share each box, and with one bin across, its taps overflow shared memory."""
     features, boxes = features_of(rng, dtype, 12, 40, channels), random_boxes(rng, (3,), 12, 40)

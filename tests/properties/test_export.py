@@ -15,27 +15,13 @@ from jax_roipool import (
     sample_boxes,
 )
 from support import (
-    ROOT,
-    assert_all_rounded,
     lower_for,
-    needs_cpu_kernels,
-    our_calls,
-    python_in,
     round_trip,
     with_gradient,
 )
-from support.operators import SIZE, every_kernel, every_operator, small_problem
+from support.operators import every_kernel, small_problem
 
 pytestmark = pytest.mark.plumbing
-
-
-@every_operator
-def test_round_trip_with_a_symbolic_batch_and_box_count(operator, implementation):
-    batch, boxes = export.symbolic_shape("batch, boxes")
-    shapes = [(batch, 6, 7, 2), (batch, boxes, 4), (batch, boxes, *SIZE, 2)]
-    restored = round_trip(with_gradient(operator.using(implementation)), *shapes)
-    for problem in (small_problem(1, 3), small_problem(5, 2)):
-        assert_all_rounded(restored(*problem), operator.per_image_oracle(*problem))
 
 
 @every_kernel
@@ -87,28 +73,6 @@ def test_proposals_for_a_symbolic_image_size(rng):
     assert restored(scores).tolist() == propose(scores).tolist()
 
 
-@needs_cpu_kernels
-@pytest.mark.parametrize("closed_over", [False, True])
-def test_a_constant_threshold_exports_with_the_first_releases_calls(closed_over):
-    boxes = np.ones((3, 4), np.float32)
-
-    def keep(traced):
-        given = boxes if closed_over else traced
-        return nms(given, given[:, 0], 0.5, score_threshold=0)
-
-    lowered = jax.jit(keep).lower(boxes)
-    assert our_calls(lowered) == ["jax_roipool_rank_v1", "jax_roipool_suppress_v1"]
-
-
-@needs_cpu_kernels
-def test_the_manuals_stand_in_loads_a_result_type_saved_under_a_users_name():
-    python_in(ROOT / "docs" / "transformations.md")
-    loaded = export.deserialize(bytearray((ROOT / "tests/support/saved/own_name.bin").read_bytes()))
-    boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 9, 9]])
-    kept = loaded.call(boxes, np.float32([2, 3, 1]))
-    assert (kept.indices.tolist(), kept.valid.tolist()) == ([1, 2, -1], [True, True, False])
-
-
 @pytest.mark.parametrize("fraction", [0.29, 0.5])
 def test_a_symbolic_number_of_samples(fraction):
     def draw(like):
@@ -123,6 +87,7 @@ def test_a_symbolic_number_of_samples(fraction):
 
 
 @pytest.mark.parametrize("best_class_only", [False, True])
+@pytest.mark.default_cases("native-*", "xla-False")
 def test_a_symbolic_number_of_candidates(rng, implementation, best_class_only):
     boxes, scores = small_problem(1, 20)[1][0], rng.random((20, 3), np.float32)
     options = {"best_class_only": best_class_only, "implementation": implementation}

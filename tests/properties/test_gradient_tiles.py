@@ -53,6 +53,12 @@ def in_several_runs(function, *arguments):
 @every_kernel
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.default_cases(
+    "float32-one_part-pool",
+    "float32-many_boxes_odd_channels-pool",
+    "float32-many_shuffled_images-pool",
+    "bfloat16-small_map_many_boxes-align",
+)
 def test_gradients_have_the_same_bits_in_any_order_of_blocks(operator, rng, shape, dtype):
     problem = problem_of(rng, shape, dtype)
     first, *others = in_several_runs(jax.jit(with_gradient(operator.call)), *problem)
@@ -73,6 +79,9 @@ def test_the_order_of_blocks_does_change_atomic_sums(rng):
 @pytest.mark.parametrize("name", ["pool", "align", "rotated", "ps_align", "ps_pool"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.cuda_grid
+@pytest.mark.default_cases(
+    "float32-pool", "float32-rotated", "float32-ps_align", "float32-ps_pool", "float64-align"
+)
 def test_a_crowded_tile_is_split_the_same_way_in_any_order_of_blocks(rng, name, dtype):
     """The first image is padded with boxes of zeros, and the second with a crowd."""
     features, boxes = rng.normal(size=(2, 20, 21, 5)), random_boxes(rng, (2, 330), 20, 21)
@@ -114,6 +123,7 @@ def test_parts_of_a_batch_of_pyramids(rng, dtype):
 
 @pytest.mark.parametrize("ratio", [0, 1, 40])
 @pytest.mark.parametrize("size", [(1, 2), (2, 300), (40, 3)], ids=str)
+@pytest.mark.default_cases("(1, 2)-0", "(2, 300)-1", "(40, 3)-40")
 def test_long_and_mirrored_boxes_cross_many_tiles(rng, ratio, size):
     features = rng.normal(size=(1, 20, 400, 1)).astype(np.float32)
     boxes = np.float32([[0, -7, -2, 410, 23], [0, 390.5, 18, 3, 1], [0, 63, 7, 65.5, 9]])

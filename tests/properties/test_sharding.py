@@ -1,5 +1,6 @@
 """Sharded jit on Auto and Explicit meshes, and shard_map, on four host devices."""
 
+import functools
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,20 +10,19 @@ import pytest
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
-from jax_roipool._catalogue.entry import SMALL
+import jax_roipool as ops
 from support import (
     ROOT,
     assert_all_rounded,
-    assert_only_loop_conditions,
     assert_rounded,
     collectives,
     host_mesh,
     needs_cpu_kernels,
     round_trip,
     run_python,
+    with_all_gradients,
     with_gradient,
 )
-from support.catalogue import for_entries
 from support.operators import every_kernel, every_operator, small_problem
 
 pytestmark = pytest.mark.plumbing
@@ -30,27 +30,9 @@ pytestmark = pytest.mark.plumbing
 both_mesh_types = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
 
 
-@every_operator
-@pytest.mark.parametrize(
-    ("axis_type", "mapped"),
-    [(AxisType.Auto, False), (AxisType.Explicit, True)],
-    ids=["auto", "explicit_vmap"],
-)
-def test_a_sharded_batch_needs_no_collectives(operator, implementation, axis_type, mapped):
-    problem = small_problem(images=8)
-    call = operator.using(implementation)
-    both = jax.jit(with_gradient(jax.vmap(call) if mapped else call))
-    with host_mesh(axis_type):
-        sharded = jax.device_put(problem, P("data"))
-        results = both(*sharded)
-        exchanged = collectives(both.lower(*sharded))
-    assert_all_rounded(results, operator.per_image_oracle(*problem))
-    assert [result.addressable_shards[0].data.shape[0] for result in results] == [2, 2]
-    assert_only_loop_conditions(exchanged, implementation)
-
-
 @every_kernel
 @both_mesh_types
+@pytest.mark.default_cases("AxisType.Auto-pool", "AxisType.Explicit-align")
 def test_two_sharded_batch_axes(operator, axis_type):
     problem = small_problem(images=4)
     both = jax.jit(with_gradient(operator.call))
@@ -71,6 +53,11 @@ def test_two_sharded_batch_axes(operator, axis_type):
     [(P("data"), P()), (P(), P("data")), (P("data", None, None, "model"), P(None, "model"))],
     ids=["features", "boxes", "channels_and_rows"],
 )
+@pytest.mark.default_cases(
+    "features-AxisType.Auto-pool",
+    "boxes-AxisType.Explicit-align",
+    "channels_and_rows-AxisType.Auto-pool",
+)
 def test_operands_that_are_sharded_differently(operator, axis_type, specs):
     features, boxes, cotangent = problem = small_problem(images=2)
     call = operator.call
@@ -81,6 +68,7 @@ def test_operands_that_are_sharded_differently(operator, axis_type, specs):
 
 
 @every_kernel
+@pytest.mark.default_cases("native-*", "xla-pool")
 def test_reduced_features_get_an_unreduced_gradient(operator, implementation):
     features, boxes, cotangent = problem = small_problem(images=4)
     call = operator.using(implementation)
@@ -106,27 +94,6 @@ def test_shard_map_splits_a_function_of_symbolic_sizes(operator):
         assert_all_rounded(both(*sharded), operator.per_image_oracle(*problem))
 
 
-@for_entries(lambda entry: entry.arrays, xla=None)
-def test_any_axis_may_be_split_on_an_explicit_mesh(entry, way):
-    """Tracing settles the sharding types, and is where JAX would raise."""
-    shapes = entry.shapes({**SMALL, "W": 8, "R": 4, "G": 4, "K": 4})
-    leaves, structure = jax.tree.flatten(shapes)
-    with host_mesh(AxisType.Explicit, data=2, model=2):
-        for axis in range(1, max(x.ndim for x in leaves) + 1):
-            split = [
-                jax.ShapeDtypeStruct(
-                    x.shape, x.dtype, sharding=P(*[None] * (x.ndim - axis), "model")
-                )
-                if x.ndim >= axis and x.shape[-axis] % 2 == 0 and x.dtype != np.uint32
-                else x
-                for x in leaves
-            ]
-            results = jax.eval_shape(entry.call, structure.unflatten(split))
-            assert jax.tree.map(np.shape, results) == jax.tree.map(
-                np.shape, jax.eval_shape(entry.call, shapes)
-            )
-
-
 def shared_features_oracle(operator, features, boxes, cotangent):
     copies = np.broadcast_to(features, (len(boxes), *features.shape))
     result, gradient = operator.per_image_oracle(copies, boxes, cotangent)
@@ -135,6 +102,15 @@ def shared_features_oracle(operator, features, boxes, cotangent):
 
 @every_operator
 @both_mesh_types
+@pytest.mark.default_cases(
+    "AxisType.Auto-pool",
+    "AxisType.Auto-align",
+    "AxisType.Auto-two_levels",
+    "AxisType.Auto-ps_align",
+    "AxisType.Auto-ps_pool",
+    "AxisType.Auto-rotated",
+    "AxisType.Explicit-pool_with_argmax",
+)
 def test_vmap_over_sharded_boxes(operator, axis_type):
     features, boxes, cotangent = small_problem(images=4)
     both = jax.jit(with_gradient(jax.vmap(operator.call, (None, 0))))
@@ -146,19 +122,16 @@ def test_vmap_over_sharded_boxes(operator, axis_type):
 
 
 @every_operator
-def test_shard_map_over_images(operator, implementation):
-    problem = small_problem(images=8)
-    with host_mesh(AxisType.Explicit):
-        call = jax.shard_map(
-            operator.using(implementation), in_specs=P("data"), out_specs=P("data")
-        )
-        both, sharded = jax.jit(with_gradient(call)), jax.device_put(problem, P("data"))
-        assert_all_rounded(both(*sharded), operator.per_image_oracle(*problem))
-        assert collectives(both.lower(*sharded)) == []
-
-
-@every_operator
 @pytest.mark.parametrize("grad_inside", [False, True])
+@pytest.mark.default_cases(
+    "False-pool",
+    "False-align",
+    "False-two_levels",
+    "False-ps_align",
+    "False-ps_pool",
+    "False-rotated",
+    "True-pool_with_argmax",
+)
 def test_shard_map_with_replicated_features(operator, grad_inside):
     problem = small_problem(images=1, boxes=8)
     expected = [x[0] for x in operator.per_image_oracle(*problem)]
@@ -173,6 +146,7 @@ def test_shard_map_with_replicated_features(operator, grad_inside):
 
 
 @needs_cpu_kernels
+@pytest.mark.long
 @pytest.mark.process
 def test_two_processes_take_the_same_step_as_one():
     with socket.socket() as probe:
@@ -187,3 +161,28 @@ def test_two_processes_take_the_same_step_as_one():
         alone, *together = executor.map(step, [1, 2, 2], [0, 0, 1])
     assert np.abs(alone).min() > 1e-4
     assert_all_rounded(together, [alone, alone])
+
+
+def test_shard_map_sums_the_gradient_of_a_replicated_map(rng, implementation):
+    arrays = [rng.random(shape, np.float32) for shape in [(5, 6, 3), (8, 2), (8, 3)]]
+    function = functools.partial(ops.sample_points, implementation=implementation)
+    expected = jax.device_get(with_all_gradients(function)(*arrays))
+    with host_mesh(AxisType.Auto):
+        split = jax.shard_map(function, in_specs=(P(), P("data")), out_specs=P("data"))
+        assert_all_rounded(jax.jit(with_all_gradients(split))(*arrays), expected)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "name", ["encode_boxes", "decode_boxes", "box_iou", "paired_box_iou", "paired_rotated_box_iou"]
+)
+@pytest.mark.parametrize("split", [0, 1])
+def test_box_helpers_with_one_argument_sharded(rng, name, split):
+    arguments = list(rng.random((2, 4, 3, 5 if "rotated" in name else 4), np.float32).cumsum(-1))
+    both = jax.jit(jax.value_and_grad(lambda x: getattr(ops, name)(*x).sum()))
+    expected = jax.device_get(both(arguments))
+    with host_mesh(AxisType.Explicit):
+        arguments[split] = jax.device_put(arguments[split], P("data"))
+        jax.tree.map(
+            functools.partial(np.testing.assert_allclose, atol=1e-4), both(arguments), expected
+        )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -27,6 +28,11 @@ from support.operators import SIZE, every_kernel
 
 pytestmark = [needs_cpu_kernels, pytest.mark.threads]
 
+CPUS = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+needs_linux = pytest.mark.skipif(
+    sys.platform != "linux", reason="reads /proc, or uses GNU's OpenMP"
+)
+
 # Large enough for two threads.
 POOL_ONES = """
 import jax.numpy as jnp, jax_roipool
@@ -50,6 +56,9 @@ def large_problem(rng, dtype=np.float32, magnitude=1.0):
 @pytest.mark.parametrize(
     ("dtype", "magnitude"), [(np.float32, 1), (jnp.bfloat16, 1), (np.float32, 2e-38)]
 )
+@pytest.mark.default_cases(
+    "float32-1-NHWC-pool", "bfloat16-1-NCHW-align", "float32-2e-38-NHWC-pool"
+)
 def test_same_bits_on_any_number_of_threads(operator, layout, rng, dtype, magnitude):
     problem = large_problem(rng, dtype, magnitude)
     both = jax.jit(with_gradient(in_layout(layout, operator.call)))
@@ -63,6 +72,7 @@ def test_same_bits_on_any_number_of_threads(operator, layout, rng, dtype, magnit
 
 @every_kernel
 @pytest.mark.parametrize(("threads", "helped"), [(1, False), (3, True)])
+@pytest.mark.default_cases("1-False-pool", "3-True-align")
 def test_workers_take_part_in_both_passes(operator, rng, threads, helped):
     features, boxes, cotangent = large_problem(rng)
     _, pull_back = jax.block_until_ready(jax.vjp(lambda x: operator.call(x, boxes), features))
@@ -90,6 +100,7 @@ def test_calls_from_several_python_threads(operator, rng):
         jax.tree.map(assert_same_bits, list(results), expected * 5)
 
 
+@pytest.mark.long
 @pytest.mark.process
 @pytest.mark.parametrize(("setting", "threads"), [("1", 1), ("2,1", 2)])
 def test_omp_num_threads_sets_the_thread_count(setting, threads):
@@ -98,7 +109,9 @@ def test_omp_num_threads_sets_the_thread_count(setting, threads):
     assert output.split() == ["True", str(threads), str(threads > 1)]
 
 
+@pytest.mark.long
 @pytest.mark.process
+@needs_linux
 def test_another_librarys_openmp_settings_have_no_effect():
     # This is what `torch.set_num_threads(1)` does.
     script = (
@@ -109,14 +122,17 @@ def test_another_librarys_openmp_settings_have_no_effect():
     assert run_python("-c", script, OMP_NUM_THREADS="2").split() == ["True", "2", "True"]
 
 
+@pytest.mark.long
 @pytest.mark.process
 def test_no_more_threads_than_twice_the_cpus():
     script = "import jax_roipool; print(jax_roipool.build_info()['threads'])"
-    assert int(run_python("-c", script, OMP_NUM_THREADS="999")) == 2 * len(os.sched_getaffinity(0))
+    assert int(run_python("-c", script, OMP_NUM_THREADS="999")) == 2 * CPUS
 
 
+@pytest.mark.long
 @pytest.mark.process
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+@pytest.mark.skipif(CPUS < 2, reason="needs two CPUs")
+@needs_linux
 def test_omp_proc_bind_pins_the_workers_and_no_other_thread():
     script = (
         "import os; cpus = os.sched_getaffinity(0)"
@@ -129,7 +145,9 @@ def test_omp_proc_bind_pins_the_workers_and_no_other_thread():
     assert len(pinned) == len(set(pinned)) == 2
 
 
+@pytest.mark.long
 @pytest.mark.process
+@needs_linux
 def test_threads_that_cannot_start_are_an_error_that_can_be_caught():
     script = f"""{POOL_ONES}
 import re, resource
@@ -147,6 +165,7 @@ assert pool()
     assert re.match("RESOURCE_EXHAUSTED.*OMP_NUM_THREADS", run_python("-c", script))
 
 
+@pytest.mark.long
 @pytest.mark.process
 @pytest.mark.parametrize(
     ("name", "size", "outcome"),
@@ -156,6 +175,7 @@ assert pool()
         ("OMP_STACKSIZE", "4194304B", "True"),
     ],
 )
+@needs_linux
 def test_threads_are_tried_with_openmps_stack_size(name, size, outcome):
     script = f"""{POOL_ONES}
 jax_roipool._cpu.override(4, 0, 0)
@@ -167,7 +187,9 @@ except Exception as error:
     assert run_python("-c", script, **{name: size}).startswith(outcome)
 
 
+@pytest.mark.long
 @pytest.mark.process
+@needs_linux
 def test_many_threads_keep_little_scratch():
     setup = (
         "features = jax.block_until_ready(jax.numpy.ones((64, 16, 400, 400)))\n"
@@ -175,3 +197,17 @@ def test_many_threads_keep_little_scratch():
     )
     call = "for _ in range(3): ops.roi_align(features, boxes, 1, layout='NCHW').block_until_ready()"
     assert megabytes_taken(setup, call, "VmRSS") < 350  # a tile for each thread is 640
+
+
+@pytest.mark.long
+@pytest.mark.process
+@pytest.mark.parametrize(("setting", "expected"), [("", "1 False"), ("2", "2 True")])
+def test_no_more_threads_than_xla_has_unless_asked(setting, expected):
+    script = POOL_ONES + "assert pool(); print(jax_roipool.build_info()['threads'], helped())"
+    assert run_python("-c", script, PJRT_NPROC="1", OMP_NUM_THREADS=setting).strip() == expected
+
+
+@needs_linux
+@pytest.mark.process
+def test_the_import_works_where_setting_the_affinity_is_forbidden():
+    run_python("-c", "import os; os.sched_setaffinity = None; import jax_roipool")

@@ -3,10 +3,12 @@
 import functools
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jax_roipool as ops
 from jax_roipool import generate_proposals, grid_anchors, multi_proposal
 from support import LAYOUTS, golden, on_every_path
 from support.oracles import nms as oracle
@@ -27,6 +29,17 @@ def check_against_mxnet(implementation, layout, name):
 
 @pytest.mark.parametrize("name", golden("proposal_mxnet"))
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases(
+    "native-NHWC-defaults",
+    "native-NHWC-corner_deltas",
+    "native-NHWC-tied_scores",
+    "native-NHWC-few_anchors",
+    "native-NHWC-few_survivors",
+    "native-NHWC-small_boxes",
+    "native-NHWC-other_anchors",
+    "native-NCHW-different_sizes",
+    "xla-NHWC-defaults",
+)
 def test_multi_proposal_gives_mxnets_rows(implementation, layout, name):
     check_against_mxnet(implementation, layout, name)
 
@@ -40,6 +53,9 @@ def test_plain_xla_moves_corners_as_mxnet_does():
 @pytest.mark.parametrize("iou_loss", [False, True])
 @pytest.mark.parametrize(("pre", "post"), [(0, 1500), (900, 30)])
 @pytest.mark.threads
+@pytest.mark.default_cases(
+    "native-0-1500-False-float64", "native-900-30-True-float64", "xla-0-1500-False-float64"
+)
 def test_random_problems_with_odd_values(implementation, rng, dtype, iou_loss, pre, post):
     cls_prob = rng.normal(size=(3, 16, 18, 8)).round(1).astype(dtype)  # some are -1 and below
     bbox_pred = rng.normal(0, 8 if iou_loss else 0.4, (3, 16, 18, 16)).astype(dtype)
@@ -129,6 +145,7 @@ def test_generate_proposals_takes_the_best_of_a_large_level(implementation, rng)
 
 
 @pytest.mark.parametrize(("threshold", "expected"), [(None, [2, 1]), (1, [2]), (0.99, [2, 1])])
+@pytest.mark.default_cases("native-*", "xla-None-expected0")
 def test_nan_and_low_scores_are_dropped(implementation, threshold, expected):
     anchors = np.float32([[[[0, 0, 20, 20], [1, 0, 21, 20], [40, 40, 60, 60]]]])
     options = {"score_threshold": threshold, "implementation": implementation}
@@ -136,3 +153,32 @@ def test_nan_and_low_scores_are_dropped(implementation, threshold, expected):
         [[[np.nan, 2, 1]]], 0 * anchors, anchors, (99, 99), pre_nms_size=3, size=3, **options
     )
     assert found.scores[found.valid].tolist() == expected
+
+
+@pytest.mark.plumbing
+@pytest.mark.default_cases("native")
+def test_proposals_with_traced_thresholds(rng, implementation):
+    cls_prob, bbox_pred = (rng.random((3, 4, n), np.float32) for n in (4, 8))
+
+    anchors = np.asarray(ops.grid_anchors((3, 4), 8, sizes=[12, 20], ratios=[1]))
+
+    def both(threshold):
+        options = {"implementation": implementation}
+        first = ops.multi_proposal(
+            cls_prob,
+            bbox_pred,
+            [48, 64, 1],
+            scales=[1, 2],
+            ratios=1,
+            threshold=threshold,
+            **options,
+        )
+        level = cls_prob[..., :2], bbox_pred.reshape(3, 4, 2, 4), anchors, (30, 40)
+        options |= {"iou_threshold": threshold, "score_threshold": threshold / 2}
+        return first, ops.generate_proposals(*level, pre_nms_size=20, size=20, **options)
+
+    thresholds = np.float32([0.1, 0.6])
+    expected = jax.tree.map(lambda *rows: np.stack(rows), *map(both, thresholds))
+    assert all(len(set(stage.valid.sum(-1))) == 2 for stage in expected)
+    mapped = jax.jit(jax.vmap(both))(thresholds)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-4), mapped, expected)

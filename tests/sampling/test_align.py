@@ -47,6 +47,7 @@ def check_against_oracle(
 
 @pytest.mark.parametrize("name", golden("align_torchvision"))
 @pytest.mark.every_jax
+@pytest.mark.default_cases("native-*", "xla-ratio_0_aligned_True")
 def test_equals_torchvision(implementation, name):
     case = golden("align_torchvision")[name]
     align = functools.partial(
@@ -66,6 +67,7 @@ def test_equals_torchvision(implementation, name):
 
 @pytest.mark.extras
 @pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.default_cases("native-*", "xla-False")
 def test_the_onnx_standards_cases(implementation, aligned):
     module = importlib.import_module("onnx.backend.test.case.node.roialign")
     with mock.patch.object(module, "expect") as expect:
@@ -90,6 +92,13 @@ def test_the_onnx_standards_cases(implementation, aligned):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("channels", "ratio"), [(3, 2), (88, 0)])
+@pytest.mark.default_cases(
+    "native-3-2-NHWC-float32",
+    "native-3-2-NHWC-bfloat16",
+    "native-3-2-NHWC-float16",
+    "native-88-0-NCHW-float64",
+    "xla-3-2-NHWC-float32",
+)
 def test_random_problems(implementation, layout, dtype, channels, ratio):
     rng = np.random.default_rng([channels, DTYPES.index(dtype), LAYOUTS.index(layout)])
     images, height, width = rng.integers([1, 5, 5], [4, 40, 40])
@@ -104,6 +113,7 @@ def test_random_problems(implementation, layout, dtype, channels, ratio):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("size", "channels"), [((70, 65), 9), ((1, 1), 531)])
+@pytest.mark.default_cases("native-size0-9-NHWC", "native-size1-531-NCHW", "xla-size0-9-NHWC")
 def test_many_bins_or_channels(implementation, rng, layout, size, channels):
     features = rng.normal(size=(1, 19, 30, channels)).astype(np.float32)
     boxes = np.float32([[0, 1, 1, 29, 18], [0, -3.1, 2, 11, 12]])
@@ -112,12 +122,13 @@ def test_many_bins_or_channels(implementation, rng, layout, size, channels):
 
 def test_more_taps_than_one_schedule_holds(rng):
     features = rng.normal(size=(1, 3, 700, 1)).astype(np.float32)
-    boxes = np.float32([[0, 0, 0, 690, 2]]) + np.float32(rng.random((450, 5)))
+    boxes = np.float32([[0, 0, 0, 690, 2]]) + np.float32(rng.random((450, 5)) * [0, 1, 1, 1, 1])
     check_against_oracle("native", "NHWC", features, boxes, (1, 2))
 
 
 @pytest.mark.parametrize("ratio", [0, 3])
 @pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.default_cases("native-False-0", "native-True-3", "xla-False-0")
 def test_inverted_empty_and_whole_step_boxes(implementation, rng, ratio, aligned):
     features = rng.normal(size=(1, 9, 100, 2)).astype(np.float32)
     corners = [[7, 6, 2, 1], [2, 6, 7, 1], [3, 3, 3, 3], [3, 1, 3, 8], [120, 12, -9, -4]]
@@ -127,6 +138,7 @@ def test_inverted_empty_and_whole_step_boxes(implementation, rng, ratio, aligned
 
 
 @pytest.mark.parametrize("low", [0, -4e5])
+@pytest.mark.default_cases("native-*", "xla-0")
 def test_a_box_of_a_million_pixels_follows_the_formula(implementation, rng, low):
     # Far out, "xla" rounds a sample's position its own way. With a power of two there is no
     # rounding.
@@ -149,6 +161,7 @@ def test_samples_that_round_to_one_place_all_count():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.default_cases("native-*", "xla-float32")
 def test_boxes_of_any_size_finish(implementation, dtype):
     # Visiting every sample would take years.
     sizes = [1e10, 1e19, 1e38, np.finfo(dtype).max / 2.1]

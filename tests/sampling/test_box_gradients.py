@@ -56,6 +56,7 @@ def in_boxes(function):
     ],
 )
 @pytest.mark.every_jax
+@pytest.mark.default_cases("native-*", "xla-features0-box0-options0-expected0")
 def test_known_answers(implementation, features, box, options, expected):
     def total(boxes):
         return align(
@@ -78,6 +79,14 @@ def test_known_answers(implementation, features, box, options, expected):
         (jnp.bfloat16, 20, 1, True),
         (np.float16, 16, 0, True),
     ],
+)
+@pytest.mark.default_cases(
+    "native-float32-301-2-True-NHWC",
+    "native-float64-3-0-False-NCHW",
+    "native-float64-9-35-True-NHWC",
+    "native-bfloat16-20-1-True-NHWC",
+    "native-float16-16-0-True-NHWC",
+    "xla-float32-301-2-True-NHWC",
 )
 def test_random_problems(implementation, rng, layout, dtype, channels, ratio, aligned):
     features = rng.normal(size=(2, 9, 11, channels)).astype(dtype)
@@ -158,6 +167,7 @@ def test_second_derivatives_in_the_boxes_raise(order):
 @pytest.mark.parametrize(
     "style", ["vmap", "boxes_only", "remat", "auto", "explicit", "shard_map", "export"]
 )
+@pytest.mark.default_cases("native-*", "xla-vmap")
 def test_transformations(implementation, style):
     features, boxes, cotangent = small_problem(4)
     features = np.broadcast_to(features[0], features.shape)

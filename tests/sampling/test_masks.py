@@ -26,6 +26,9 @@ CASES = golden("masks_torchvision")
 
 @pytest.mark.parametrize("name", ["square", "oblong"])
 @pytest.mark.parametrize(("aligned", "key"), [(True, "sampled"), (False, "pasted")])
+@pytest.mark.default_cases(
+    "native-True-sampled-square", "native-False-pasted-oblong", "xla-True-sampled-square"
+)
 def test_pasting_equals_the_peers(implementation, name, aligned, key):
     case, options = CASES[name], {"aligned": aligned, "implementation": implementation}
     paste = functools.partial(paste_masks, case["masks"], case["boxes"], (30, 40), **options)
@@ -38,6 +41,7 @@ def test_pasting_equals_the_peers(implementation, name, aligned, key):
 @pytest.mark.threads
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("aligned", [True, False])
+@pytest.mark.default_cases("native-True-float32", "native-False-float64", "xla-True-float32")
 def test_a_threshold_cuts_what_is_pasted_without_one(implementation, rng, dtype, aligned):
     masks = with_odd_values(rng, rng.normal(size=(30, 5, 6)).astype(dtype))
     boxes = with_odd_values(rng, random_boxes(rng, (30,), 33, 47))
@@ -83,6 +87,7 @@ def test_pasting_keeps_the_type_and_takes_empty_arrays():
 
 
 @pytest.mark.parametrize("aligned", [True, False])
+@pytest.mark.default_cases("native-*", "xla-True")
 def test_pasting_with_a_threshold_holds_no_float_image(implementation, aligned):
     shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in [(2, 50, 28, 28), (2, 50, 4)]]
     options = {"threshold": 0.5, "aligned": aligned, "implementation": implementation}
@@ -118,6 +123,15 @@ def test_mask_targets_equal_torchvisions(implementation):
         (bool, 7, 2),
     ],
 )
+@pytest.mark.default_cases(
+    "native-bool-1-0-NHWC",
+    "native-uint8-3-2-NCHW",
+    "native-uint8-2-1-NHWC",
+    "native-float32-4-0-NHWC",
+    "native-uint8-36-0-NHWC",
+    "native-bool-7-2-NHWC",
+    "xla-bool-1-0-NHWC",
+)
 def test_images_of_bytes_or_few_channels(implementation, rng, layout, dtype, channels, ratio):
     features = rng.integers(2 if dtype is bool else 256, size=(2, 21, 333, channels)).astype(dtype)
     boxes = indexed_boxes(rng, 20, 3, 21, 333)
@@ -149,6 +163,7 @@ def test_bytes_are_not_converted_and_pass_no_gradient():
 
 @pytest.mark.parametrize("aligned", [True, False])
 @pytest.mark.parametrize("threshold", [0, -9])
+@pytest.mark.default_cases("native-0-True", "native--9-False", "xla-0-True")
 def test_pixels_that_no_cell_reaches_are_false_at_any_threshold(implementation, aligned, threshold):
     paste = functools.partial(paste_masks, boxes=[[4, 5, 12, 9]], image_size=16, aligned=aligned)
     logits = np.full((1, 3, 3), -5, np.float32)

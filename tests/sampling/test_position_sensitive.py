@@ -27,6 +27,9 @@ pytestmark = pytest.mark.kernels
 
 @pytest.mark.parametrize("name", ["three", "seven"])
 @pytest.mark.parametrize("peer", ["ps_pool_mxnet", "ps_align_torchvision"])
+@pytest.mark.default_cases(
+    "native-ps_pool_mxnet-three", "native-ps_align_torchvision-seven", "xla-ps_pool_mxnet-three"
+)
 def test_equals_the_peers(implementation, peer, name):
     case = golden(peer)[name]
     pooler = (
@@ -53,6 +56,14 @@ def test_equals_the_peers(implementation, peer, name):
         (ps_roi_align, DTYPES[3], (2, 2), 35, 30),
     ],
 )
+@pytest.mark.default_cases(
+    "native-ps_roi_pool-float32-size0-21-150-NHWC",
+    "native-ps_roi_align-float32-size1-19-9-NCHW",
+    "native-ps_roi_align-float64-size2-9-40-NHWC",
+    "native-ps_roi_pool-bfloat16-size3-2-1-NHWC",
+    "native-ps_roi_align-float16-size4-35-30-NHWC",
+    "xla-ps_roi_pool-float32-size0-21-150-NHWC",
+)
 def test_random_problems(implementation, rng, layout, pooler, dtype, size, channels, count):
     features = rng.normal(size=(2, 9, 19, channels * size[0] * size[1])).astype(dtype)
     boxes = indexed_boxes(rng, count, 2, 36, 76)
@@ -71,6 +82,7 @@ def test_random_problems(implementation, rng, layout, pooler, dtype, size, chann
 
 @pytest.mark.parametrize("bins", [3, 7, 49])
 @pytest.mark.every_jax
+@pytest.mark.default_cases("native-*", "xla-3")
 def test_bin_edges_on_whole_cells(implementation, bins):
     ramp = np.arange(300, dtype=np.float32).reshape(1, 1, 300, 1)
     boxes = np.float32([[0, 3, 0, 3 + width, 0] for width in range(280)])

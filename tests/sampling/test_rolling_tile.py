@@ -20,6 +20,7 @@ pytestmark = [needs_cpu_kernels, pytest.mark.kernels]
 
 @pytest.mark.parametrize("name", ["align", "rotated"])
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.default_cases("NHWC-align", "NCHW-rotated")
 def test_short_boxes_down_a_tall_map(name, layout, rng):
     features = rng.normal(size=(1, 120, 18, 20)).astype(np.float32)
     low = rng.uniform([-2, -4], [14, 90], (1, 150, 2))

@@ -34,6 +34,7 @@ def test_known_answer(implementation):
 
 
 @pytest.mark.parametrize("name", ["ratio_0", "ratio_2"])
+@pytest.mark.default_cases("native-*", "xla-ratio_0")
 def test_equals_openvino(implementation, name):
     case = golden("rotated_align_openvino")[name]
     options = {"sampling_ratio": case["ratio"], "layout": "NCHW", "implementation": implementation}
@@ -52,6 +53,14 @@ def test_equals_openvino(implementation, name):
         (DTYPES[2], 24, 9, (2, 1), 9),
         (DTYPES[3], 17, 1, (5, 5), 30),
     ],
+)
+@pytest.mark.default_cases(
+    "native-float32-152-2-size0-100-NHWC",
+    "native-float32-3-0-size1-20-NCHW",
+    "native-float64-9-0-size2-9-NHWC",
+    "native-bfloat16-24-9-size3-9-NHWC",
+    "native-float16-17-1-size4-30-NHWC",
+    "xla-float32-152-2-size0-100-NHWC",
 )
 def test_random_problems(implementation, rng, layout, dtype, channels, ratio, size, count):
     features = rng.normal(size=(19, 26, channels)).astype(dtype)
@@ -85,12 +94,13 @@ def test_a_pyramid_goes_by_area_and_padding_gives_zero(implementation):
     )
     assert_rounded(align(maps, valid=[[1, 1, 1, 0]] * 2)[1].ravel(), [4, 8, 16, 0], POSITION_ERROR)
     pooled, pull_back = jax.vjp(functools.partial(align, levels=[[2, 0, 3, -1]] * 2), maps)
-    assert_rounded(pooled[1].ravel(), [16, 4, 0, 0], POSITION_ERROR)
+    assert_rounded(pooled[1].ravel(), [16, 4, np.nan, 0], POSITION_ERROR)
     assert_rounded([x.sum() for x in pull_back(pooled**0)[0]], [2, 0, 2], POSITION_ERROR)
 
 
 @pytest.mark.tiny
 @pytest.mark.parametrize("ratio", [0, 9])
+@pytest.mark.default_cases("native-*", "xla-0")
 def test_boxes_of_any_size_finish(implementation, ratio):
     sizes = [[9, 9, s, s, 30] for s in (3000, 2**20, 1e10, 3e38)]
     boxes = np.float32([*sizes, [3e38, -3e38, 9, 9, 1e30], [1e20, 9, 2e20, 9, 0], [9, 9, 0, 0, 0]])
@@ -106,6 +116,7 @@ def test_boxes_of_any_size_finish(implementation, ratio):
 
 
 @pytest.mark.parametrize("empty", range(5), ids=["batch", "H", "W", "C", "R"])
+@pytest.mark.default_cases("native-*", "xla-batch")
 def test_empty_axes(implementation, empty):
     *shape, count = (0 if axis == empty else 2 for axis in range(5))
     both = with_gradient(
@@ -131,6 +142,7 @@ def test_large_boxes_far_from_the_map_cost_nothing(implementation):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("channels", [3, 20])
 @pytest.mark.parametrize("dtype", [np.uint8, bool])
+@pytest.mark.default_cases("native-uint8-3-NHWC", "native-bool-20-NCHW", "xla-uint8-3-NHWC")
 def test_images_of_bytes(implementation, rng, layout, channels, dtype):
     image = rng.integers(2 if dtype is bool else 256, size=(14, 15, channels)).astype(dtype)
     boxes = rng.uniform([0, 0, 1, 1, -180], [15, 14, 12, 12, 180], (9, 5)).astype(np.float32)

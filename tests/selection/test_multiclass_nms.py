@@ -47,6 +47,7 @@ def test_equals_openvino(implementation):
         (np.float32, 40, 1, True, 5, None, None),
     ],
 )
+@pytest.mark.default_cases("native-*", "xla-float32-300-7-True-2100-None-None")
 def test_random_problems(
     implementation, rng, dtype, rows, classes, shared, size, lowest, pre_nms_size
 ):
@@ -81,6 +82,7 @@ def test_random_problems(
 
 
 @pytest.mark.parametrize("shape", [(0, 2, 3), (2, 0, 3), (2, 3, 0)], ids=str)
+@pytest.mark.default_cases("native-*", "xla-(0, 2, 3)")
 def test_empty_axes(implementation, shape):
     detect = functools.partial(multiclass_nms, size=2, implementation=implementation)
     for boxes in (np.ones((*shape, 4)), np.ones((*shape[:2], 4))):
@@ -105,6 +107,7 @@ def test_retinanets_scores_need_no_box_for_each_class():
 
 @pytest.mark.parametrize("per_class", [False, True])
 @pytest.mark.parametrize("pre_nms_size", [None, 30])
+@pytest.mark.default_cases("native-None-False", "native-30-True", "xla-None-False")
 def test_only_each_rows_best_class(implementation, rng, per_class, pre_nms_size):
     """It is the best of those that are valid and not NaN, and the first of equals."""
     boxes = crowd(rng, (2, 90, 5) if per_class else (2, 90))
@@ -131,6 +134,7 @@ def test_take_gives_each_detections_row():
     ("dtype", "shared", "best_class_only"),
     [(np.float32, True, False), (np.float64, False, False), (np.float32, False, True)],
 )
+@pytest.mark.default_cases("native-*", "xla-float32-True-False")
 def test_rotated_boxes(rng, implementation, dtype, shared, best_class_only):
     boxes = rng.uniform([0, 0, 5, 3, -180], [30, 30, 30, 15, 180], (60, 1 if shared else 3, 5))
     boxes, scores = boxes.astype(dtype), rng.random((60, 3), np.float32)

@@ -46,6 +46,7 @@ def kept(implementation):
 
 
 @pytest.mark.parametrize("threshold", [0, 0.2, 0.3, 0.5, 0.7])
+@pytest.mark.default_cases("native-*", "xla-0")
 def test_keeps_what_torchvision_keeps(kept, threshold):
     for case in golden("nms_torchvision").values():
         assert kept(case["boxes"], case["scores"], threshold) == case[f"kept_{threshold}"].tolist()
@@ -61,6 +62,13 @@ def test_groups_equal_batched_nms(kept):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("count", "size"), [(1, 1), (65, 80), (700, 20), (1500, 1200)])
 @pytest.mark.threads
+@pytest.mark.default_cases(
+    "native-1-1-float32",
+    "native-65-80-float64",
+    "native-700-20-float32",
+    "native-1500-1200-float32",
+    "xla-1-1-float32",
+)
 def test_random_problems(implementation, rng, dtype, count, size):
     boxes = crowd(rng, (3, count), dtype)
     scores = with_odd_values(rng, rng.normal(size=(3, count)).round(1).astype(dtype))
@@ -82,6 +90,7 @@ def test_random_problems(implementation, rng, dtype, count, size):
 @pytest.mark.threads
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("outlier", [0, 1e30])
+@pytest.mark.default_cases("0-float32", "1e+30-float64")
 def test_the_grid_of_kept_boxes_misses_no_pair(rng, dtype, outlier):
     """Sides from tiny to the whole scene, each object several times, and moved by up to a side."""
     sides = np.repeat(np.exp(rng.uniform(0, 5, (600, 2))), 4, 0) * rng.uniform(0.6, 1, (2400, 2))
@@ -100,6 +109,7 @@ def test_the_grid_of_kept_boxes_misses_no_pair(rng, dtype, outlier):
 
 
 @pytest.mark.parametrize(("threshold", "height"), [(0.2, 2), (0.5, 5)])
+@pytest.mark.default_cases("native-*", "xla-0.2-2")
 def test_an_iou_equal_to_the_threshold_does_not_suppress(kept, threshold, height):
     boxes = [SQUARE, [0, 0, 10, height]]
     assert kept(boxes, [2, 1], threshold) == [0, 1]
@@ -124,6 +134,7 @@ def test_the_union_is_rounded_without_a_fused_multiply_add(implementation, rng):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("error", [-2, 2])
+@pytest.mark.default_cases("-2-float32", "2-float64")
 def test_plain_xla_does_not_rely_on_a_correctly_rounded_division(monkeypatch, rng, dtype, error):
     exact = jax.lax.div
 
@@ -158,10 +169,10 @@ def test_plain_xla_decides_close_calls_as_the_rounded_quotient_does(rng, dtype):
         assert (jax.jit(iou_exceeds)(shared, a, b, threshold) == (units < 0)).all()
 
 
-def test_ties_go_to_the_lower_index_and_nan_ranks_first(kept):
+def test_ties_go_to_the_lower_index(kept):
     assert kept([SQUARE] * 3, [1, 2, 2], 0.5) == [1]
-    assert kept([SQUARE] * 5, [-0.0, 0.0, INF, NAN, -INF], 1) == [3, 2, 0, 1, 4]
-    assert kept([SQUARE] * 3, [0.5, NAN, 0.6], 1, score_threshold=0.5) == [1, 2]
+    assert kept([SQUARE] * 5, [-0.0, 0.0, INF, NAN, -INF], 1) == [2, 0, 1]
+    assert kept([SQUARE] * 3, [0.5, NAN, 0.6], 1, score_threshold=0.5) == [2]
     assert kept([SQUARE] * 3, np.float32([-0.0, 1e-40, 0]), 1, score_threshold=0) == [1]
 
 
@@ -215,6 +226,7 @@ def test_100_000_boxes_need_no_quadratic_memory():
 
 
 @pytest.mark.parametrize("ids", [[0], [-(2**31), -1, 7, 2**31 - 1], range(-200, 200)], ids=len)
+@pytest.mark.default_cases("native-*", "xla-1")
 def test_keeping_thousands_in_groups(implementation, rng, ids):
     low = rng.uniform(0, 150, (2, 2500, 2))
     boxes = np.concatenate([low, low + rng.uniform(5, 60, low.shape)], -1).astype(np.float32)
@@ -249,6 +261,7 @@ def test_plain_xla_keeps_the_rivals_of_a_group_that_spans_its_windows(rng, ids):
         pytest.param({"ids": [0, 1, 0], "lengths": [900, 1100, 48]}, id="back in the last round"),
     ],
 )
+@pytest.mark.default_cases("native-*", "xla-in order")
 def test_groups_that_follow_the_scores(implementation, rng, runs):
     groups, scores = np.repeat(runs["ids"], runs["lengths"]), -np.arange(2048)
     boxes = sparse_boxes(rng, 2048)
@@ -261,6 +274,7 @@ def test_groups_that_follow_the_scores(implementation, rng, runs):
 @pytest.mark.skipif(runs_cpu_kernels(), reason="is about the CUDA kernels")
 @pytest.mark.parametrize("size", [700, 1300])
 @pytest.mark.parametrize("function", ["nms", "rotated_nms", "multiclass_nms"])
+@pytest.mark.default_cases("nms-700", "rotated_nms-1300", "multiclass_nms-700")
 def test_cuda_sorts_by_group_to_keep_many(monkeypatch, rng, function, size):
     boxes, scores = sparse_boxes(rng, 2, 1200), rng.random((2, 1200), np.float32)
     groups = rng.choice(np.int32([-(2**31), 7, 2**31 - 1]), scores.shape)

@@ -36,6 +36,15 @@ def rows_of_scores(rng, count, dtype):
     ("count", "size"), [(5, 9), (1024, 1024), (1025, 1025), (2050, 1), (9000, 300), (9000, 4500)]
 )
 @pytest.mark.cuda_grid
+@pytest.mark.default_cases(
+    "native-5-9-float32",
+    "native-1024-1024-float64",
+    "native-1025-1025-float32",
+    "native-2050-1-float32",
+    "native-9000-300-float32",
+    "native-9000-4500-float32",
+    "xla-5-9-float32",
+)
 def test_the_order(implementation, rng, dtype, count, size):
     scores, takes_part = rows_of_scores(rng, count, dtype)
     expected = [in_order(*row, size) for row in zip(scores, takes_part, strict=True)]
@@ -53,6 +62,14 @@ def test_equal_scores_beyond_what_one_digit_of_the_index_tells_apart(implementat
 
 @pytest.mark.parametrize("valid_shape", [(2, 700), (2, 700, 9)])
 @pytest.mark.parametrize("threshold", [None, -0.5, 0.0, 2.5, np.inf])
+@pytest.mark.default_cases(
+    "native-None-valid_shape0",
+    "native--0.5-valid_shape1",
+    "native-0.0-valid_shape0",
+    "native-2.5-valid_shape0",
+    "native-inf-valid_shape0",
+    "xla-None-valid_shape0",
+)
 def test_a_table_drops_nan_and_low_scores_before_the_cut(
     implementation, rng, valid_shape, threshold
 ):
@@ -63,7 +80,7 @@ def test_a_table_drops_nan_and_low_scores_before_the_cut(
     found = multiclass_nms(
         np.zeros((2, 700, 4)), scores, 0.5, size=250, pre_nms_size=200, **options
     )
-    takes_part = valid.reshape(2, 700, -1) & ~np.isnan(scores)
+    takes_part = valid.reshape(2, 700, -1) & (scores > -np.inf)
     takes_part &= True if threshold is None else scores > threshold
     for i in range(2):
         order = np.asarray(np.where(found.valid, 9 * found.indices + found.classes, -1))[i]
@@ -71,12 +88,10 @@ def test_a_table_drops_nan_and_low_scores_before_the_cut(
         assert order.tolist() == [*expected, *[-1] * 50]
 
 
-@pytest.mark.lowering
 @pytest.mark.parametrize(("count", "fraction"), [(40, 0.5), (6000, 0.5), (6000, 0)])
-def test_a_key_draws_the_same_boxes_in_an_export_as_outside_one(rng, count, fraction):
-    """An export holds 0.2's plain program."""
+def test_a_key_draws_the_same_boxes_in_both_implementations(rng, count, fraction):
     positive, negative = rng.random((2, 3, count)) < np.reshape([0.01, 0.6], (2, 1, 1))
     draw = jax.jit(functools.partial(sample_boxes, size=64, positive_fraction=fraction))
     arguments = jax.random.key(5), positive, negative
-    saved = jax.export.export(draw)(*arguments)
-    np.testing.assert_array_equal(draw(*arguments).indices, saved.call(*arguments).indices)
+    plain = jax.jit(functools.partial(draw.__wrapped__, implementation="xla"))
+    np.testing.assert_array_equal(draw(*arguments).indices, plain(*arguments).indices)

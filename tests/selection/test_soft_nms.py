@@ -32,6 +32,11 @@ def test_equals_openvino(implementation):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("count", "size", "lowest"), [(4300, 60, 0.001), (70, 80, -0.3)])
 @pytest.mark.parametrize("linear", [False, True])
+@pytest.mark.default_cases(
+    "native-False-4300-60-0.001-float32",
+    "native-True-70-80--0.3-float64",
+    "xla-False-4300-60-0.001-float32",
+)
 def test_random_problems(implementation, rng, dtype, count, size, lowest, linear):
     boxes, groups = crowd(rng, (2, count), dtype), rng.integers(-1, 2, (2, count))
     scores = rng.uniform(-0.5, 1, (2, count)).round(2).astype(dtype)
@@ -55,6 +60,7 @@ def test_random_problems(implementation, rng, dtype, count, size, lowest, linear
 
 @pytest.mark.parametrize("odd_box", [[1e9, 1e9, 2e9, 2e9], [5, 5, 5, 5], [0, 0, np.inf, 9]])
 @pytest.mark.parametrize("every", [1, 100])
+@pytest.mark.default_cases("1-odd_box0", "1-odd_box2", "100-odd_box1")
 def test_stray_and_empty_boxes_in_the_sort_by_place(rng, odd_box, every):
     boxes, scores = crowd(rng, (300,), np.float32), rng.random(300, np.float32)
     boxes[::every] = odd_box

@@ -71,6 +71,8 @@ def on_every_path(implementation, function, *arguments):
     elif implementation == "native" and runs_cpu_kernels():
         paths = itertools.product(_cpu.instruction_sets(), CPU_PATHS)
         settings = (cpu_setting(name, *path) for name, path in paths)
+    elif implementation == "native":  # a GPU schedules each run its own way
+        settings *= 3
     for setting in settings:
         with setting:
             results = jax.tree.map(np.asarray, compiled(*arguments))
@@ -91,8 +93,9 @@ def in_layout(layout, operator):
 
 
 def assert_same_bits_on_every_path(function, *arguments):
-    """Within the best instruction set, or on the host check in any order of blocks."""
+    """Within the best instruction set; in any order of blocks; or in several runs on a GPU."""
     results = list(on_every_path("native", function, *arguments))[-len(CPU_PATHS) :]
+    assert len(results) >= 2
     for other in results[1:]:
         jax.tree.map(assert_same_bits, other, results[0])
 
@@ -188,7 +191,8 @@ def our_calls(lowered):
     return re.findall(r"custom_call @(jax_roipool_\w+_v\d+)", text)
 
 
-CUDA_VERSIONS = {"pool": 2, "scatter": 3, "scatter_narrow": 2, "align": 2, "align_adjoint": 3}
+CUDA_VERSIONS = {"scatter": 3, "align_adjoint": 3, "align_slope_adjoint": 2}
+CUDA_VERSIONS |= {f"{name}_adjoint": 2 for name in ("rotated_align", "ps_align", "ps_pool")}
 
 
 def call_names(*names):
@@ -238,6 +242,8 @@ def run_python(*arguments, **environment):
 
 def megabytes_taken(setup, statement, field="VmHWM", **environment):
     """How far a statement raises the peak of resident memory, in a process of its own."""
+    if sys.platform != "linux":
+        pytest.skip("reads /proc")
     script = f"""
 import re, pathlib, numpy as np, jax, jax_roipool as ops
 read = lambda key: int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])

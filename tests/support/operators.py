@@ -86,7 +86,7 @@ OPERATORS = {
     "pool": RegionOperator(
         functools.partial(jax_roipool.roi_pool, output_size=SIZE),
         _pool_oracle,
-        ("pool_narrow", "scatter_narrow"),
+        ("pool", "scatter"),
     ),
     "pool_with_argmax": RegionOperator(_with_argmax, _pool_oracle, ("pool", "scatter")),
     "align": RegionOperator(

@@ -26,6 +26,7 @@ def chosen_costs(costs, valid, indices):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("name", inputs.ASSIGNMENT_SHAPES)
+@pytest.mark.default_cases("native-*", "xla-tall")
 def test_totals_equal_scipys(name, implementation):
     problems, recorded = inputs.assignments(name), golden("assignments_scipy")[name]
     if ON_HOST:  # where each step of a search takes a millisecond
@@ -41,6 +42,7 @@ def test_totals_equal_scipys(name, implementation):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.default_cases("native-*", "xla-float32")
 def test_any_costs(rng, dtype, implementation):
     """The largest numbers would overflow in any sum, and a pair would then seem forbidden."""
     most = np.finfo(dtype).max
@@ -90,6 +92,7 @@ def test_a_cost_limit_equals_laps(implementation):
     ],
     ids=["float32", "float64", "int32", "bool"],
 )
+@pytest.mark.default_cases("native-*", "xla-float32")
 def test_known_answers(implementation, dtype, cases):
     costs, expected = zip(*cases, strict=True)
     matches = match_one_to_one(np.array(costs, dtype), implementation=implementation)
@@ -113,6 +116,7 @@ def test_tiny_costs_count_and_those_of_padding_do_not(implementation):
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 2, 2)])
+@pytest.mark.default_cases("native-*", "xla-shape0")
 def test_empty_problems(shape, implementation):
     matches = match_one_to_one(np.zeros(shape), implementation=implementation)
     np.testing.assert_array_equal(matches.negative, np.ones(shape[:-1], bool), strict=True)

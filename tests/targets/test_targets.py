@@ -46,6 +46,7 @@ def test_formats_and_area():
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("allowed", [False, True])
+@pytest.mark.default_cases("native-*", "xla-False")
 def test_matches_equal_torchvisions(allowed, implementation):
     anchors, truth, expected = (MATCHES[x] for x in ("anchors", "truth", f"low_quality_{allowed}"))
     # The padding would be the best match of some anchors. The second image has no truth at all.
@@ -100,6 +101,7 @@ def test_truths_may_lie_anywhere_among_their_padding(rng, implementation):
 
 
 @pytest.mark.parametrize("allowed", [False, True])
+@pytest.mark.default_cases("native-*", "xla-False")
 def test_rotated_matches_equal_torchvisions(allowed, implementation):
     case = golden("rotated_targets_torchvision")["matches"]
     expected = case[f"low_quality_{allowed}"]

@@ -42,6 +42,7 @@ def head_outputs(rng, dtype):
         (DTYPES[3], {"per_truth": 13, "beta": 0}),
     ],
 )
+@pytest.mark.default_cases("native-*", "xla-float32-settings0")
 def test_equals_the_oracle(rng, dtype, settings, implementation):
     def match(*arrays):
         options = {"truth_valid": arrays[-1], "implementation": implementation}
@@ -90,6 +91,7 @@ def test_logits_and_unknown_labels_make_their_images_weights_nan(implementation)
 
 @pytest.mark.kernels
 @pytest.mark.parametrize(("rows", "classes", "truths"), [(0, 2, 3), (4, 0, 3), (4, 2, 0)])
+@pytest.mark.default_cases("native-*", "xla-0-2-3")
 def test_empty_problems(rows, classes, truths, implementation):
     shapes = (rows, classes), (rows, 4), (rows, 2), (truths, 4)
     matches, weights = ops.match_task_aligned(

@@ -124,7 +124,7 @@ struct RotatedRule {
       twice += pressed_edge(first, x[i], y[i], x[(i + 1) % 4], y[(i + 1) % 4]);
     const Values shared = lesser(twice / 2, lesser(a.area, b.area));
     const Values ratio = shared / (a.area + (b.area - shared));
-    return (most > 0) & (gap < 0) & (ratio > 0) ? ratio : Values{};
+    return ((most > 0) & (gap < 0) & (ratio > 0)) ? ratio : Values{};
   }
 };
 

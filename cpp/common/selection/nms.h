@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/boxes/overlap.h"
+#include "common/workspaces.h"
 
 namespace roipool {
 
@@ -48,7 +49,7 @@ struct SuppressProblem {
 };
 
 struct ChainedSuppressProblem : SuppressProblem {
-  void* workspace;                // 16 bytes for each batch entry
+  void* workspace;                // kChainWords for each batch entry
   const int32_t* ends = nullptr;  // [batch]: how many candidates to visit; or null for all
 };
 

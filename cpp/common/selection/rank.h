@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/element.h"
+#include "common/workspaces.h"
 
 namespace roipool {
 
@@ -13,9 +14,6 @@ struct RankProblem {
   const Boolean* takes_part;
   int32_t* order;
 };
-
-// How many places at the end of a `SelectProblem`'s order are only room to work in.
-constexpr int32_t kRankSlack = 2048;
 
 // The same on a GPU. If `size` is below `count`, only the first `size - kRankSlack` places count.
 struct SelectProblem : RankProblem {

@@ -14,13 +14,11 @@
 #pragma once
 
 #include "common/regions.h"
+#include "common/workspaces.h"
 
 namespace roipool {
 
 struct OneToOneProblem {
-  // The workspace's bytes for each row and each truth.
-  static constexpr int64_t kBytesPerItem = 32;
-
   Element element;
   int64_t batch, rows, truths;
   const void* costs;     // [batch, rows, truths]

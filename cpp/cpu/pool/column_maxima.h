@@ -79,7 +79,7 @@ class ColumnMaxima {
   // What one column reads, from the top down.
   struct Reads {
     Range rows_above;
-    int32_t first_slot, bands;
+    int32_t first_in_ring, bands;
     Range rows_below;
   };
 
@@ -92,8 +92,8 @@ class ColumnMaxima {
     return columns_ + (x - first_column_) * stride_;
   }
 
-  ROIPOOL_INLINE Lanes<Real> band(int32_t slot, int32_t x) const {
-    return ring_ + (int64_t{slot} * window_columns_.size() * width_ +
+  ROIPOOL_INLINE Lanes<Real> band(int32_t in_ring, int32_t x) const {
+    return ring_ + (int64_t{in_ring} * window_columns_.size() * width_ +
                     (x - window_columns_.begin) * stride_);
   }
 
@@ -155,9 +155,9 @@ class ColumnMaxima {
       }
     };
     take_rows(reads.rows_above);
-    for (int32_t i = 0, slot = reads.first_slot; i < reads.bands; ++i) {
-      maxima.take(band(slot, x) + lane);
-      if (++slot == ring_size_) slot = 0;
+    for (int32_t i = 0, in_ring = reads.first_in_ring; i < reads.bands; ++i) {
+      maxima.take(band(in_ring, x) + lane);
+      if (++in_ring == ring_size_) in_ring = 0;
     }
     take_rows(reads.rows_below);
     maxima.save(target);

@@ -28,9 +28,11 @@ struct Strip {
   // restarts, it extends the maxima that the strip before it left.
   Range shared;
   bool restart;
-  // Where the box's bins wait until its last strip, if they do.
+  // With channels first, a box's bins are written out together, transposed. Until its last strip is
+  // done they wait in a staging buffer, and the slot is their place there.
   bool last;
   int32_t slot;
+  int32_t box_in_job;
 };
 
 struct StripList {

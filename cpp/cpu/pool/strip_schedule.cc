@@ -1,3 +1,15 @@
+// A strip is one row of a box's bins. Here three start on row 2 of the map:
+//
+//   row 2   AAAAAA   BBBBBBBB      CCCC
+//   row 3   AAAAAA   BBBBBBBB      CCCC     A is pooled from the maxima of columns over rows 2-3.
+//   row 4            BBBBBBBB      CCCC     B adds row 4 to those maxima, and reads nothing else.
+//   row 5                          CCCC     C adds row 5, but only in its own columns.
+//           |------- A's shared ------|
+//                    |-- B's shared --|
+//
+// So the strips are sorted by their first row and then by height, and each extends the columns that
+// it or a taller one will read. That pays where they overlap, which `ReadCosts` judges. A band is a
+// fixed run of the map's rows, whose maxima are kept so that a tall strip can step over it.
 #include "cpu/pool/strip_schedule.h"
 
 #include <algorithm>
@@ -42,7 +54,6 @@ StripList StripSchedule::strips(const PoolProblem& problem, const Job& job) {
   return {strips_.data(), static_cast<int64_t>(strips_.size()), slots_, costs_.band_height, bands_};
 }
 
-// Until slots are assigned, a strip's slot is its box's place in the job.
 template <class Real>
 void StripSchedule::cut_boxes(const PoolProblem& problem, const Job& job) {
   const Regions& regions = problem.regions;
@@ -56,7 +67,7 @@ void StripSchedule::cut_boxes(const PoolProblem& problem, const Job& job) {
     const bool reads = !box.x.cells(0, regions.bins_x).empty();
     for (int32_t p = 0; p < regions.bins_y; ++p) {
       const Range y = reads ? box.y.bin(p) : Range{};
-      strips_.push_back({job.boxes[i], p, box.kind, y, columns, {}, false, false, i});
+      strips_.push_back({job.boxes[i], p, box.kind, y, columns, {}, false, false, 0, i});
     }
   }
 }
@@ -132,13 +143,14 @@ void StripSchedule::share_columns(const Regions& regions, const Job& job) {
   }
 }
 
+// A box holds a slot from its first strip to its last. Then another may have it.
 void StripSchedule::assign_slots(const Regions& regions, int64_t boxes) {
   std::vector<int32_t> slot_of(boxes);
   std::vector<int32_t> rows_done(boxes);
   std::vector<int32_t> free_slots;
   slots_ = 0;
   for (Strip& strip : strips_) {
-    const int32_t box = strip.slot;
+    const int32_t box = strip.box_in_job;
     if (rows_done[box] == 0) {
       if (free_slots.empty()) free_slots.push_back(slots_++);
       slot_of[box] = free_slots.back();

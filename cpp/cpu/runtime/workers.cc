@@ -22,6 +22,8 @@
 
 #ifdef _OPENMP
 #include <omp.h>
+#elif defined(__linux__)
+#include <sched.h>
 #endif
 
 namespace roipool::cpu {
@@ -132,27 +134,43 @@ class Workers {
   }
 
  private:
-  // Returns once OpenMP has its threads, so that no allocation of ours takes their room.
+  // Returns once the threads are there, so that no allocation of ours takes their room.
   void start(int count) {
     std::promise<bool> started;
     std::future<bool> outcome = started.get_future();
     try {
       std::thread([this, count, started = std::move(started)]() mutable {
         if (!can_start_threads(count - 1)) return started.set_value(false);
-        std::atomic<int> arrived{0};
-#ifdef _OPENMP
-#pragma omp parallel num_threads(count)
-#endif
-        {
-          if (arrived++ == 0) started.set_value(true);
-          while (true) help();
-        }
+        serve(count, started);
       }).detach();
     } catch (const std::system_error&) {
       throw NoThreads();
     }
     if (!outcome.get()) throw NoThreads();
     size_ += count;
+  }
+
+  // Makes `count` helpers, of which this thread is one.
+  void serve(int count, std::promise<bool>& started) {
+    const auto help_for_ever = [this] {
+      while (true) help();
+    };
+#ifdef _OPENMP
+    std::atomic<int> arrived{0};
+#pragma omp parallel num_threads(count)
+    {
+      if (arrived++ == 0) started.set_value(true);
+      help_for_ever();
+    }
+#else
+    try {
+      for (int i = 1; i < count; ++i) std::thread(help_for_ever).detach();
+    } catch (const std::system_error&) {
+      return started.set_value(false);
+    }
+    started.set_value(true);
+    help_for_ever();
+#endif
   }
 
   void close(const Loop& loop) {
@@ -184,22 +202,36 @@ class Workers {
   int size_ = 0;
 };
 
+long usable_cpus() {
+#ifdef _OPENMP
+  return omp_get_num_procs();
+#else
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return std::max(1U, std::thread::hardware_concurrency());
+#endif
+}
+
+std::atomic<int64_t> xla_threads{0};
+
 }  // namespace
 
+void note_xla_threads(int64_t count) { xla_threads.store(count, std::memory_order_relaxed); }
+
 int max_threads() {
-#ifdef _OPENMP
   if (const int forced = tuning().forced_threads) return forced;
+  static const long cpus = usable_cpus();
   // Not omp_get_max_threads(), which torch.set_num_threads(1) would turn into 1.
-  static const int count = [] {
+  static const long wanted = [] {
     const char* setting = std::getenv("OMP_NUM_THREADS");
-    const long wanted = setting == nullptr ? 0 : std::strtol(setting, nullptr, 10);
-    const long cpus = omp_get_num_procs();
-    return static_cast<int>(std::min<long>({wanted > 0 ? wanted : cpus, 2 * cpus, kThreadLimit}));
+    return setting == nullptr ? 0 : std::strtol(setting, nullptr, 10);
   }();
-  return count;
-#else
-  return 1;
-#endif
+  const long of_xla = xla_threads.load(std::memory_order_relaxed);
+  const long by_default = of_xla > 0 ? std::min(cpus, of_xla) : cpus;
+  return static_cast<int>(
+      std::min<long>({wanted > 0 ? wanted : by_default, 2 * cpus, kThreadLimit}));
 }
 
 int64_t tasks_done_by_workers() { return worker_tasks; }

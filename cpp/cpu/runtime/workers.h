@@ -1,6 +1,6 @@
-// The OpenMP threads that help with loops.
+// The threads that help with loops: OpenMP's where it exists, and else plain ones.
 //
-// They stay inside one parallel region and sleep there between loops. Between regions, GNU's
+// OpenMP's stay inside one parallel region and sleep there between loops. Between regions, GNU's
 // runtime would spin for milliseconds on cores that XLA's next operation needs, and its policy can
 // only be set for the whole process, before anything (PyTorch, say) has loaded it.
 #pragma once
@@ -15,7 +15,11 @@ constexpr int kThreadLimit = 1024;
 
 using Task = std::function<void(int64_t index, int thread)>;
 
-// The CPUs that this process may run on, or OMP_NUM_THREADS up to twice that; 1 without OpenMP.
+// How many threads XLA's own pool has, or 0 if that is not known.
+void note_xla_threads(int64_t count);
+
+// The CPUs that this process may run on, but no more than XLA's threads. If OMP_NUM_THREADS is set:
+// that, up to twice the CPUs.
 int max_threads();
 
 // Runs the task for each index below `count`, on this thread and on up to `helpers` others, all in

@@ -41,9 +41,9 @@ __global__ void __launch_bounds__(kThreads)
 
   const Regions& regions = problem.regions;
   const MapShape& map = problem.map;
-  const Share share = tiling.share(blockIdx.x / slabs);
-  if (share.is_idle()) return;
-  const Tile& tile = share.tile;
+  const Job job = tiling.job(blockIdx.x / slabs);
+  if (job.is_idle()) return;
+  const Tile& tile = job.tile;
   const auto [rows, columns] = tiling.cells(tile);
   const int band_top = min(rows.begin + static_cast<int>(threadIdx.x / kSlab) * kHeight, rows.end);
   const unsigned height = min(kHeight, rows.end - band_top);
@@ -87,8 +87,8 @@ __global__ void __launch_bounds__(kThreads)
 
   for (int i = 0; i < kHeight * kWidth; ++i) sums[i][threadIdx.x] = 0;
 
-  const BoxRun run(problem.work, regions, problem.image, tile, share.part.index, share.part.count);
-  for (unsigned start = 0; share.has_boxes() && start < run.size; start += kThreads) {
+  const BoxRun run(problem.work, regions, problem.image, tile, job.part.index, job.part.count);
+  for (unsigned start = 0; job.has_boxes() && start < run.size; start += kThreads) {
     const int own = run.at(start + threadIdx.x);
     Range y{}, x{};
     if (own >= 0 && run.has(own)) {
@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 
   if (channel >= channels) return;
-  const TileSums<T> target(tiling, tile, share.slot);
+  const TileSums<T> target(tiling, tile, job.part_place);
   for (unsigned row = 0; row < height; ++row) {
     for (unsigned column = 0; column < width; ++column) {
       target.store(band_top - tile.top + row, column, channel,
@@ -133,6 +133,7 @@ void launch_adjoint(const TiledPoolAdjointProblem& problem, const Index* argmax,
   const Regions& regions = problem.regions;
   const int64_t slabs = ceil_div(regions.channels, kThreads / kBands);
   Tiling maps{};
+  static_assert(kBands * kHeight >= kLeastTileHeight && kWidth >= kLeastTileWidth);
   maps.height = kBands * kHeight;
   maps.width = kWidth;
   maps.level_count = 1;

@@ -19,14 +19,22 @@ inline void check_last_call() {
 }
 
 inline void clear(void* data, int64_t bytes, Stream stream) {
-  if (bytes == 0) return;
-  cudaMemsetAsync(data, 0, bytes, stream);
+  if (bytes == 0 || stream.only_loads) return;
+  cudaMemsetAsync(data, 0, bytes, stream.handle);
+  check_last_call();
+}
+
+// Asking for a kernel's attributes loads it on the current card.
+template <auto kKernel>
+void load() {
+  cudaFuncAttributes attributes;
+  cudaFuncGetAttributes(&attributes, kKernel);
   check_last_call();
 }
 
 template <auto kKernel, class... Arguments>
 void enqueue(dim3 grid, int threads, Stream stream, const Arguments&... arguments) {
-  kKernel<<<grid, threads, 0, stream>>>(arguments...);
+  kKernel<<<grid, threads, 0, stream.handle>>>(arguments...);
   check_last_call();
 }
 

@@ -32,6 +32,7 @@ template <auto kKernel, class... Arguments>
 void launch(Grid grid, int threads, Stream stream, const Arguments&... arguments) {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
   require_fits(grid);
+  if (stream.only_loads) return load<kKernel>();
   enqueue<kKernel>(dim3(grid.x, grid.y, grid.z), threads, stream, arguments...);
 }
 

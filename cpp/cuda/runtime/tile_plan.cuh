@@ -1,10 +1,17 @@
 // Splits the crowded tiles of a backward pass into parts, and adds the parts up afterwards.
 //
 // First each box adds its estimated work to the tiles under it. A batch entry's total, divided by
-// the entry's slots, is then a fair share, and a tile gets one part for each whole share that it
-// holds. So the parts never outnumber the slots, and no block has much more than two shares. The
+// the most parts that it may have, is the work of one part, and a tile gets as many parts as it has
+// work for. So the parts never run out, and no job has much more than twice a part's work. The
 // estimates are integers, whose sum does not depend on the order of the atomics: the same boxes are
-// always split the same way. Only which slots a tile gets may vary, and that changes no bit.
+// always split the same way. Only where a tile's parts lie may vary, and that changes no bit.
+//
+// The workspace, for a tile T that is split in three and a tile U in two:
+//
+//   entries       | entry 0 | entry 1 | ...                  total work, and parts in use
+//   parts         | T 0/3 | T 1/3 | T 2/3 | U 0/2 | U 1/2 | spare | ...
+//   tile_work     | a word for each tile |                   kElsewhere for T and U
+//   partial_sums  | a tile of sums for each place of `parts` |
 #pragma once
 
 #include "cuda/runtime/tiles.cuh"
@@ -13,9 +20,7 @@ namespace roipool::cuda {
 
 // Work is counted in bins. Visiting a box at all costs a tile this many.
 constexpr int kWorkOfABox = 16;
-constexpr int kLeastShare = 128;
-// About twice the processors of a large card. It is fixed, so that every card adds in one order.
-constexpr int kMostSlots = 256;
+constexpr int kLeastWorkOfAPart = 128;
 
 // Where a box lies, for the plan.
 struct BoxCells {
@@ -25,8 +30,10 @@ struct BoxCells {
 
 struct alignas(16) EntryPlan {
   unsigned long long work;
-  uint32_t used_slots;
+  uint32_t used_parts;
 };
+
+static_assert(sizeof(EntryPlan) <= kEntryPlanBytes && sizeof(Part) == kPartBytes);
 
 // A warp takes one box. `Pass::cells<Real>(problem, box)` gives its BoxCells.
 template <class Pass, class Real, class Problem>
@@ -61,20 +68,20 @@ struct WeighTiles {
 struct SplitTiles {
   Tiling tiling;
   EntryPlan* entries;
-  uint32_t entry_slots;
-  unsigned long long least_share;
+  uint32_t entry_parts;
+  unsigned long long least_work;
 
   __device__ void operator()(int64_t index) const {
     const unsigned long long work = tiling.tile_work[index];
-    if (work < 2 * least_share) return;
+    if (work < 2 * least_work) return;
     const unsigned entry = tiling.tile(index).entry;
-    const unsigned long long share = greater(least_share, entries[entry].work / entry_slots + 1);
-    const auto count = static_cast<uint32_t>(work / share);
+    const unsigned long long of_a_part = greater(least_work, entries[entry].work / entry_parts + 1);
+    const auto count = static_cast<uint32_t>(work / of_a_part);
     if (count < 2) return;
     Part* const parts =
-        tiling.parts + entry * entry_slots + atomicAdd(&entries[entry].used_slots, count);
+        tiling.parts + entry * entry_parts + atomicAdd(&entries[entry].used_parts, count);
     for (uint32_t i = 0; i < count; ++i) parts[i] = {static_cast<uint32_t>(index), i, count};
-    tiling.tile_work[index] = Share::kElsewhere;
+    tiling.tile_work[index] = Job::kElsewhere;
   }
 };
 
@@ -95,7 +102,7 @@ struct FindStarts {
 
 constexpr int kAddingThreads = 512;
 
-// The blocks of a tile's slots each add up a stretch of the tile, over all of those slots.
+// A tile of n parts is cut into n runs of elements. Each part's blocks add up one, over all parts.
 template <class T>
 __global__ void __launch_bounds__(kAddingThreads)
     add_up_parts(const __grid_constant__ Tiling tiling) {
@@ -105,19 +112,19 @@ __global__ void __launch_bounds__(kAddingThreads)
   const Tile tile = tiling.tile(part.tile);
   const Window cells = tiling.cells(tile);
   const TileSums<T> target(tiling, tile, -1);
-  const auto size = static_cast<uint32_t>(tiling.slot_size());
+  const auto size = static_cast<uint32_t>(tiling.tile_size());
   const auto channels = static_cast<uint32_t>(tiling.channels);
-  const Real* const first_slot =
+  const Real* const first_sums =
       static_cast<const Real*>(tiling.partial_sums) + int64_t{blockIdx.x - part.index} * size;
-  const uint32_t stretch = (size + part.count - 1) / part.count;
-  for (uint32_t i = part.index * stretch + blockIdx.y * kAddingThreads + threadIdx.x;
-       i < min((part.index + 1) * stretch, size); i += gridDim.y * kAddingThreads) {
+  const uint32_t run = (size + part.count - 1) / part.count;
+  for (uint32_t i = part.index * run + blockIdx.y * kAddingThreads + threadIdx.x;
+       i < min((part.index + 1) * run, size); i += gridDim.y * kAddingThreads) {
     const auto row = static_cast<int>(i / channels / tiling.width);
     const auto column = static_cast<int>(i / channels % tiling.width);
     if (row >= cells.y.size() || column >= cells.x.size()) continue;
     Real total = 0;
 #pragma unroll 8
-    for (int64_t slot = 0; slot < part.count; ++slot) total += __ldg(first_slot + slot * size + i);
+    for (int64_t k = 0; k < part.count; ++k) total += __ldg(first_sums + k * size + i);
     target.store(row, column, i % channels, total);
   }
 }
@@ -136,21 +143,22 @@ inline void number_tiles(Tiling& tiling, int64_t batch) {
   tiling.tiles = tiles;
 }
 
-// Lays out the plan, zeroed, and as many slots as fit in the rest of the workspace.
+// Lays out the plan, zeroed, and as many parts as fit in the rest of the workspace.
 template <class Real>
 EntryPlan* lay_out_plan(Tiling& tiling, int64_t batch, Bytes workspace, Stream stream) {
-  const int64_t records = batch * int64_t{sizeof(EntryPlan)} + 8 * round_up(tiling.tiles, 2);
-  const int64_t slot_bytes = sizeof(Part) + tiling.slot_size() * sizeof(Real);
-  const int64_t entry_slots =
-      lesser((batch * workspace.size - records) / slot_bytes / batch, ceil_div(kMostSlots, batch));
-  if (entry_slots < 2 || tiling.slot_size() > 1 << 30 || !is_aligned(workspace.data))
+  const int64_t records =
+      batch * int64_t{sizeof(EntryPlan)} + kTileWorkBytes * round_up(tiling.tiles, 2);
+  const int64_t part_bytes = sizeof(Part) + tiling.tile_size() * sizeof(Real);
+  const int64_t entry_parts =
+      lesser((batch * workspace.size - records) / part_bytes / batch, ceil_div(kMostParts, batch));
+  if (entry_parts < 2 || tiling.tile_size() > 1 << 30 || !is_aligned(workspace.data))
     return nullptr;
   auto* const entries = static_cast<EntryPlan*>(workspace.data);
-  tiling.slots = batch * entry_slots;
+  tiling.part_count = batch * entry_parts;
   tiling.parts = reinterpret_cast<Part*>(entries + batch);
-  tiling.tile_work = reinterpret_cast<unsigned long long*>(tiling.parts + tiling.slots);
+  tiling.tile_work = reinterpret_cast<unsigned long long*>(tiling.parts + tiling.part_count);
   tiling.partial_sums = tiling.tile_work + round_up(tiling.tiles, 2);
-  clear(entries, records + tiling.slots * int64_t{sizeof(Part)}, stream);
+  clear(entries, records + tiling.part_count * int64_t{sizeof(Part)}, stream);
   return entries;
 }
 
@@ -169,17 +177,18 @@ void enqueue_tiled(const Problem& problem, Tiling tiling, Stream stream,
     launch_over(regions.batch * (work.images + 1), stream,
                 FindStarts{work, problem.image, static_cast<int32_t>(regions.rois)});
   }
-  if (EntryPlan* const entries = lay_out_plan<Real>(tiling, regions.batch, work.room, stream)) {
+  if (EntryPlan* const entries = lay_out_plan<Real>(tiling, regions.batch, work.plan, stream)) {
     launch_over(32 * regions.boxes(), stream,
                 WeighTiles<Pass, Real, Problem>{problem, tiling, entries});
     // If each bin has channels of its own, it has blocks of its own too.
-    launch_over(tiling.tiles, stream,
-                SplitTiles{tiling, entries, static_cast<uint32_t>(tiling.slots / regions.batch),
-                           static_cast<unsigned long long>(kLeastShare * regions.depth)});
+    launch_over(
+        tiling.tiles, stream,
+        SplitTiles{tiling, entries, static_cast<uint32_t>(tiling.part_count / regions.batch),
+                   static_cast<unsigned long long>(kLeastWorkOfAPart * regions.depth)});
   }
   add_boxes(tiling);
-  const int64_t stretches = lesser<int64_t>(ceil_div(tiling.slot_size(), 16 * kAddingThreads), 64);
-  launch<add_up_parts<T>>({tiling.slots, stretches}, kAddingThreads, stream, tiling);
+  const int64_t blocks = lesser<int64_t>(ceil_div(tiling.tile_size(), 16 * kAddingThreads), 64);
+  launch<add_up_parts<T>>({tiling.part_count, blocks}, kAddingThreads, stream, tiling);
 }
 
 }  // namespace roipool::cuda

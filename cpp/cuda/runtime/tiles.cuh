@@ -2,11 +2,12 @@
 // image's boxes in a fixed order and writes each cell once, so the bits are the same on every run.
 //
 // Boxes may crowd on a few tiles, whose blocks would then outlast all others. Such a tile is split
-// into parts (tile_plan.cuh). Each part has a block of its own and a slot in a workspace for its
-// sums, and a last kernel adds up those slots, again in order.
+// into parts (tile_plan.cuh). Each part takes some of the tile's boxes, and writes its sums to
+// a workspace. A last kernel adds up the parts, again in order. A job is a whole tile or a part.
 #pragma once
 
 #include "common/regions.h"
+#include "common/workspaces.h"
 #include "cuda/runtime/launch.cuh"
 #include "cuda/runtime/packet.cuh"
 
@@ -40,17 +41,18 @@ struct TiledMap {
   uint32_t first_tile, down, across;
 };
 
-// Part `index` of a tile's `count`. Their slots are adjacent. An unused slot has a count of 0.
+// Part `index` of a tile's `count`. They lie side by side in the plan. A spare has a count of 0.
 struct alignas(16) Part {
   uint32_t tile, index, count;
 };
 
 // One block's work.
-struct Share {
+struct Job {
   Tile tile;
   Part part;
-  int slot;  // negative if the block has the whole tile, and writes the gradient itself
-  // The tile's estimated work, or kElsewhere for a split tile's own job and for an unused slot's.
+  int part_place;  // in the plan; negative if the block has the whole tile, and writes the gradient
+                   // itself
+  // The tile's estimated work, or kElsewhere for a split tile's own job and for a spare part's.
   unsigned long long work;
 
   static constexpr unsigned long long kElsewhere = ~0ULL;
@@ -60,7 +62,7 @@ struct Share {
 };
 
 // The tiles of all levels are numbered together, the last level's first: coarse levels have few
-// tiles, and many boxes on each. A grid has a job for each slot, and then one for each tile.
+// tiles, and many boxes on each. A grid has a job for each part, and then one for each tile.
 struct Tiling {
   int32_t height, width;  // of a tile
   int32_t level_count;
@@ -68,14 +70,14 @@ struct Tiling {
   uint32_t tiles;
   int64_t channels;  // of the gradient
 
-  // The plan. Without slots, there is none.
-  uint32_t slots;
+  // The plan. Without parts, there is none.
+  uint32_t part_count;  // spares included
   unsigned long long* tile_work;
   Part* parts;
-  void* partial_sums;  // [slots, height, width, channels]
+  void* partial_sums;  // [part_count, height, width, channels]
 
-  int64_t jobs() const { return int64_t{slots} + tiles; }
-  ROIPOOL_INLINE int64_t slot_size() const { return int64_t{height} * width * channels; }
+  int64_t jobs() const { return int64_t{part_count} + tiles; }
+  ROIPOOL_INLINE int64_t tile_size() const { return int64_t{height} * width * channels; }
 
   __device__ __forceinline__ Tile tile(uint32_t index) const {
     int level = 0;
@@ -97,16 +99,17 @@ struct Tiling {
             {tile.left, min(tile.left + width, map.width)}};
   }
 
-  __device__ __forceinline__ Share share(uint32_t job) const {
-    Part part{job - slots, 0, 1};
+  __device__ __forceinline__ Job job(uint32_t number) const {
+    const bool is_part = number < part_count;
+    Part part{number - part_count, 0, 1};
     unsigned long long work = 1;
-    if (job < slots) {
-      part = parts[job];
-      if (part.count == 0) work = Share::kElsewhere;
-    } else if (slots > 0) {
+    if (is_part) {
+      part = parts[number];
+      if (part.count == 0) work = Job::kElsewhere;
+    } else if (part_count > 0) {
       work = tile_work[part.tile];
     }
-    return {tile(part.tile), part, job < slots ? static_cast<int>(job) : -1, work};
+    return {tile(part.tile), part, is_part ? static_cast<int>(number) : -1, work};
   }
 };
 
@@ -146,40 +149,41 @@ struct BoxRun {
   __device__ __forceinline__ bool has(int box) const { return images[box] == image; }
 };
 
-// Where a block's sums go: to its tile of the gradient, or to its slot. Cells count from the
+// Where a block's sums go: to its tile of the gradient, or to its part's sums. Cells count from the
 // tile's corner.
 template <class T>
 class TileSums {
  public:
   using Real = RealOf<T>;
 
-  __device__ __forceinline__ TileSums(const Tiling& tiling, const Tile& tile, int slot)
+  __device__ __forceinline__ TileSums(const Tiling& tiling, const Tile& tile, int part_place)
       : channels_(tiling.channels) {
     const TiledMap& level = tiling.levels[tile.level];
     const int64_t image = tile.entry * level.map.images + tile.image;
     const int64_t corner = (image * level.map.height + tile.top) * level.map.width + tile.left;
     gradient_ = static_cast<T*>(level.gradient) + corner * channels_;
-    slot_ =
-        slot < 0 ? nullptr : static_cast<Real*>(tiling.partial_sums) + slot * tiling.slot_size();
-    row_cells_ = slot < 0 ? level.map.width : tiling.width;
+    part_sums_ = part_place < 0
+                     ? nullptr
+                     : static_cast<Real*>(tiling.partial_sums) + part_place * tiling.tile_size();
+    row_cells_ = part_place < 0 ? level.map.width : tiling.width;
   }
 
   template <int N>
   __device__ __forceinline__ void store(int row, int column, int64_t channel,
                                         const Packet<Real, N>& sums) const {
-    if (slot_ == nullptr) {
+    if (part_sums_ == nullptr) {
       sums.template as<T>().store(gradient_ + offset(row, column, channel));
     } else {
-      sums.store(slot_ + offset(row, column, channel));
+      sums.store(part_sums_ + offset(row, column, channel));
     }
   }
 
   // One channel. It stays in the cache, where other blocks may fill in the rest of its line.
   __device__ __forceinline__ void store(int row, int column, int64_t channel, Real sum) const {
-    if (slot_ == nullptr) {
+    if (part_sums_ == nullptr) {
       gradient_[offset(row, column, channel)] = cast<T>(sum);
     } else {
-      slot_[offset(row, column, channel)] = sum;
+      part_sums_[offset(row, column, channel)] = sum;
     }
   }
 
@@ -189,7 +193,7 @@ class TileSums {
   }
 
   T* gradient_;
-  Real* slot_;
+  Real* part_sums_;
   int64_t channels_;
   int row_cells_;
 };

@@ -186,10 +186,10 @@ __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
   __shared__ int hits[kThreads], warp_counts[kWarps];
 
   const Regions& regions = problem.regions;
-  const Share share = tiling.share(blockIdx.x / slabs);
-  if (share.is_idle()) return;
-  const Tile& tile = share.tile;
-  const Part& part = share.part;
+  const Job job = tiling.job(blockIdx.x / slabs);
+  if (job.is_idle()) return;
+  const Tile& tile = job.tile;
+  const Part& part = job.part;
   const Window cells = tiling.cells(tile);
   const int64_t first_box = tile.entry * regions.rois;
 
@@ -236,7 +236,7 @@ __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
     }
   };
 
-  for (unsigned start = 0; share.has_boxes() && start < run.size; start += kThreads) {
+  for (unsigned start = 0; job.has_boxes() && start < run.size; start += kThreads) {
     const int own = box_near<Real>(problem, run, tile, start + threadIdx.x);
     const int found = list_hits(own, hits, warp_counts);
     for (int first = 0; first < found; first += kBatchBoxes) {
@@ -245,7 +245,7 @@ __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
   }
 
   if (!is_active) return;
-  const TileSums<T> target(tiling, tile, share.slot);
+  const TileSums<T> target(tiling, tile, job.part_place);
 #pragma unroll
   for (int c = 0; c < kSide; ++c) {
     if (c < cells.x.size()) target.store(row, c, channel, sums[c]);

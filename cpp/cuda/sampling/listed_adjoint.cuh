@@ -138,10 +138,10 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 3)
   const Regions& regions = problem.regions;
   const auto depth = static_cast<unsigned>(Sampling::kIsPositionSensitive ? regions.depth : 1);
   const auto own_bin = static_cast<int>(blockIdx.x % depth);
-  const Share share = tiling.share(blockIdx.x / depth / slabs);
-  if (share.is_idle()) return;
-  const Window cells = tiling.cells(share.tile);
-  const int64_t first_box = share.tile.entry * regions.rois;
+  const Job job = tiling.job(blockIdx.x / depth / slabs);
+  if (job.is_idle()) return;
+  const Window cells = tiling.cells(job.tile);
+  const int64_t first_box = job.tile.entry * regions.rois;
   const uint32_t first_channel = blockIdx.x / depth % slabs * kSlab + threadIdx.x % 32;
   uint32_t channels[kChannelsPerThread];
   for (int i = 0; i < kChannelsPerThread; ++i) {
@@ -151,20 +151,20 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 3)
   Packet<Real, kChannelsPerThread> sums[kSide];
   for (auto& cell : sums) cell = cell.of(0);
 
-  const BoxRun run(problem.work, regions, problem.image, share.tile, 0, 1);
-  for (unsigned start = 0; share.has_boxes() && start < run.size; start += kThreads) {
+  const BoxRun run(problem.work, regions, problem.image, job.tile, 0, 1);
+  for (unsigned start = 0; job.has_boxes() && start < run.size; start += kThreads) {
     const int own = run.at(start + threadIdx.x);
     Window bins{};
-    if (own >= 0 && (run.has(own) & (problem.level[first_box + own] == share.tile.level))) {
+    if (own >= 0 && (run.has(own) & (problem.level[first_box + own] == job.tile.level))) {
       bins = bins_near<Sampling>(Sampling::template box<Real>(problem, first_box + own), regions,
                                  cells, own_bin);
     }
-    // A part takes an even stretch of the listed bins, which splits even a single box.
+    // A part takes an even run of the listed bins, which splits even a single box.
     const uint64_t total = near.list(own, bins);
-    const uint64_t stretch =
-        share.slot < 0 ? total : ceil_div(static_cast<int64_t>(total), share.part.count);
-    const uint64_t end = lesser(total, (share.part.index + 1) * stretch);
-    for (uint64_t first = share.part.index * stretch; first < end; first += kBins) {
+    const uint64_t length =
+        job.part_place < 0 ? total : ceil_div(static_cast<int64_t>(total), job.part.count);
+    const uint64_t end = lesser(total, (job.part.index + 1) * length);
+    for (uint64_t first = job.part.index * length; first < end; first += kBins) {
       const auto count = static_cast<int>(lesser<uint64_t>(kBins, end - first));
       if (static_cast<int>(threadIdx.x) < count) {
         const NearBins::Bin bin = near.at(first + threadIdx.x);
@@ -180,7 +180,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 3)
 
   const auto row = static_cast<int>(threadIdx.x / 32);
   if (row >= cells.y.size()) return;
-  const TileSums<T> target(tiling, share.tile, share.slot);
+  const TileSums<T> target(tiling, job.tile, job.part_place);
 #pragma unroll
   for (int i = 0; i < kChannelsPerThread; ++i) {
     if (first_channel + 32 * i >= regions.channels) break;

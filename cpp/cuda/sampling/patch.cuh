@@ -1,11 +1,12 @@
 // A patch of one upright box's bins, whose taps a block keeps in shared memory.
 #pragma once
 
+#include "common/workspaces.h"
 #include "cuda/sampling/packets.cuh"
 
 namespace roipool::cuda {
 
-constexpr int kPatchBins = 16;  // along each axis: half a warp
+static_assert(2 * kPatchBins == 32, "half a warp lists the taps of each axis");
 constexpr int kCachedTaps = 16;
 
 struct Patch {

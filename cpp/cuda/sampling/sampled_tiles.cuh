@@ -7,6 +7,7 @@
 namespace roipool::cuda {
 
 constexpr int kSide = 8;
+static_assert(kSide >= kLeastTileHeight && kSide >= kLeastTileWidth);
 
 template <class Sampling>
 struct SampledPass {

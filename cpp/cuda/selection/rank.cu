@@ -141,7 +141,7 @@ void enqueue_ranking(const SelectProblem& problem, Stream stream) {
   };
   const std::vector<Digit> digits = digits_to_count<Real>(problem);
   const auto passes_bytes = static_cast<int64_t>(digits.size() * sizeof(Pass<Real>));
-  if (problem.state_bytes < State<Real>::kHeaderBytes + passes_bytes) {
+  if (problem.state_bytes < kRankHeaderBytes + passes_bytes) {
     throw std::invalid_argument("the workspace is too small");
   }
   clear(problem.state, problem.batch * problem.state_bytes, stream);

@@ -67,7 +67,7 @@ struct Pass {
 // The workspace of one batch entry: the number of scores that survive the cut, and then the passes.
 template <class Real>
 struct State {
-  static constexpr int64_t kHeaderBytes = 8;
+  static_assert(sizeof(Pass<Real>) <= kRankPassBytes);
 
   uint32_t* survivors;
   Pass<Real>* passes;
@@ -75,7 +75,7 @@ struct State {
   __device__ __forceinline__ State(const SelectProblem& problem, int64_t entry) {
     char* const bytes = static_cast<char*>(problem.state) + entry * problem.state_bytes;
     survivors = reinterpret_cast<uint32_t*>(bytes);
-    passes = reinterpret_cast<Pass<Real>*>(bytes + kHeaderBytes);
+    passes = reinterpret_cast<Pass<Real>*>(bytes + kRankHeaderBytes);
   }
 };
 

@@ -79,6 +79,7 @@ __device__ __forceinline__ const uint32_t* settle(const uint32_t* alive,
       if (own % 32 == 0) winners[pass % 2][own / 32] = votes;
     }
     current = winners[pass % 2];
+    // All have written this pass's row before any reads it. The next pass writes the other row.
     if (!__syncthreads_or(wins != won)) return current;
   }
 }
@@ -136,7 +137,7 @@ struct Round {
       const Candidate<Rule> previous = look_up(order[place - 1]);
       is_mixed = previous.index < 0 || previous.group > candidate.group;
     }
-    is_mixed = __syncthreads_or(is_mixed);
+    is_mixed = __syncthreads_or(is_mixed);  // also: `tile` and `alive` are written
   }
 
   __device__ __forceinline__ void test_each_other() const {
@@ -157,13 +158,13 @@ struct Round {
   __device__ __forceinline__ bool test_against_kept(unsigned long long* published) {
     const int32_t first_group = shared.tile.group[0];
     for (Progress progress{}; progress.rounds < number;) {
-      __syncthreads();
+      __syncthreads();  // all have read the last `message`, and are done with `tile`
       if (threadIdx.x == 0) {
         do {
           shared.message = load_acquire(published);
         } while (bit_cast<Progress>(shared.message).rounds == progress.rounds);
       }
-      __syncthreads();
+      __syncthreads();  // `message` is written, and the kept boxes that it counts are visible
       progress = bit_cast<Progress>(shared.message);
       if (progress.kept == problem.size) return false;
       is_mixed |= progress.is_mixed;
@@ -180,7 +181,7 @@ struct Round {
     while (kept < end) {
       const int count = min(kRound, end - kept);
       if (slice == 0 && own < count) shared.tile.put(own, look_up(__ldcg(result + kept + own)));
-      __syncthreads();
+      __syncthreads();  // `tile` is written
       if (!is_beaten) {
 #pragma unroll 4
         for (int i = slice; i < count; i += kSlices) {
@@ -188,14 +189,14 @@ struct Round {
         }
       }
       kept += count;
-      if (kept < end) __syncthreads();
+      if (kept < end) __syncthreads();  // all are done with `tile`, which is filled again
     }
   }
 
   __device__ __forceinline__ void append_winners(unsigned long long* published) {
     const unsigned losers = __ballot_sync(kWholeWarp, is_beaten);
     if (own % 32 == 0) atomicAnd(&shared.alive[own / 32], ~losers);
-    __syncthreads();
+    __syncthreads();  // every slice has struck its losers from `alive`, and written its `rivals`
 
     const uint32_t* const wins = settle(shared.alive, shared.rivals, shared.winners);
     int before = __popc(wins[own / 32] & ((1U << own % 32) - 1));
@@ -208,7 +209,7 @@ struct Round {
       result[kept + before] = candidate.index;
     }
     kept = static_cast<int>(lesser<int64_t>(kept + total, problem.size));
-    __syncthreads();
+    __syncthreads();  // every winner is in `result` before the new count is published
     if (threadIdx.x == 0) {
       const Progress progress{static_cast<uint32_t>(number) + 1, is_mixed, kept};
       store_release(published, bit_cast<unsigned long long>(progress));
@@ -229,7 +230,7 @@ __device__ __forceinline__ int draw_ticket(const ChainedSuppressProblem& problem
                          bit_cast<Progress>(load_acquire(words + 1)).kept == problem.size;
     message = is_over ? ~0ULL : round;
   }
-  __syncthreads();
+  __syncthreads();  // `message` is written
   return static_cast<int>(message);
 }
 
@@ -262,7 +263,7 @@ void enqueue_rounds(const ChainedSuppressProblem& problem, Stream stream) {
   if (problem.batch == 0 || problem.size == 0) return;
   const int64_t rounds = greater<int64_t>(1, ceil_div(problem.candidates, kRound));
   const int64_t blocks = lesser(rounds, ceil_div(kMostBlocks, problem.batch));
-  clear(problem.workspace, 16 * problem.batch, stream);
+  clear(problem.workspace, 4 * kChainWords * problem.batch, stream);
   with_real(problem.element, [&](auto type) {
     launch<suppress<Rule<decltype(type)>>>({problem.batch, blocks}, kThreads, stream, problem,
                                            static_cast<int>(ceil_div(rounds, blocks)));

@@ -1,5 +1,4 @@
-// The custom call of the rotated IoU. Exported functions hold its name and signature: change it
-// only by adding a new version beside it.
+// The custom call of the rotated IoU.
 #pragma once
 
 #include "common/boxes/rotated_iou.h"
@@ -7,13 +6,8 @@
 
 namespace roipool::ffi {
 
-struct RotatedIouV1 {
+struct RotatedIou {
   static constexpr const char* kName = "jax_roipool_rotated_iou_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<2, 1>(std::forward<Binding>(binding));
-  }
 
   static RotatedIouProblem parse(Buffer a, Buffer b, Output iou) {
     const Batch batch(a, 2);

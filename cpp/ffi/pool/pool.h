@@ -1,173 +1,103 @@
-// The custom calls of RoI max pooling. Exported functions hold these names and signatures:
-// change one only by adding a new version beside it.
+// The custom calls of RoI max pooling. An argmax is int32, or else uint16 and within one image.
 #pragma once
 
 #include "common/pool/pool.h"
-#include "ffi/buffers.h"
+#include "ffi/pool/region_buffers.h"
 
 namespace roipool::ffi {
 
-struct PoolV1 {
-  static constexpr const char* kName = "jax_roipool_pool_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<3, 1>(std::forward<Binding>(binding))
-        .RemainingRets()
-        .template Attr<double>("scale")
-        .template Attr<bool>("inclusive")
-        .template Attr<bool>("channels_last");
+// Points one of a problem's two kinds of argmax to the buffer.
+template <class Problem>
+Problem with_argmax(Problem problem, const RegionBuffers& buffers, const Buffer& argmax) {
+  if (argmax.element_type() == DataType::U16) {
+    require(problem.map.cells() <= kMaxNarrowCells, "the feature map",
+            "is too large for a 16-bit argmax");
+    problem.narrow_argmax =
+        static_cast<uint16_t*>(buffers.per_bin("argmax", argmax, DataType::U16));
+  } else {
+    problem.argmax = static_cast<int32_t*>(buffers.per_bin("argmax", argmax, DataType::S32));
   }
+  return problem;
+}
+
+struct Pool {
+  static constexpr const char* kName = "jax_roipool_pool_v1";
+  static constexpr const char* kAttributes[] = {"scale", "inclusive", "channels_last"};
 
   static PoolProblem parse(Buffer features, Buffer boxes, Buffer image, Output pooled,
                            RemainingRets argmax, double scale, bool inclusive, bool channels_last) {
     const RegionBuffers buffers(*pooled, {channels_last});
     require(argmax.size() <= 1, "pooling", "has at most two results");
-    return {buffers.regions(),
-            buffers.map_shape(features),
-            buffers.features(features),
-            buffers.boxes(boxes),
-            buffers.per_box("image", image),
-            pooled->untyped_data(),
-            argmax.empty() ? nullptr : buffers.argmax(*value_of(argmax.get<Buffer>(0))),
-            scale,
-            inclusive};
+    const PoolProblem problem{buffers.regions(),
+                              buffers.map_shape(features),
+                              buffers.map("features", features),
+                              buffers.boxes(boxes),
+                              buffers.per_box("image", image),
+                              pooled->untyped_data(),
+                              nullptr,
+                              scale,
+                              inclusive};
+    return argmax.empty() ? problem : with_argmax(problem, buffers, at(argmax, 0));
   }
 };
 
-// Version 1, channels last.
-struct PoolV2 {
-  static constexpr const char* kName = "jax_roipool_pool_v2";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<3, 1>(std::forward<Binding>(binding))
-        .RemainingRets()
-        .template Attr<double>("scale")
-        .template Attr<bool>("inclusive");
-  }
-
-  static PoolProblem parse(Buffer features, Buffer boxes, Buffer image, Output pooled,
-                           RemainingRets argmax, double scale, bool inclusive) {
-    return PoolV1::parse(features, boxes, image, pooled, argmax, scale, inclusive, true);
-  }
-};
-
-inline MapShape narrow_map(const RegionBuffers& buffers, const Buffer& map) {
-  const MapShape shape = buffers.map_shape(map);
-  require(shape.cells() <= kMaxNarrowCells, "the feature map", "is too large for a 16-bit argmax");
-  return shape;
-}
-
-struct NarrowPoolV1 {
-  static constexpr const char* kName = "jax_roipool_pool_narrow_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<3, 2>(std::forward<Binding>(binding))
-        .template Attr<double>("scale")
-        .template Attr<bool>("inclusive")
-        .template Attr<bool>("channels_last");
-  }
-
-  static PoolProblem parse(Buffer features, Buffer boxes, Buffer image, Output pooled,
-                           Output argmax, double scale, bool inclusive, bool channels_last) {
-    const RegionBuffers buffers(*pooled, {channels_last});
-    return {buffers.regions(),
-            narrow_map(buffers, features),
-            buffers.features(features),
-            buffers.boxes(boxes),
-            buffers.per_box("image", image),
-            pooled->untyped_data(),
-            nullptr,
-            scale,
-            inclusive,
-            buffers.narrow_argmax(*argmax)};
-  }
-};
-
-// An array and an argmax in, an array out.
-struct ArgmaxSignature {
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<2, 1>(std::forward<Binding>(binding)).template Attr<bool>("channels_last");
-  }
-};
-
-struct GatherV1 : ArgmaxSignature {
+struct Gather {
   static constexpr const char* kName = "jax_roipool_gather_v1";
+  static constexpr const char* kAttributes[] = {"channels_last"};
 
   static GatherProblem parse(Buffer features, Buffer argmax, Output pooled, bool channels_last) {
     const RegionBuffers buffers(*pooled, {channels_last});
-    return {buffers.regions(), buffers.map_shape(features), buffers.features(features),
-            buffers.argmax(argmax), pooled->untyped_data()};
+    return {buffers.regions(), buffers.map_shape(features), buffers.map("features", features),
+            static_cast<int32_t*>(buffers.per_bin("argmax", argmax, DataType::S32)),
+            pooled->untyped_data()};
   }
 };
 
-template <Gradient Kind>
-struct PoolAdjointV1 : ArgmaxSignature {
+// On the CPU. A 16-bit argmax is followed by each box's image.
+struct PoolAdjoint {
   static constexpr const char* kName = "jax_roipool_scatter_v1";
+  static constexpr const char* kAttributes[] = {"channels_last"};
 
-  static PoolAdjointProblem parse(Buffer pooled, Buffer argmax, Output gradient,
-                                  bool channels_last) {
+  static PoolAdjointProblem parse(Buffer pooled, Buffer argmax, RemainingArgs image,
+                                  Output gradient, bool channels_last) {
     const RegionBuffers buffers(pooled, {channels_last});
-    return {buffers.regions(), buffers.map_shape(*gradient), pooled.untyped_data(),
-            buffers.argmax(argmax), buffers.gradient(*gradient, Kind)};
+    const bool is_narrow = argmax.element_type() == DataType::U16;
+    require(image.size() == (is_narrow ? 1 : 0), "the operands", "do not go with the argmax");
+    const PoolAdjointProblem problem{buffers.regions(),
+                                     buffers.map_shape(*gradient),
+                                     pooled.untyped_data(),
+                                     nullptr,
+                                     buffers.map("the gradient", *gradient),
+                                     nullptr,
+                                     is_narrow ? buffers.per_box("image", at(image, 0)) : nullptr};
+    return with_argmax(problem, buffers, argmax);
   }
 };
 
-struct NarrowPoolAdjointV1 {
-  static constexpr const char* kName = "jax_roipool_scatter_narrow_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<3, 1>(std::forward<Binding>(binding)).template Attr<bool>("channels_last");
-  }
-
-  static PoolAdjointProblem parse(Buffer pooled, Buffer argmax, Buffer image, Output gradient,
-                                  bool channels_last) {
-    const RegionBuffers buffers(pooled, {channels_last});
-    return {buffers.regions(),
-            narrow_map(buffers, *gradient),
-            pooled.untyped_data(),
-            nullptr,
-            buffers.gradient(*gradient, Gradient::kRounded),
-            buffers.narrow_argmax(argmax),
-            buffers.per_box("image", image)};
-  }
-};
-
-// Channels last, with the boxes that gave the argmax, and workspaces after the gradient.
-template <Room Kind, bool Narrow = false>
+// On CUDA: channels last, with the boxes that gave the argmax, and workspaces after the gradient.
 struct TiledPoolAdjoint {
-  static constexpr const char* kName =
-      Kind == Room::kGradients ? "jax_roipool_scatter_v2" : "jax_roipool_scatter_v3";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<5, 1>(std::forward<Binding>(binding))
-        .RemainingRets()
-        .template Attr<double>("scale")
-        .template Attr<bool>("inclusive");
-  }
+  static constexpr const char* kName = "jax_roipool_scatter_v3";
+  static constexpr const char* kAttributes[] = {"scale", "inclusive"};
 
   static TiledPoolAdjointProblem parse(Buffer pooled, Buffer argmax, Buffer boxes, Buffer image,
                                        Buffer order, Output gradient, RemainingRets workspaces,
                                        double scale, bool inclusive) {
     const RegionBuffers buffers(pooled, {true});
     const Regions& regions = buffers.regions();
-    const MapShape map = Narrow ? narrow_map(buffers, *gradient) : buffers.map_shape(*gradient);
+    const MapShape map = buffers.map_shape(*gradient);
     require(regions.rois <= kMaxIndex / regions.bins(), "R*ph*pw", "must be below 2^31 on CUDA");
-    return {{regions, map, nullptr, buffers.boxes(boxes), buffers.per_box("image", image),
-             pooled.untyped_data(), Narrow ? nullptr : buffers.argmax(argmax), scale, inclusive,
-             Narrow ? buffers.narrow_argmax(argmax) : nullptr},
-            buffers.gradient(*gradient, Gradient::kRounded),
-            buffers.tile_work(order, workspaces, 0, map.images, Kind)};
+    const PoolProblem forward{regions,
+                              map,
+                              nullptr,
+                              buffers.boxes(boxes),
+                              buffers.per_box("image", image),
+                              pooled.untyped_data(),
+                              nullptr,
+                              scale,
+                              inclusive};
+    return {with_argmax(forward, buffers, argmax), buffers.map("the gradient", *gradient),
+            buffers.tile_work(order, workspaces, 0, map.images)};
   }
-};
-
-struct TiledNarrowPoolAdjoint : TiledPoolAdjoint<Room::kAnySize, true> {
-  static constexpr const char* kName = "jax_roipool_scatter_narrow_v2";
 };
 
 }  // namespace roipool::ffi

@@ -1,5 +1,4 @@
-// The custom call of score pooling. Exported functions hold its name and signature: change it only
-// by adding a new version beside it.
+// The custom call of score pooling.
 #pragma once
 
 #include "common/pool/score_pool.h"
@@ -7,13 +6,9 @@
 
 namespace roipool::ffi {
 
-struct ScorePoolV1 {
+struct ScorePool {
   static constexpr const char* kName = "jax_roipool_score_pool_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<1, 1>(std::forward<Binding>(binding)).template Attr<bool>("channels_last");
-  }
+  static constexpr const char* kAttributes[] = {"channels_last"};
 
   static ScorePoolProblem parse(Buffer scores, Output sums, bool channels_last) {
     const Batch batch(scores, 2);

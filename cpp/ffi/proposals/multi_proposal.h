@@ -1,5 +1,4 @@
-// The custom call of MXNet's MultiProposal. Exported functions hold its name and signature: change
-// it only by adding a new version beside it.
+// The custom call of MXNet's MultiProposal.
 #pragma once
 
 #include "common/proposals/multi_proposal.h"
@@ -7,20 +6,11 @@
 
 namespace roipool::ffi {
 
-struct MultiProposalV1 {
+struct MultiProposal {
   static constexpr const char* kName = "jax_roipool_multi_proposal_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<3, 3>(std::forward<Binding>(binding))
-        .template Attr<Span<const double>>("anchors")
-        .template Attr<int64_t>("stride")
-        .template Attr<int64_t>("pre_nms_size")
-        .template Attr<double>("threshold")
-        .template Attr<double>("min_size")
-        .template Attr<bool>("corner_deltas")
-        .template Attr<bool>("channels_last");
-  }
+  static constexpr const char* kAttributes[] = {"anchors",      "stride",   "pre_nms_size",
+                                                "threshold",    "min_size", "corner_deltas",
+                                                "channels_last"};
 
   static ProposalProblem parse(Buffer probabilities, Buffer deltas, Buffer image_info, Output boxes,
                                Output scores, Output valid, Span<const double> anchors,

@@ -1,5 +1,4 @@
-// The custom call of `paste_masks`. Exported functions hold its name and signature: change it only
-// by adding a new version beside it.
+// The custom call of `paste_masks`.
 #pragma once
 
 #include "common/sampling/paste.h"
@@ -7,13 +6,8 @@
 
 namespace roipool::ffi {
 
-struct PasteV1 {
+struct Paste {
   static constexpr const char* kName = "jax_roipool_paste_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<4, 1>(std::forward<Binding>(binding));
-  }
 
   static PasteProblem parse(Buffer masks, Buffer down, Buffer across, Buffer thresholds,
                             Output pasted) {

@@ -1,5 +1,4 @@
-// The custom calls of NMS within classes. Exported functions hold these names and signatures:
-// change one only by adding a new version beside it.
+// The custom calls of NMS within classes.
 #pragma once
 
 #include "common/selection/multiclass_nms.h"
@@ -31,14 +30,10 @@ inline SuppressProblem classes_problem(int numbers, const Buffer& boxes, const B
 
 // The whole operator, on the CPU.
 template <bool kRotated>
-struct MulticlassNmsV1 {
+struct MulticlassNms {
   static constexpr const char* kName =
       kRotated ? "jax_roipool_rotated_multiclass_nms_v1" : "jax_roipool_multiclass_nms_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<5, 1>(std::forward<Binding>(binding)).template Attr<int64_t>("candidates");
-  }
+  static constexpr const char* kAttributes[] = {"candidates"};
 
   static MulticlassProblem parse(Buffer boxes, Buffer scores, Buffer valid, Buffer thresholds,
                                  Buffer score_thresholds, Output kept, int64_t candidates) {
@@ -62,15 +57,11 @@ struct MulticlassNmsV1 {
 
 // Its suppression alone, on CUDA. Of each entry's order, the first `ends` are visited.
 template <bool kRotated>
-struct SuppressClassesV1 {
+struct SuppressClasses {
   using Problem = std::conditional_t<kRotated, RotatedSuppressProblem, ChainedSuppressProblem>;
   static constexpr const char* kName =
       kRotated ? "jax_roipool_rotated_suppress_classes_v1" : "jax_roipool_suppress_classes_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<4, 2>(std::forward<Binding>(binding)).template Attr<int64_t>("classes");
-  }
+  static constexpr const char* kAttributes[] = {"classes"};
 
   static Problem parse(Buffer boxes, Buffer order, Buffer ends, Buffer thresholds, Output kept,
                        Output workspace, int64_t classes) {
@@ -78,8 +69,7 @@ struct SuppressClassesV1 {
     SuppressProblem problem = classes_problem(kRotated ? 5 : 4, boxes, thresholds, *kept, classes);
     problem.candidates = from_end(order, 1);
     problem.order = batch.data<int32_t>("order", order, DataType::S32, {problem.candidates});
-    return {ChainedSuppressProblem{problem, chain_workspace(problem, batch, *workspace),
-                                   batch.data<int32_t>("ends", ends, DataType::S32, {})}};
+    return {with_ends(chained(problem, thresholds, *workspace, batch), ends, batch)};
   }
 };
 

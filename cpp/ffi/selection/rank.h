@@ -1,5 +1,4 @@
-// The custom calls that put scores in order. Exported functions hold these names and signatures:
-// change one only by adding a new version beside it.
+// The custom calls that put scores in order.
 #pragma once
 
 #include "common/selection/rank.h"
@@ -7,13 +6,8 @@
 
 namespace roipool::ffi {
 
-struct RankV1 {
+struct Rank {
   static constexpr const char* kName = "jax_roipool_rank_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<2, 1>(std::forward<Binding>(binding));
-  }
 
   static RankProblem parse(Buffer scores, Buffer takes_part, Output order) {
     const Batch batch(scores, 1);
@@ -32,13 +26,9 @@ struct RankV1 {
 };
 
 // On CUDA. Scores are [rows, classes], and `takes_part` is [rows, 1 or classes].
-struct RankV2 {
+struct RankTable {
   static constexpr const char* kName = "jax_roipool_rank_v2";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<3, 3>(std::forward<Binding>(binding)).template Attr<bool>("skips_nan");
-  }
+  static constexpr const char* kAttributes[] = {"skips_nan"};
 
   static SelectProblem parse(Buffer scores, Buffer takes_part, Buffer thresholds, Output order,
                              Output spare, Output state, bool skips_nan) {

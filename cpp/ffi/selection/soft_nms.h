@@ -1,5 +1,4 @@
-// The custom call of soft-NMS. Exported functions hold its name and signature: change it only by
-// adding a new version beside it.
+// The custom call of soft-NMS.
 #pragma once
 
 #include "common/selection/soft_nms.h"
@@ -7,13 +6,9 @@
 
 namespace roipool::ffi {
 
-struct SoftNmsV1 {
+struct SoftNms {
   static constexpr const char* kName = "jax_roipool_soft_nms_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<4, 3>(std::forward<Binding>(binding)).template Attr<double>("sigma");
-  }
+  static constexpr const char* kAttributes[] = {"sigma"};
 
   static SoftProblem parse(Buffer boxes, Buffer scores, Buffer groups, Buffer thresholds,
                            Output kept, Output kept_scores, Output workspace, double sigma) {

@@ -1,5 +1,4 @@
-// The custom call of `match_boxes`. Exported functions hold its name and signature: change it only
-// by adding a new version beside it.
+// The custom call of `match_boxes`.
 #pragma once
 
 #include "common/targets/best_truths.h"
@@ -7,13 +6,9 @@
 
 namespace roipool::ffi {
 
-struct BestTruthsV1 {
+struct BestTruths {
   static constexpr const char* kName = "jax_roipool_best_truths_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<3, 3>(std::forward<Binding>(binding)).template Attr<bool>("with_ties");
-  }
+  static constexpr const char* kAttributes[] = {"with_ties"};
 
   static BestTruthsProblem parse(Buffer boxes, Buffer truth, Buffer valid, Output best,
                                  Output indices, Output is_closest, bool with_ties) {

@@ -1,5 +1,4 @@
-// The custom call of one-to-one matching. Exported functions hold its name and signature: change it
-// only by adding a new version beside it.
+// The custom call of one-to-one matching.
 #pragma once
 
 #include "common/targets/one_to_one.h"
@@ -7,13 +6,8 @@
 
 namespace roipool::ffi {
 
-struct OneToOneV1 {
+struct OneToOne {
   static constexpr const char* kName = "jax_roipool_one_to_one_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<2, 2>(std::forward<Binding>(binding));
-  }
 
   static OneToOneProblem parse(Buffer costs, Buffer valid, Output indices, Output workspace) {
     const Batch batch(valid, 1);
@@ -22,8 +16,7 @@ struct OneToOneV1 {
     const int64_t truths = from_end(costs, 1);
     require(std::max(rows, truths) < kMaxIndex, "rows or truths", "are too many");
     const Bytes room = batch.workspace(*workspace);
-    require(room.size >= OneToOneProblem::kBytesPerItem * (rows + truths), "the workspace",
-            "is too small");
+    require(room.size >= kAssignmentItemBytes * (rows + truths), "the workspace", "is too small");
     return {element,
             batch.size(),
             rows,

@@ -1,5 +1,4 @@
-// The custom call of the task-aligned assigner. Exported functions hold its name and signature:
-// change it only by adding a new version beside it.
+// The custom call of the task-aligned assigner.
 #pragma once
 
 #include "common/targets/task_aligned.h"
@@ -7,17 +6,9 @@
 
 namespace roipool::ffi {
 
-struct TaskAlignedV1 {
+struct TaskAligned {
   static constexpr const char* kName = "jax_roipool_task_aligned_v1";
-
-  template <class Binding>
-  static auto signature(Binding&& binding) {
-    return with_buffers<5, 2>(std::forward<Binding>(binding))
-        .template Attr<int64_t>("per_truth")
-        .template Attr<double>("alpha")
-        .template Attr<double>("beta")
-        .template Attr<double>("min_side");
-  }
+  static constexpr const char* kAttributes[] = {"per_truth", "alpha", "beta", "min_side"};
 
   static TaskAlignedProblem parse(Buffer scores, Buffer boxes, Buffer points, Buffer truth,
                                   Buffer labels, Output indices, Output weights, int64_t per_truth,

@@ -2,8 +2,6 @@
 
 After their array, those two take the argmax, and the boxes and images that it came from. On CUDA
 the boxes tell each tile of the gradient which bins to look at.
-
-Only the newest calls have a narrow argmax. For any other, it is converted before or after.
 """
 
 import functools
@@ -14,16 +12,15 @@ import jax
 from jax.interpreters import ad
 
 from jax_roipool._core.arguments import Shape
-from jax_roipool._core.cuda_calls import tiled_gradient, transposing
-from jax_roipool._core.custom_call import Call, Kernel, direct
+from jax_roipool._core.custom_call import Call, direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import define_linear, make_primitive, zero_tangent
 from jax_roipool._core.regions import pooled_shape
 from jax_roipool._ops.pool import xla as plain
 from jax_roipool._ops.pool.argmax import NARROW, WIDE, cells_in_an_image, to_narrow, to_wide
+from jax_roipool._ops.pool.cuda_calls import tiled_gradient, transposing
 
 _FIXED_OPERANDS = 3
-_POOL_ATTRIBUTES = "scale", "inclusive", "channels_last"
 
 
 def _pool_results(
@@ -33,41 +30,21 @@ def _pool_results(
     return [(shape, dtype) for dtype in (features.dtype, argmax_type) if dtype is not None]
 
 
-def _pool_then_narrow(
-    pool: Callable[..., Any], *operands: jax.Array, argmax_type: Any, **params: Any
-) -> list[jax.Array]:
-    """`pool` gives a wide argmax, if any."""
-    pooled, *argmax = pool(*operands, **params)
+def _pool_plainly(*operands: jax.Array, argmax_type: Any, **params: Any) -> list[jax.Array]:
+    pooled, *argmax = plain.pool(*operands, **params)
     if argmax_type != NARROW:
         return [pooled, *argmax][: 1 + (argmax_type is not None)]
     cells = cells_in_an_image(operands[0].shape, params["channels_last"])
     return [pooled, to_narrow(argmax[0], operands[-1], cells)]
 
 
-def _pool_kernel(wide: Kernel, narrow: Kernel) -> Kernel:
-    def pool(call: Call, *operands: jax.Array, **params: Any) -> Sequence[jax.Array]:
-        if params["argmax_type"] == NARROW and not call.keeps_old_calls:
-            return narrow(call, *operands, **params)
-        pooled, *argmax = call.results
-        call = call._replace(results=[pooled, *((shape, WIDE) for shape, _ in argmax)])
-        return _pool_then_narrow(functools.partial(wide, call), *operands, **params)
-
-    return pool
-
-
-_pool_narrow = direct("jax_roipool_pool_narrow_v1", *_POOL_ATTRIBUTES)
+_pool = direct("jax_roipool_pool_v1", "scale", "inclusive", "channels_last")
 pool_p = make_primitive(
     Operator(
         name="roi_pool",
-        kernels={
-            "cpu": _pool_kernel(direct("jax_roipool_pool_v1", *_POOL_ATTRIBUTES), _pool_narrow),
-            "cuda": _pool_kernel(
-                transposing(direct("jax_roipool_pool_v2", "scale", "inclusive")),
-                transposing(functools.partial(_pool_narrow, channels_last=True)),
-            ),
-        },
+        kernels={"cpu": _pool, "cuda": transposing(functools.partial(_pool, channels_last=True))},
         results=_pool_results,
-        plain=functools.partial(_pool_then_narrow, plain.pool),
+        plain=_pool_plainly,
         last_operand_rank=1,
         box_operands=2,
     )
@@ -98,43 +75,23 @@ _gather_p = make_primitive(
 )
 
 
-def _adjoint_kernel(wide: Kernel, narrow: Kernel) -> Kernel:
-    def adjoint(call: Call, *operands: jax.Array, **params: Any) -> Sequence[jax.Array]:
-        is_narrow = operands[1].dtype == NARROW and not call.keeps_old_calls
-        return (narrow if is_narrow else _widening(wide))(call, *operands, **params)
-
-    return adjoint
-
-
-def _narrow_adjoint_on_cpu(
-    call: Call, *operands: jax.Array, channels_last: bool, **_: Any
-) -> list[jax.Array]:
+def _adjoint_on_cpu(call: Call, *operands: jax.Array, channels_last: bool, **_: Any) -> Any:
     cotangent, argmax, _boxes, image = operands
-    target = "jax_roipool_scatter_narrow_v1"
-    return call(target, cotangent, argmax, image, channels_last=channels_last)
+    images = [image] * (argmax.dtype == NARROW)
+    return call("jax_roipool_scatter_v1", cotangent, argmax, *images, channels_last=channels_last)
 
 
-def _adjoint_on_cuda(name: str, version: int) -> Kernel:
-    def adjoint(call: Call, *operands: jax.Array, scale: float, inclusive: bool, **_: Any) -> Any:
-        return tiled_gradient(
-            call, name, version, operands, operands[-1], scale=scale, inclusive=inclusive
-        )
-
-    return transposing(adjoint)
+def _adjoint_on_cuda(
+    call: Call, *operands: jax.Array, scale: float, inclusive: bool, **_: Any
+) -> Any:
+    target = "jax_roipool_scatter_v3"
+    return tiled_gradient(call, target, operands, operands[-1], scale=scale, inclusive=inclusive)
 
 
 adjoint_p = make_primitive(
     Operator(
         name="roi_pool_adjoint",
-        kernels={
-            "cpu": _adjoint_kernel(
-                direct("jax_roipool_scatter_v1", "channels_last", operands=2),
-                _narrow_adjoint_on_cpu,
-            ),
-            "cuda": _adjoint_kernel(
-                _adjoint_on_cuda("scatter", 3), _adjoint_on_cuda("scatter_narrow", 2)
-            ),
-        },
+        kernels={"cpu": _adjoint_on_cpu, "cuda": transposing(_adjoint_on_cuda)},
         results=lambda pooled, *_, map_shape, **__: [(map_shape, pooled.dtype)],
         plain=_widening(plain.adjoint),
         last_operand_rank=1,

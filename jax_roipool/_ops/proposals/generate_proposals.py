@@ -18,7 +18,6 @@ from jax_roipool._ops.boxes.coding import clip_boxes, decode_boxes
 from jax_roipool._ops.boxes.geometry import sides
 from jax_roipool._ops.selection.nms import select
 from jax_roipool._ops.selection.rank import rank
-from jax_roipool._ops.selection.suppress import constant_threshold
 
 
 @result_type
@@ -105,7 +104,6 @@ def generate_proposals(
         check.score_threshold(score_threshold, check.widest_geometry_type(*all_scores)),
         pre_nms_size=check.length("pre_nms_size", pre_nms_size),
         size=check.length("size", size),
-        constant=constant_threshold(threshold),
         min_size=check.number("min_size", min_size),
         implementation=check.implementation(implementation),
     )
@@ -150,7 +148,9 @@ def _best_of_level(
     size = jax.core.min_dim(pre_nms_size, count)
     widened = scores.astype(check.geometry_type(scores.dtype))
     best = rank(widened, widened > -jnp.inf, size, implementation)
-    anchors = jnp.broadcast_to(level.anchors.reshape(count, 4), (*batch, count, 4))
+    anchors = jnp.broadcast_to(
+        sharding.with_axes(level.anchors, ()).reshape(count, 4), (*batch, count, 4)
+    )
     deltas = deltas.reshape(*batch, count, 4)
     boxes = decode_boxes(take_rows(deltas, best), take_rows(anchors, best))
     return boxes, take_rows(scores, best, -jnp.inf)
@@ -165,7 +165,6 @@ def _generate(
     *,
     pre_nms_size: int,
     size: int,
-    constant: float | None,
     min_size: float,
     implementation: Implementation,
 ) -> Proposals:
@@ -182,7 +181,6 @@ def _generate(
         threshold,
         score_threshold,
         size=size,
-        constant=constant,
         implementation=implementation,
     )
     return Proposals(

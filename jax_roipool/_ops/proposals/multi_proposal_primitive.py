@@ -28,11 +28,11 @@ def _compose(
     stride: int,
     pre_nms_size: int,
     size: int,
-    threshold: float | None,
     min_size: float,
     corner_deltas: bool,
     channels_last: bool,
     implementation: Implementation,
+    **_: Any,
 ) -> list[jax.Array]:
     """The stage as JAX operations around ranking and suppression, which may be native."""
     first_cell = np.array(anchors, deltas.dtype).reshape(-1, 4)
@@ -70,7 +70,6 @@ def _compose(
         rank(scores, None, considered, implementation),
         thresholds,
         size=size,
-        constant=threshold,
         inclusive=True,
         implementation=implementation,
     )

@@ -4,9 +4,9 @@ import functools
 from typing import Any, NamedTuple
 
 from jax_roipool._core.arguments import Implementation
-from jax_roipool._core.cuda_calls import transposing
 from jax_roipool._core.custom_call import Kernel, Result, direct
 from jax_roipool._core.regions import Grid, pooled_shape, pooled_type
+from jax_roipool._ops.pool.cuda_calls import transposing
 
 BOX_OPERANDS = 3
 ATTRIBUTES = ("scales", "sampling_ratio", "aligned")

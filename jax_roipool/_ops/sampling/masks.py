@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.custom_call import Call
+from jax_roipool._core.custom_call import direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.regions import MAX_MAP_SIDE, nan_where, pooled_type
@@ -195,16 +195,10 @@ def _reads_a_cell(places: jax.Array, cells: Any) -> jax.Array:
     return jnp.logical_and(places > -1, (places < cells) & (cells != 0))
 
 
-def _on_cpu(call: Call, *operands: jax.Array) -> list[jax.Array]:
-    if call.keeps_old_calls:
-        return _above_threshold(*operands)
-    return call("jax_roipool_paste_v1", *operands)
-
-
 _threshold_p = make_primitive(
     Operator(
         name="paste_masks",
-        kernels={"cpu": _on_cpu},
+        kernels={"cpu": direct("jax_roipool_paste_v1")},
         results=lambda _, down, across, *__, **___: [
             ((down.shape[-1], across.shape[-1]), jnp.bool_)
         ],

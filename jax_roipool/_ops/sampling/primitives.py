@@ -9,11 +9,11 @@ from typing import Any
 
 from jax.extend.core import Primitive
 
-from jax_roipool._core.arguments import Shape, is_bytes
-from jax_roipool._core.cuda_calls import tiled_gradient, transposing
-from jax_roipool._core.custom_call import Call, Kernel, Result, direct
+from jax_roipool._core.arguments import Shape
+from jax_roipool._core.custom_call import Call, Kernel, Result
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import define_linear, make_primitive
+from jax_roipool._ops.pool.cuda_calls import tiled_gradient, transposing
 from jax_roipool._ops.sampling import xla as plain
 from jax_roipool._ops.sampling.calls import (
     ATTRIBUTES,
@@ -33,22 +33,21 @@ def make_sampler(
     samples: plain.Samples,
     *,
     is_position_sensitive: bool = False,
-    kernels: Mapping[str, Kernel] | None = None,
     slope_kernels: Sequence[Mapping[str, Kernel]] = ({}, {}),
-    cuda_version: int = 2,
+    cuda_adjoint: str = "adjoint_v2",
 ) -> Primitive:
     """`is_position_sensitive` says that each bin has channels of its own."""
 
     def adjoint_on_cuda(call: Call, *operands: Any, **params: Any) -> Any:
         attributes = {key: params[key] for key in ATTRIBUTES}
         return tiled_gradient(
-            call, f"{name}_adjoint", cuda_version, operands, operands[-2], **attributes
+            call, f"jax_roipool_{name}_{cuda_adjoint}", operands, operands[-2], **attributes
         )
 
     forward_p = make_primitive(
         Operator(
             name=f"roi_{name}",
-            kernels=kernels or reading_kernels(f"{name}_v1"),
+            kernels=reading_kernels(f"{name}_v1"),
             results=functools.partial(pooled_results, is_position_sensitive),
             plain=functools.partial(plain.sample, samples, is_position_sensitive),
             last_operand_rank=1,
@@ -83,22 +82,6 @@ def make_sampler(
     return forward_p
 
 
-def also_of_bytes(name: str, of_floats: Mapping[str, Kernel]) -> dict[str, Kernel]:
-    """Adds the call that reads uint8 and bool maps."""
-    of_bytes = reading_kernels(f"{name}_bytes_v1")
-
-    def kernel(backend: str, call: Call, *operands: Any, **params: Any) -> Any:
-        kernels = of_bytes if is_bytes(operands[0].dtype) else of_floats
-        return kernels[backend](call, *operands, **params)
-
-    return {backend: functools.partial(kernel, backend) for backend in of_floats}
-
-
-_ALIGN_V2 = {"cuda": transposing(direct("jax_roipool_align_v2", *ATTRIBUTES))}
 align_p = make_sampler(
-    "align",
-    plain.upright_samples,
-    kernels=also_of_bytes("align", reading_kernels("align_v1") | _ALIGN_V2),
-    slope_kernels=ALIGN_SLOPE_KERNELS,
-    cuda_version=3,
+    "align", plain.upright_samples, slope_kernels=ALIGN_SLOPE_KERNELS, cuda_adjoint="adjoint_v3"
 )

@@ -14,8 +14,8 @@ from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.rotated_geometry import turn
 from jax_roipool._ops.sampling import pyramid
 from jax_roipool._ops.sampling.align import checked_settings
-from jax_roipool._ops.sampling.calls import Settings, reading_kernels
-from jax_roipool._ops.sampling.primitives import also_of_bytes, make_sampler
+from jax_roipool._ops.sampling.calls import Settings
+from jax_roipool._ops.sampling.primitives import make_sampler
 from jax_roipool._ops.sampling.xla import Axis, Loop, Tap, bilinear, scaled
 
 
@@ -142,8 +142,4 @@ def turned_samples(
     return Loop(finite, rows, columns, taps)
 
 
-rotated_align_p = make_sampler(
-    "rotated_align",
-    turned_samples,
-    kernels=also_of_bytes("rotated_align", reading_kernels("rotated_align_v1")),
-)
+rotated_align_p = make_sampler("rotated_align", turned_samples)

@@ -13,12 +13,13 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
+from jax_roipool._core import native
 from jax_roipool._core.arguments import with_plain_booleans
-from jax_roipool._core.cuda_calls import transposing
 from jax_roipool._core.custom_call import Call, Kernel
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import has_tangent, make_primitive
 from jax_roipool._core.regions import Grid
+from jax_roipool._ops.pool.cuda_calls import transposing
 from jax_roipool._ops.sampling import xla as plain
 from jax_roipool._ops.sampling.calls import (
     ATTRIBUTES,
@@ -28,8 +29,6 @@ from jax_roipool._ops.sampling.calls import (
 )
 
 _LINEAR = -1 - BOX_OPERANDS
-# The rows and columns of bins, and the channels, that a CUDA block takes at a time.
-_PIECE = 16, 16, 128
 _FULL_CARD_BLOCKS = 1024
 
 
@@ -125,14 +124,15 @@ def _adjoint_on_cuda(call: Call, *operands: jax.Array, **params: Any) -> list[ja
     """If the boxes are too few to fill a card, several blocks share each."""
     cotangent = Grid(*operands[_LINEAR].shape[-4:])
     boxes, parts = math.prod(call.batch) * cotangent.items, 1
-    if isinstance(boxes, int) and isinstance(cotangent.channels, int) and not call.keeps_old_calls:
-        pieces = math.prod(math.ceil(n / m) for n, m in zip(cotangent[1:], _PIECE, strict=True))
-        parts = min(pieces, _FULL_CARD_BLOCKS // max(boxes, 1))
-    shares = [((cotangent.items, parts, 4), call.results[0][1])] if parts > 1 else []
+    if isinstance(boxes, int) and isinstance(cotangent.channels, int):
+        pieces = math.prod(
+            math.ceil(n / m) for n, m in zip(cotangent[1:], native.sizes.PATCH, strict=True)
+        )
+        parts = max(min(pieces, _FULL_CARD_BLOCKS // max(boxes, 1)), 1)
     return call(
-        f"jax_roipool_align_slope_adjoint_v{2 if shares else 1}",
+        "jax_roipool_align_slope_adjoint_v2",
         *operands,
-        workspaces=shares,
+        workspaces=[((cotangent.items, parts, 4), call.results[0][1])],
         **{name: params[name] for name in ATTRIBUTES},
         channels_last=True,
     )

@@ -10,8 +10,7 @@ from jax_roipool._core.arguments import Implementation
 from jax_roipool._core.order import passes, sort_key
 from jax_roipool._core.rows import take_rows
 from jax_roipool._ops.selection.rank import rank
-from jax_roipool._ops.selection.rotated_nms import rotated_suppress_p
-from jax_roipool._ops.selection.suppress import suppress, suppress_p
+from jax_roipool._ops.selection.suppress import suppress
 
 
 def keep_best_classes(
@@ -38,13 +37,6 @@ def keep_best_classes(
     order = rank(score, takes_part, jax.core.min_dim(candidates, rows), implementation)
     boxes = boxes if boxes.shape[-2] == 1 else take_rows(boxes, best[..., None])
     kept = suppress(
-        boxes[..., 0, :],
-        best,
-        order,
-        thresholds,
-        size=size,
-        constant=None,
-        implementation=implementation,
-        primitive=rotated_suppress_p if boxes.shape[-1] == 5 else suppress_p,
+        boxes[..., 0, :], best, order, thresholds, size=size, implementation=implementation
     )
     return [jnp.where(kept < 0, -1, kept * classes + take_rows(best, kept))]

@@ -16,9 +16,8 @@ from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.selection.by_group import suppress_by_group
 from jax_roipool._ops.selection.indices import indices_result, lengths, marked
 from jax_roipool._ops.selection.rank import rank, rank_table
-from jax_roipool._ops.selection.rotated_nms import rotated_overlaps
-from jax_roipool._ops.selection.suppress import CHAIN_WORKSPACE, with_size
-from jax_roipool._ops.selection.xla import keep, overlaps
+from jax_roipool._ops.selection.suppress import CHAIN_WORKSPACE
+from jax_roipool._ops.selection.xla import keep, overlaps, rotated_overlaps
 
 
 def _target(name: str, boxes: jax.Array) -> str:
@@ -33,9 +32,7 @@ def _suppress_plainly(
     sharing = classes if per_row == 1 else 1
     flat = boxes.reshape(*batch, rows * per_row, numbers)
     rule = rotated_overlaps if numbers == 5 else overlaps
-    return [
-        keep(rule, flat, lambda i: i // sharing, lambda i: i % classes, thresholds, order, size)
-    ]
+    return [keep(rule, flat, sharing, lambda i: i % classes, thresholds, order, size)]
 
 
 def _suppress_on_cuda(
@@ -49,7 +46,7 @@ def _suppress_on_cuda(
 ) -> list[jax.Array]:
     def run(order: jax.Array, size: Any) -> jax.Array:
         operands = boxes, order, lengths(order), thresholds
-        return with_size(call, size)(
+        return call.giving(*indices_result(size=size))(
             _target("suppress_classes", boxes),
             *operands,
             workspaces=CHAIN_WORKSPACE,
@@ -105,8 +102,6 @@ def _on_cpu(call: Call, *given: jax.Array, candidates: Any, **_: Any) -> Any:
 
 
 def _on_cuda(call: Call, *given: jax.Array, candidates: Any, size: Any) -> Any:
-    if call.keeps_old_calls and given[0].shape[-1] == 4:
-        return _rank_and_suppress(*given, candidates=candidates, size=size, implementation="native")
     boxes, scores, valid, thresholds, score_thresholds = given
     rows, classes = scores.shape[-2:]
     length = jax.core.min_dim(candidates, rows * classes)

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Primitive
 from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
@@ -15,7 +14,7 @@ from jax_roipool._core.order import passes, score_floor
 from jax_roipool._core.rows import take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.selection.rank import rank
-from jax_roipool._ops.selection.suppress import constant_threshold, suppress, suppress_p
+from jax_roipool._ops.selection.suppress import suppress
 
 
 @result_type
@@ -85,11 +84,10 @@ def nms(
     """
     boxes = check.box_array("boxes", boxes, sibling="rotated_nms")
     arguments = scores, iou_threshold, size, score_threshold, groups, valid, implementation
-    return check_and_select(suppress_p, boxes, *arguments)
+    return check_and_select(boxes, *arguments)
 
 
 def check_and_select(
-    primitive: Primitive,
     boxes: jax.Array,
     scores: Any,
     iou_threshold: Any,
@@ -110,9 +108,7 @@ def check_and_select(
         threshold,
         check.score_threshold(score_threshold, scores.dtype),
         size=scores.shape[-1] if size is None else check.length("size", size),
-        constant=constant_threshold(threshold),
         implementation=check.implementation(implementation),
-        primitive=primitive,
     )
 
 
@@ -148,9 +144,7 @@ def select(
     score_threshold: Any,
     *,
     size: Any,
-    constant: float | None,
     implementation: Implementation,
-    primitive: Primitive = suppress_p,
 ) -> Selection:
     boxes, scores = lax.stop_gradient((boxes, scores))
     high_enough = passes(scores, score_floor(score_threshold))
@@ -162,8 +156,6 @@ def select(
         order,
         threshold,
         size=size,
-        constant=constant,
         implementation=implementation,
-        primitive=primitive,
     )
     return Selection(kept, kept >= 0)

@@ -10,20 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_roipool._core import sharding
+from jax_roipool._core import native, sharding
 from jax_roipool._core.arguments import Implementation
 from jax_roipool._core.custom_call import Call, direct, workspace
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.order import sort_key
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.selection.indices import indices_result, places_of, resized
-
-_CPU_CALL = "jax_roipool_rank_v1"
-# The CUDA kernel cuts off the scores that are not wanted to within this many, and sorts the rest.
-_SLACK = 2048
-# It finds the cut in passes, each with a table of counts: by the scores' size in bytes, at most
-_MOST_PASSES = {4: 5, 8: 8}
-_PASS_BYTES = 4 * 2048 + 64
 
 
 def rank(
@@ -57,43 +50,31 @@ def rank_table(
     `takes_part` is `[*B, R, 1 or K]`, and a NaN threshold lets all scores pass.
     """
     count = scores.shape[-2] * scores.shape[-1]
-    length = jax.core.min_dim(count, jax.core.max_dim(size, 1) + _SLACK)
-    passes = 0 if length == count else _MOST_PASSES[scores.dtype.itemsize]
+    length = jax.core.min_dim(count, jax.core.max_dim(size, 1) + native.sizes.RANK_SLACK)
+    passes = 0 if length == count else native.sizes.RANK_PASSES[scores.dtype == np.float64]
+    header_bytes, pass_bytes = native.sizes.RANK_BYTES
     indices = ((length,), jnp.int32)
-    [order] = call._replace(results=[indices])(
+    [order] = call.giving(indices)(
         "jax_roipool_rank_v2",
         scores,
         takes_part,
         thresholds,
-        workspaces=[indices, workspace(8 + passes * _PASS_BYTES)],
+        workspaces=[indices, workspace(header_bytes + passes * pass_bytes)],
         skips_nan=skips_nan,
     )
     return resized(order, size)
 
 
-def rank_row_on_cuda(call: Call, scores: jax.Array, takes_part: jax.Array, size: Any) -> jax.Array:
-    """The same for `[*B, R]` scores with no threshold, of which NaN ranks first."""
-    no_threshold = jnp.full(call.batch, jnp.nan, scores.dtype)
-    columns = scores[..., None], takes_part[..., None]
-    return rank_table(call, *columns, no_threshold, size, skips_nan=False)
-
-
-def rank_row_on_cpu(call: Call, scores: jax.Array, takes_part: jax.Array, size: Any) -> jax.Array:
-    [order] = call._replace(results=[((size,), jnp.int32)])(_CPU_CALL, scores, takes_part)
-    return order
-
-
 def _rank_on_cuda(call: Call, *operands: jax.Array, size: Any) -> list[jax.Array]:
-    scores, takes_part = operands
-    if call.keeps_old_calls:
-        return _sort(scores, takes_part, size=size)
-    return [rank_row_on_cuda(call, scores, takes_part, size)]
+    no_threshold = jnp.full(call.batch, jnp.nan, operands[0].dtype)
+    scores, takes_part = (x[..., None] for x in operands)
+    return [rank_table(call, scores, takes_part, no_threshold, size, skips_nan=False)]
 
 
 _rank_p = make_primitive(
     Operator(
         name="nms_rank",
-        kernels={"cpu": direct(_CPU_CALL), "cuda": _rank_on_cuda},
+        kernels={"cpu": direct("jax_roipool_rank_v1"), "cuda": _rank_on_cuda},
         results=indices_result,
         plain=_sort,
         last_operand_rank=1,

@@ -1,20 +1,10 @@
 """NMS of rotated boxes: that of upright ones, with another rule for their overlap."""
 
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
-from jax_roipool._ops.boxes.rotated_geometry import paired_iou
-from jax_roipool._ops.selection.indices import indices_result
 from jax_roipool._ops.selection.nms import Selection, check_and_select
-from jax_roipool._ops.selection.suppress import SuppressCall
-from jax_roipool._ops.selection.xla import keep_in_groups
 
 
 def rotated_nms(
@@ -55,25 +45,4 @@ def rotated_nms(
     """
     boxes = check.box_array("boxes", boxes, numbers=5, sibling="nms")
     arguments = scores, iou_threshold, size, score_threshold, groups, valid, implementation
-    return check_and_select(rotated_suppress_p, boxes, *arguments)
-
-
-def rotated_overlaps(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax.Array:
-    return paired_iou(a, b) > jnp.maximum(threshold, 0)
-
-
-def _suppress_plainly(*operands: jax.Array, size: Any, **_: Any) -> list[jax.Array]:
-    return keep_in_groups(rotated_overlaps, operands, size)
-
-
-_CALL = SuppressCall("jax_roipool_rotated_suppress_v1", "jax_roipool_rotated_suppress_v2")
-
-rotated_suppress_p = make_primitive(
-    Operator(
-        name="rotated_nms_suppress",
-        kernels={"cpu": _CALL.on_cpu, "cuda": _CALL.on_cuda},
-        results=indices_result,
-        plain=_suppress_plainly,
-        last_operand_rank=1,
-    )
-)
+    return check_and_select(boxes, *arguments)

@@ -1,7 +1,7 @@
 """Suppression in plain JAX, as a loop over tiles of candidates."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from jax_roipool._ops.boxes.geometry import area, intersection
+from jax_roipool._ops.boxes.rotated_geometry import paired_iou
 from jax_roipool._ops.selection.exact_iou import iou_exceeds
 from jax_roipool._ops.selection.indices import (
     append,
@@ -28,7 +29,7 @@ _WINDOW = 16 * _TILE
 _FEW_KEPT = 2048
 
 # (kept boxes, candidates, threshold) -> whether they overlap too much
-_Rule = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+Rule = Callable[..., jax.Array]
 _LookUp = Callable[[jax.Array], jax.Array]
 # (indices [*B, T] of earlier boxes, those of later ones) -> [*B, T, T]: which would suppress which
 _Beats = Callable[[jax.Array, jax.Array], jax.Array]
@@ -42,31 +43,32 @@ def overlaps(
     )
 
 
-def suppress(*operands: jax.Array, size: Any, inclusive: bool, **_: Any) -> list[jax.Array]:
-    return keep_in_groups(functools.partial(overlaps, inclusive=inclusive), operands, size)
+def rotated_overlaps(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax.Array:
+    return paired_iou(a, b) > jnp.maximum(threshold, 0)
 
 
-def keep_in_groups(rule: _Rule, operands: Sequence[jax.Array], size: Any) -> list[jax.Array]:
+def keep_in_groups(rule: Rule, *operands: jax.Array, size: Any, **of_rule: Any) -> list[jax.Array]:
     boxes, *groups, thresholds, order = operands
     group_of = functools.partial(at, groups[0]) if groups else None
-    return [keep(rule, boxes, lambda index: index, group_of, thresholds, order, size)]
+    return [keep(functools.partial(rule, **of_rule), boxes, 1, group_of, thresholds, order, size)]
 
 
 def keep(
-    rule: _Rule,
+    rule: Rule,
     boxes: jax.Array,
-    row_of: _LookUp,
+    indices_for_a_box: Any,
     group_of: _LookUp | None,
     thresholds: jax.Array,
     order: jax.Array,
     size: Any,
 ) -> jax.Array:
-    """`row_of` and `group_of` give the box and the group of each index in `order`."""
+    """Index `i` of `order` has box `i // indices_for_a_box`, and the group `group_of(i)`."""
     if 0 in (size, *boxes.shape, *order.shape):
         return jnp.full((*order.shape[:-1], size), -1, jnp.int32)
 
     def boxes_of(indices: jax.Array) -> jax.Array:
-        return jnp.take_along_axis(boxes, row_of(indices)[..., None], -2, mode="clip")
+        rows = indices // indices_for_a_box
+        return jnp.take_along_axis(boxes, rows[..., None], -2, mode="clip")
 
     def beats(earlier: jax.Array, later: jax.Array) -> jax.Array:
         a, b = boxes_of(earlier)[..., :, None, :], boxes_of(later)[..., None, :, :]
@@ -98,14 +100,17 @@ def _keep_by_group(order: jax.Array, size: Any, groups: jax.Array, beats: _Beats
         places = append(jnp.full_like(order, count), 0, sorted_places, is_taken)
         group = append(jnp.full_like(order, np.iinfo(np.int32).max), 0, sorted_groups, is_taken)
         visited = at(order, places)
+
         # Each candidate is numbered by its turn in the visit. It then needs testing only against
         # kept boxes whose number is at least that of its group's first candidate.
-        turns = _keep_greedily(
-            jnp.where(visited < 0, -1, places_of(visited)),
-            count,
-            lambda a, b: beats(jnp.where(a < 0, -1, at(visited, a)), at(visited, b)),
-            lambda turn: (group < at(group, turn)).sum(-1, jnp.int32, keepdims=True),
-        )
+        def beats_by_turns(earlier: jax.Array, later: jax.Array) -> jax.Array:
+            return beats(jnp.where(earlier < 0, -1, at(visited, earlier)), at(visited, later))
+
+        def first_turn_of_group(turn: jax.Array) -> jax.Array:
+            return (group < at(group, turn)).sum(-1, jnp.int32, keepdims=True)
+
+        all_turns = jnp.where(visited < 0, -1, places_of(visited))
+        turns = _keep_greedily(all_turns, count, beats_by_turns, first_turn_of_group)
         return marked(jnp.where(turns < 0, -1, at(places, turns)), count)
 
     def has_too_few(state: tuple[jax.Array, jax.Array]) -> jax.Array:
@@ -147,6 +152,9 @@ def _keep_greedily(
     def is_open(state: _Progress) -> jax.Array:
         return jnp.any((state.queue[..., :1] >= 0) & (state.found < size))
 
+    def has_more(carry: tuple[jax.Array, _Progress]) -> jax.Array:
+        return is_open(carry[1])
+
     def take_window(carry: tuple[jax.Array, _Progress]) -> tuple[jax.Array, _Progress]:
         start, state = carry
         state = _strike_out_by_kept(state, beats, group_start)
@@ -155,7 +163,7 @@ def _keep_greedily(
 
     none_kept, zero = jnp.full((*batch, size), -1, jnp.int32), jnp.int32(0)
     first = _Progress(none_kept, jnp.zeros((*batch, 1), jnp.int32), _run(order, zero, window))
-    return lax.while_loop(lambda carry: is_open(carry[1]), take_window, (zero, first))[1].kept
+    return lax.while_loop(has_more, take_window, (zero, first))[1].kept
 
 
 def _run(indices: jax.Array, start: jax.Array, length: int) -> jax.Array:
@@ -218,5 +226,9 @@ def _settle(alive: jax.Array, beats: jax.Array) -> jax.Array:
     def one_pass(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         return alive & ~(beats & state[0][..., :, None]).any(-2), state[0]
 
+    def has_changed(state: tuple[jax.Array, jax.Array]) -> jax.Array:
+        guess, previous = state
+        return jnp.any(guess != previous)
+
     first = one_pass((alive, alive))
-    return lax.while_loop(lambda state: (state[0] != state[1]).any(), one_pass, first)[0]
+    return lax.while_loop(has_changed, one_pass, first)[0]

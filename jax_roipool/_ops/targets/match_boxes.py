@@ -160,7 +160,7 @@ def _best_truths(
 
 
 def _on_cpu(call: Call, *operands: jax.Array, with_ties: bool) -> list[jax.Array]:
-    if call.keeps_old_calls or operands[0].shape[-1] == 5:
+    if operands[0].shape[-1] == 5:
         return _best_truths(*operands, with_ties=with_ties, implementation="native")
     return call("jax_roipool_best_truths_v1", *operands, with_ties=with_ties)
 

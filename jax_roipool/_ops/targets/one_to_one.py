@@ -11,7 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
-from jax_roipool._core import sharding
+from jax_roipool._core import native, sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import Call, workspace
 from jax_roipool._core.operator import Operator
@@ -20,9 +20,6 @@ from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.targets.matches import MAX_TRUTHS, Matches, entry_mask
 from jax_roipool._ops.targets.one_to_one_xla import match_plainly
-
-# The kernels' workspace, for each row and each truth.
-_BYTES_PER_ITEM = 32
 
 
 def match_one_to_one(
@@ -127,23 +124,22 @@ def _reduced_to(
     With a limit, a pair that is not allowed costs just that. It then gains nothing and loses
     nothing, and is dropped afterwards.
     """
-    with jax.enable_x64():
-        if not jnp.issubdtype(costs.dtype, jnp.floating):
-            costs = costs.astype(np.float32 if costs.dtype == bool else np.float64)
-        if has_padding:
-            costs = jnp.where(valid[..., None], costs, jnp.inf)
-        if not has_limit:
-            return [solve(costs, truth_valid)]
-        limit = limit.astype(costs.dtype)[..., None, None]
-        is_allowed = jnp.isfinite(costs) & (costs < limit) & truth_valid[..., None, :]
-        filler = jnp.where(is_allowed.any(-1, keepdims=True), limit, jnp.inf)
-        indices = solve(jnp.where(is_allowed, costs, filler), is_allowed.any(-2))
-        return [jnp.where(take_rows(is_allowed, indices[..., None])[..., 0], indices, -1)]
+    if not jnp.issubdtype(costs.dtype, jnp.floating):
+        costs = costs.astype(np.float32 if costs.dtype == bool else np.float64)
+    if has_padding:
+        costs = jnp.where(valid[..., None], costs, jnp.inf)
+    if not has_limit:
+        return [solve(costs, truth_valid)]
+    limit = limit.astype(costs.dtype)[..., None, None]
+    is_allowed = jnp.isfinite(costs) & (costs < limit) & truth_valid[..., None, :]
+    filler = jnp.where(is_allowed.any(-1, keepdims=True), limit, jnp.inf)
+    indices = solve(jnp.where(is_allowed, costs, filler), is_allowed.any(-2))
+    return [jnp.where(take_rows(is_allowed, indices[..., None])[..., 0], indices, -1)]
 
 
 def _kernel(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
     def solve(costs: jax.Array, valid: jax.Array) -> jax.Array:
-        room = workspace(_BYTES_PER_ITEM * sum(costs.shape[-2:]))
+        room = workspace(native.sizes.ASSIGNMENT_ITEM_BYTES * sum(costs.shape[-2:]))
         return call("jax_roipool_one_to_one_v1", costs, valid, workspaces=[room])[0]
 
     return _reduced_to(solve, *operands, **params)
@@ -156,5 +152,6 @@ _match_p = make_primitive(
         results=lambda costs, *_, **__: [(costs.shape[-2:-1], jnp.int32)],
         plain=functools.partial(_reduced_to, match_plainly),
         last_operand_rank=0,
+        needs_64_bits=True,
     )
 )

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 
 struct dim3 {
@@ -39,5 +40,11 @@ const uint64_t* meet_warp(uint64_t offer);
 // A block sees a word's earlier values go by, as if the blocks before it were still running.
 unsigned long long observe(unsigned long long* word);
 void publish(unsigned long long* word, unsigned long long value);
+
+// The kernels that this thread's call has loaded.
+inline std::set<const char*>& loaded() {
+  thread_local std::set<const char*> names;
+  return names;
+}
 
 }  // namespace on_host

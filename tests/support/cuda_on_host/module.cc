@@ -18,7 +18,7 @@ void spoil(Argument argument) {
                 on_host::kGarbage);
   } else if constexpr (std::is_same_v<Argument, ffi::RemainingRets>) {
     for (size_t i = 0; i < argument.size(); ++i) {
-      spoil(ffi::value_of(argument.template get<ffi::Buffer>(i)));
+      spoil(ffi::Output(ffi::at(argument, i)));
     }
   }
 }
@@ -29,6 +29,9 @@ struct Backend {
   template <class Call, class... Arguments>
   static void run(Arguments... arguments) {
     const cpu::KeepSubnormals as_a_gpu_does;
+    // The CPU has no `initialize` stage, so each call rehearses here, with no kernel loaded.
+    on_host::loaded().clear();
+    solve(Call::parse(arguments...), Stream{nullptr, true});
     (spoil(arguments), ...);
     solve(Call::parse(arguments...), Stream{});
   }
@@ -38,7 +41,9 @@ struct Backend {
 }  // namespace roipool::cuda
 
 NB_MODULE(_cuda_on_host, module) {
-  roipool::ffi::export_handlers(module, roipool::cuda::handlers<roipool::cuda::Backend>);
+  using namespace roipool::cuda;
+  roipool::ffi::export_handlers(module, "registrations", handlers<Backend>);
+  roipool::ffi::export_handlers(module, "living_calls", living_handlers<Backend>);
   module.def("set_schedule", on_host::set_schedule);
   module.def("kernels", on_host::kernels);
 }

@@ -104,6 +104,9 @@ void run(Call& call) {
     require(false, error->message);
     return nullptr;
   };
+  api.XLA_FFI_ThreadPool_NumThreads = [](XLA_FFI_ThreadPool_NumThreads_Args*) -> XLA_FFI_Error* {
+    return nullptr;  // leaves it unknown
+  };
   Views views;
   std::vector<void*> operands = views.of(call.operands);
   std::vector<void*> results = views.of(call.results);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 #include <utility>
 
 #include "blocks.h"
@@ -100,8 +101,8 @@ T atomicMax(T* address, T value) {
 
 namespace roipool::cuda {
 
-inline void clear(void* data, int64_t bytes, Stream /*stream*/) {
-  if (bytes > 0) memset(data, 0, bytes);
+inline void clear(void* data, int64_t bytes, Stream stream) {
+  if (bytes > 0 && !stream.only_loads) memset(data, 0, bytes);
 }
 
 template <auto kKernel>
@@ -114,8 +115,16 @@ template <auto kKernel>
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 bool& was_launched = on_host::kernels()[name_of<kKernel>()];
 
+template <auto kKernel>
+void load() {
+  on_host::loaded().insert(name_of<kKernel>());
+}
+
 template <auto kKernel, class... Arguments>
 void enqueue(dim3 grid, int threads, Stream /*stream*/, const Arguments&... arguments) {
+  if (on_host::loaded().count(name_of<kKernel>()) == 0) {
+    throw std::logic_error(std::string("launched, but not loaded first: ") + name_of<kKernel>());
+  }
   was_launched<kKernel> = true;
   on_host::run_grid(grid, threads, [&] { kKernel(arguments...); });
 }

@@ -1,0 +1,128 @@
+// Plans the passes over points. Those that only read are split by rows. The values' gradient is
+// split by head and by band of cells: each job looks through all the points of its head, and adds
+// those that fall in its band, in their order. So no split changes a bit.
+#include "cpu/solve.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "cpu/points/points.h"
+#include "cpu/runtime/workspaces.h"
+
+namespace roipool::cpu {
+namespace {
+
+// Calls body(LevelTable).
+template <class Body>
+void with_level_table(const PointGeometry& geometry, const Body& body) {
+  with_real(geometry.element, [&](auto type) {
+    using Real = decltype(type);
+    const int64_t run = geometry.level_count == 1 ? 1 : std::max<int64_t>(geometry.level_points, 1);
+    const int64_t period = geometry.level_count * run;
+    PointLevel<std::vector<Real>, std::vector<IntegerLike<Real>>> table;
+    for (int64_t i = 0; i < period + kPointBlock; ++i) {
+      const auto level = geometry.level<Real>(static_cast<int32_t>(i % period / run));
+      table.first_cell.push_back(level.first_cell);
+      table.height.push_back(level.height);
+      table.width.push_back(level.width);
+      table.scale_x.push_back(level.scale_x);
+      table.scale_y.push_back(level.scale_y);
+    }
+    body(LevelTable{{table.first_cell.data(), table.height.data(), table.width.data(),
+                     table.scale_x.data(), table.scale_y.data()},
+                    period});
+  });
+}
+
+double nanoseconds_for(const PointGeometry& geometry) {
+  return static_cast<double>(geometry.rows() * geometry.row_points()) *
+         (4 + 0.2 * static_cast<double>(geometry.channels));
+}
+
+// Calls body(job, workspace) for runs of rows that lie within one batch entry.
+template <class Body>
+void for_runs_of_rows(const PointGeometry& geometry, const Team& team, const Body& body) {
+  constexpr int kRunsForAThread = 16;
+  const int64_t entry_rows = geometry.queries * geometry.heads;
+  const int64_t length = ceil_div(geometry.rows(), team.size() * kRunsForAThread);
+  const int64_t runs = ceil_div(entry_rows, length);
+  const Workspaces spaces(team);
+  with_level_table(geometry, [&](const LevelTable& levels) {
+    team.run(geometry.batch * runs, [&](int64_t index, int thread) {
+      const int64_t first = index % runs * length;
+      body(PointJob{&levels, index / runs * entry_rows + first,
+                    std::min(length, entry_rows - first), 1},
+           spaces[thread]);
+    });
+  });
+}
+
+// A band's sums should stay in the second cache, but each further band costs a scan of the points.
+int64_t cells_in_a_band(const PointGeometry& geometry, const Team& team) {
+  const Tuning& limits = tuning();
+  const int64_t bytes = geometry.cells * geometry.channels * real_bytes(geometry.element);
+  const int64_t for_cache = std::min(std::max<int64_t>(bytes / limits.sum_bytes, 1),
+                                     ceil_div(geometry.channels, limits.channels_for_a_scan));
+  const int64_t for_memory = ceil_div(bytes, limits.most_point_sum_bytes);
+  const int64_t for_threads = ceil_div(team.size(), geometry.batch * geometry.heads);
+  return ceil_div(geometry.cells, std::max({for_cache, for_memory, for_threads}));
+}
+
+}  // namespace
+
+template <>
+void solve(const PointsProblem& problem) {
+  const int64_t bytes = problem.rows() * problem.channels * element_bytes(problem.element);
+  if (bytes == 0) return;
+  if (problem.row_points() == 0) {
+    std::memset(problem.sums, 0, bytes);
+    return;
+  }
+  const KeepSubnormals exact_copies;
+  const Team team(nanoseconds_for(problem));
+  const bool bypass_cache = prepare_result(team, problem.sums, bytes);
+  for_runs_of_rows(problem, team, [&](const PointJob& job, Workspace& space) {
+    sum_points_kernel(problem.element)(problem, job, bypass_cache, space);
+  });
+}
+
+template <>
+void solve(const PointsSlopeAdjointProblem& problem) {
+  const int64_t bytes = problem.rows() * problem.row_points() * real_bytes(problem.element);
+  if (bytes == 0) return;
+  const Team team(nanoseconds_for(problem));
+  prepare_result(team, problem.point_gradient, 2 * bytes);
+  prepare_result(team, problem.weight_gradient, bytes);
+  for_runs_of_rows(problem, team, [&](const PointJob& job, Workspace& space) {
+    point_gradients_kernel(problem.element)(problem, job, space);
+  });
+}
+
+template <>
+void solve(const PointsAdjointProblem& problem) {
+  const int64_t bytes = problem.value_count() * element_bytes(problem.element);
+  if (bytes == 0) return;
+  if (problem.rows() * problem.row_points() == 0) {
+    std::memset(problem.gradient, 0, bytes);
+    return;
+  }
+  const Team team(nanoseconds_for(problem) + 0.1 * static_cast<double>(bytes));
+  const bool bypass_cache = prepare_result(team, problem.gradient, bytes);
+  const int64_t band = cells_in_a_band(problem, team);
+  const int64_t bands = ceil_div(problem.cells, band);
+  const Workspaces spaces(team);
+  with_level_table(problem, [&](const LevelTable& levels) {
+    team.run(problem.batch * bands * problem.heads, [&](int64_t index, int thread) {
+      const int64_t head = index % problem.heads;
+      const int64_t first = index / problem.heads % bands * band;
+      const int64_t entry = index / problem.heads / bands;
+      const PointJob job{&levels, entry * problem.queries * problem.heads + head, problem.queries,
+                         problem.heads};
+      const Range cells{static_cast<int32_t>(first),
+                        static_cast<int32_t>(std::min(first + band, problem.cells))};
+      points_adjoint_kernel(problem.element)(problem, job, cells, bypass_cache, spaces[thread]);
+    });
+  });
+}
+
+}  // namespace roipool::cpu

@@ -1,0 +1,174 @@
+// The custom calls that read values at points.
+//
+// The values are [*batch, height, width, heads, channels]. Without `map_sizes` that is the one
+// level, and points are multiplied by `scale`. With them, the cells are cut into levels of those
+// heights and widths, and points go from 0 to 1 across each.
+#pragma once
+
+#include "common/points/points.h"
+#include "ffi/buffers.h"
+
+namespace roipool::ffi {
+
+struct PointSettings {
+  Span<const double> map_sizes;
+  double scale, offset;
+  bool clips;
+};
+
+// Checks a call's buffers against its values (or their gradient) and its weights.
+class PointBuffers {
+ public:
+  PointBuffers(const Buffer& values, const Buffer& points, const Buffer& weights,
+               const PointSettings& settings)
+      : batch_(weights, 4),
+        type_(values.element_type()),
+        height_(from_end(values, 4)),
+        width_(from_end(values, 3)) {
+    require(height_ <= kMaxPointCells / std::max<int64_t>(width_, 1), "the map", "is too large");
+    const int64_t levels =
+        std::max<int64_t>(static_cast<int64_t>(settings.map_sizes.size()) / 2, 1);
+    require(levels <= kMaxLevels, "the number of levels", "is out of range");
+    geometry_.element = element_of(values);
+    geometry_.batch = batch_.size();
+    geometry_.cells = height_ * width_;
+    geometry_.heads = from_end(values, 2);
+    geometry_.channels = from_end(values, 1);
+    geometry_.queries = from_end(weights, 4);
+    geometry_.level_count = static_cast<int32_t>(levels);
+    geometry_.level_points = from_end(weights, 1);
+    geometry_.offset = settings.offset;
+    geometry_.clips = settings.clips;
+    geometry_.points = like_points(points);
+    geometry_.weights = like_weights(weights);
+    require(geometry_.channels <= 1 << 28, "channels", "must be at most 2^28");
+    read_levels(settings);
+  }
+
+  const PointGeometry& geometry() const { return geometry_; }
+
+  void* like_values(const Buffer& buffer) const {
+    return batch_.data("values", buffer, type_,
+                       {height_, width_, geometry_.heads, geometry_.channels});
+  }
+
+  void* like_sums(const Buffer& buffer) const {
+    return batch_.data("sums", buffer, type_,
+                       {geometry_.queries, geometry_.heads, geometry_.channels});
+  }
+
+  void* like_points(const Buffer& buffer) const {
+    return batch_.data(
+        "points", buffer, real_type(geometry_.element),
+        {geometry_.queries, geometry_.heads, geometry_.level_count, geometry_.level_points, 2});
+  }
+
+  void* like_weights(const Buffer& buffer) const {
+    return batch_.data(
+        "weights", buffer, real_type(geometry_.element),
+        {geometry_.queries, geometry_.heads, geometry_.level_count, geometry_.level_points});
+  }
+
+  unsigned long long* words(const Buffer& buffer) const {
+    auto* const data = batch_.data<unsigned long long>(
+        "the workspace", buffer, DataType::S32,
+        {height_, width_, geometry_.heads, geometry_.channels, real_bytes(geometry_.element) / 2});
+    require(reinterpret_cast<std::uintptr_t>(data) % 8 == 0, "the workspace", "is not aligned");
+    return data;
+  }
+
+  int32_t* exponents(const Buffer& buffer) const {
+    return batch_.data<int32_t>("exponents", buffer, DataType::S32,
+                                {height_, width_, geometry_.heads});
+  }
+
+ private:
+  static int32_t side(double length) {
+    require(length >= 0 && length <= kMaxMapSide, "a side of the map", "is out of range");
+    return static_cast<int32_t>(length);
+  }
+
+  void read_levels(const PointSettings& settings) {
+    if (settings.map_sizes.size() == 0) {
+      geometry_.levels[0] = {0, side(static_cast<double>(height_)),
+                             side(static_cast<double>(width_)), settings.scale, settings.scale};
+      return;
+    }
+    require(settings.map_sizes.size() % 2 == 0, "map_sizes", "must be pairs");
+    int64_t cells = 0;
+    for (int32_t i = 0; i < geometry_.level_count; ++i) {
+      const double height = settings.map_sizes[2 * i];
+      const double width = settings.map_sizes[2 * i + 1];
+      geometry_.levels[i] = {static_cast<int32_t>(cells), side(height), side(width), width, height};
+      cells += int64_t{side(height)} * side(width);
+    }
+    require(cells == geometry_.cells, "map_sizes", "do not add up to the values' cells");
+  }
+
+  Batch batch_;
+  DataType type_;
+  int64_t height_, width_;
+  PointGeometry geometry_{};
+};
+
+struct Points {
+  static constexpr const char* kName = "jax_roipool_points_v1";
+
+  static PointsProblem parse(Buffer values, Buffer points, Buffer weights, Output sums,
+                             PointSettings settings) {
+    const PointBuffers buffers(values, points, weights, settings);
+    return {buffers.geometry(), buffers.like_values(values), buffers.like_sums(*sums)};
+  }
+};
+
+struct PointsTangent {
+  static constexpr const char* kName = "jax_roipool_points_tangent_v1";
+
+  static PointsProblem parse(Buffer values, Buffer point_tangents, Buffer weight_tangents,
+                             Buffer points, Buffer weights, Output sums, PointSettings settings) {
+    const PointBuffers buffers(values, points, weights, settings);
+    return {buffers.geometry(), buffers.like_values(values), buffers.like_sums(*sums),
+            buffers.like_points(point_tangents), buffers.like_weights(weight_tangents)};
+  }
+};
+
+struct PointsSlopeAdjoint {
+  static constexpr const char* kName = "jax_roipool_points_slope_adjoint_v1";
+
+  static PointsSlopeAdjointProblem parse(Buffer values, Buffer cotangent, Buffer points,
+                                         Buffer weights, Output point_gradient,
+                                         Output weight_gradient, PointSettings settings) {
+    const PointBuffers buffers(values, points, weights, settings);
+    return {buffers.geometry(), buffers.like_values(values), buffers.like_sums(cotangent),
+            buffers.like_points(*point_gradient), buffers.like_weights(*weight_gradient)};
+  }
+};
+
+struct PointsAdjoint {
+  static constexpr const char* kName = "jax_roipool_points_adjoint_v1";
+
+  static PointsAdjointProblem parse(Buffer cotangent, Buffer points, Buffer weights,
+                                    Output gradient, PointSettings settings) {
+    const PointBuffers buffers(*gradient, points, weights, settings);
+    return {buffers.geometry(), buffers.like_sums(cotangent), buffers.like_values(*gradient)};
+  }
+};
+
+struct FixedPointsAdjoint {
+  static constexpr const char* kName = "jax_roipool_points_fixed_adjoint_v1";
+
+  static FixedPointsAdjointProblem parse(Buffer cotangent, Buffer points, Buffer weights,
+                                         Output gradient, Output words, Output exponents,
+                                         PointSettings settings) {
+    const PointBuffers buffers(*gradient, points, weights, settings);
+    return {PointsAdjoint::parse(cotangent, points, weights, gradient, settings),
+            buffers.words(*words), buffers.exponents(*exponents)};
+  }
+};
+
+}  // namespace roipool::ffi
+
+XLA_FFI_REGISTER_STRUCT_ATTR_DECODING(roipool::ffi::PointSettings,
+                                      StructMember<Span<const double>>("map_sizes"),
+                                      StructMember<double>("scale"), StructMember<double>("offset"),
+                                      StructMember<bool>("clips"));

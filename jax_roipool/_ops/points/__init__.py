@@ -1,0 +1,1 @@
+"""Weighted sums of bilinear reads at points: `sample_points` and the deformable operators."""

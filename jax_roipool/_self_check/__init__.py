@@ -1,1 +1,0 @@
-"""The self-check: each native kernel against `implementation="xla"`."""

@@ -1,0 +1,69 @@
+"""Functions that releases saved with `jax.export` still give their answers."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jax_roipool._core import native
+from support import ON_HOST, ROOT, needs_cpu_kernels, our_calls, python_in, recorded
+
+pytestmark = pytest.mark.kernels
+
+CASES = {
+    f"{path.stem}-{name}": case
+    for path in sorted((ROOT / "tests/saved").glob("*.npz"))
+    for name, case in recorded(path).items()
+}
+
+
+def load(case, platform):
+    return jax.export.deserialize(bytearray(case[platform]))
+
+
+def numbered(case, prefix):
+    arrays = [case[f"{prefix}{i}"] for i in range(sum(key.startswith(prefix) for key in case))]
+    return [
+        x.view(jnp.bfloat16) if x.dtype.kind == "V" else x for x in arrays
+    ]  # as NumPy stores it
+
+
+@pytest.mark.tiny
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.every_jax
+def test_a_saved_function_gives_its_answers(name):
+    case = CASES[name]
+    if ON_HOST:
+        function = dataclasses.replace(load(case, "cuda"), platforms=("cpu",))
+    else:
+        function = load(case, "cuda" if jax.default_backend() == "gpu" else "cpu")
+    with jax.enable_x64("float64" in name):
+        results = jax.device_get(function.call(*numbered(case, "input_")))
+    for actual, answer in zip(results, numbered(case, "answer_"), strict=True):
+        assert actual.dtype == answer.dtype
+        if jnp.issubdtype(answer.dtype, jnp.floating):
+            # Devices add in different orders, and may then round to neighbouring values.
+            rounding = float(jnp.finfo(answer.dtype).eps)
+            actual, answer = np.float64(actual), np.float64(answer)
+            scale = np.abs(answer[np.isfinite(answer)]).max(initial=0)
+            np.testing.assert_allclose(actual, answer, rounding, 2e-6 * scale)
+        else:
+            np.testing.assert_array_equal(actual, answer)
+
+
+@pytest.mark.parametrize("platform", native.backends)
+def test_every_call_is_in_a_saved_function(platform):
+    saved_for = "cuda" if ON_HOST else platform
+    modules = "".join(load(case, saved_for).mlir_module() for case in CASES.values())
+    assert set(our_calls(modules)) == native.backends[platform].targets
+
+
+@needs_cpu_kernels
+def test_the_manuals_stand_in_loads_a_result_type_saved_under_a_users_name():
+    python_in(ROOT / "docs" / "transformations.md")
+    loaded = jax.export.deserialize(bytearray((ROOT / "tests/saved/own_name.bin").read_bytes()))
+    boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 9, 9]])
+    kept = loaded.call(boxes, np.float32([2, 3, 1]))
+    assert (kept.indices.tolist(), kept.valid.tolist()) == ([1, 2, -1], [True, True, False])
