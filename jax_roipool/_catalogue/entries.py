@@ -142,7 +142,7 @@ def _masks() -> list[Entry]:
 
 
 def _points() -> list[Entry]:
-    sampled = {"features": MAP, "points": between("B N 2", -1, 8), "valid": mask("B N")}
+    sampled = {"features": MAP, "points": between("B N 2", -1, 8)}
     attended = {
         "values": Array("B 80 2 16*C"),
         "points": Array("B N 2 2 4 2"),
@@ -166,7 +166,7 @@ def _points() -> list[Entry]:
         _variant(
             sample,
             "booleans",
-            {"features": mask("B H W 1", 0.5)},
+            {"features": mask("B H W 1", 0.5), "valid": mask("B N")},
             {"padding": "border"},
             adjoints=(),
             platforms=(),

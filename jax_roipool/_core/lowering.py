@@ -1,6 +1,5 @@
 """Lowers a primitive to its custom call or to plain JAX operations, by platform."""
 
-import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -39,7 +38,7 @@ def _lower(
             rank = operator.batch_rank(context.avals_in)
             results = [(aval.shape[rank:], aval.dtype) for aval in context.avals_out]
             call = Call(context.avals_out[0].shape[:rank], results)
-            return _inline(operator, functools.partial(kernel, call, **params), context, operands)
+            return _inline(functools.partial(kernel, call, **params), context, operands)
         if implementation == "native":
             raise ValueError(
                 f"implementation='native' is not available here; pass None or 'xla', as {obstacle}"
@@ -48,7 +47,7 @@ def _lower(
             _warn_once(f"Using slower plain-XLA operators, as {obstacle}")
     if operator.composite:
         params["implementation"] = implementation
-    return _inline(operator, functools.partial(operator.plain, **params), context, operands)
+    return _inline(functools.partial(operator.plain, **params), context, operands)
 
 
 @functools.cache
@@ -56,16 +55,12 @@ def _warn_once(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def _inline(
-    operator: Operator, function: Callable[..., Any], context: Any, operands: Sequence[Any]
-) -> Any:
+def _inline(function: Callable[..., Any], context: Any, operands: Sequence[Any]) -> Any:
     # Sharding types were settled by abstract evaluation. Without them, gathers and loop carries
     # need no annotations, and XLA's partitioner works out the inside.
     avals = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in context.avals_in]
-    wide = jax.enable_x64() if operator.needs_64_bits else contextlib.nullcontext()
     with (
         jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
         standard_promotion(),
-        wide,
     ):
         return mlir.lower_fun(function)(context.replace(avals_in=avals), *operands)

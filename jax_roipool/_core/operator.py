@@ -28,8 +28,6 @@ class Operator:
     # Whether only some backends have this kernel. On the others `plain` is the native way:
     # it takes `implementation`, and hands it to the primitives that it is made of.
     composite: bool = False
-    # Whether its lowering uses 64-bit types, whatever the caller's mode.
-    needs_64_bits: bool = False
 
     def batch_rank(self, operands: Sequence[Any]) -> int:
         return len(operands[-1].shape) - self.last_operand_rank

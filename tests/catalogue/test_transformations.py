@@ -126,6 +126,8 @@ def test_any_axis_may_be_split_on_an_explicit_mesh(entry, way):
     leaves, structure = jax.tree.flatten(shapes)
     for index, whole in enumerate(leaves):
         for axis in (i for i, length in enumerate(whole.shape) if length % 2 == 0):
+            if whole.dtype == np.uint32:  # JAX refuses to split a random key
+                continue
             one = whole.update(sharding=jax.NamedSharding(mesh, P(*[None] * axis, "model")))
             given = structure.unflatten([*leaves[:index], one, *leaves[index + 1 :]])
             assert jax.tree.map(np.shape, jax.eval_shape(entry.call, given)) == expected

@@ -55,9 +55,10 @@ def largest_copy(program):
 
 
 def exchanged(program):
-    """The shapes of what the cards exchange, but for the scalars that end plain JAX's loops."""
-    names = "(?:all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)(?:-start)?"
-    return [shape for shape, _ in results_of(program, names) if shape]
+    """The shapes of what the cards exchange, but for a few lengths of plain JAX's loops."""
+    gathered = results_of(program, "(?:all-gather|all-to-all|collective-permute)(?:-start)?")
+    summed = results_of(program, "(?:all-reduce|reduce-scatter)(?:-start)?")
+    return [shape for shape, _ in gathered] + [x for x, _ in summed if math.prod(x) > 2]
 
 
 def at_full_size(entry, cards=1, **options):
@@ -70,7 +71,8 @@ def at_full_size(entry, cards=1, **options):
     return function, own, shared
 
 
-@for_entries(has_arrays_of_its_own, xla=None)
+# XLA takes half a minute over the gradient of ProbIoU.
+@for_entries(has_arrays_of_its_own, xla=None, exhaustive=["paired_rotated_box_iou, ProbIoU"])
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
 def test_on_four_cards(compile_for_h100, entry, way, axis_type):
     problem = at_full_size(entry, 4, implementation=way)

@@ -109,6 +109,7 @@ def _match(
     return Matches(indices, indices >= 0, operands[1] & (indices < 0))
 
 
+@jax.enable_x64()
 def _reduced_to(
     solve: Callable[[jax.Array, jax.Array], jax.Array],
     costs: jax.Array,
@@ -152,6 +153,5 @@ _match_p = make_primitive(
         results=lambda costs, *_, **__: [(costs.shape[-2:-1], jnp.int32)],
         plain=functools.partial(_reduced_to, match_plainly),
         last_operand_rank=0,
-        needs_64_bits=True,
     )
 )

@@ -139,7 +139,8 @@ def _search(
         unsettled = jnp.where(search.is_settled, jnp.inf, distance)
         length = unsettled.min()
         # Of equally near tasks a free one is best, as it ends the search.
-        task = lax.argmax(jnp.where(unsettled == length, 1 + (pairs.owner < 0), 0), 0, jnp.int32)
+        merit = jnp.where(unsettled == length, 1 + (pairs.owner < 0), 0).astype(jnp.int32)
+        task = lax.argmax(merit, 0, jnp.int32)
         return _Search(
             pairs.owner[task],
             task,
