@@ -1,4 +1,4 @@
-# A tag such as v0.3.0 publishes. For that, PyPI must list this file and the environment `pypi` as a
+# A tag such as v0.4.0 publishes. For that, PyPI must list this file and the environment `pypi` as a
 # trusted publisher. Started by hand, it only builds.
 name: Release
 on:
