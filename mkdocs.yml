@@ -7,16 +7,17 @@ theme:
   features: [content.code.copy, navigation.sections]
 nav:
   - index.md
-  - Learn: [tutorial.md, recipes.md, examples.md, porting.md]
+  - Learn: [tutorial.md, recipes.md, evaluation.md, examples.md, porting.md]
   - Look up: [api.md, conventions.md, rotated.md, transformations.md, glossary.md]
   - Installing and speed: [building.md, benchmarks.md, gpu.md]
-  - contributing.md
+  - Changing it: [walkthrough.md, contributing.md]
 validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
 markdown_extensions:
   - pymdownx.highlight
+  - pymdownx.snippets: { check_paths: true, dedent_subsections: true }
   - pymdownx.superfences
   - toc: { permalink: true }
 plugins:

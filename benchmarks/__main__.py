@@ -17,22 +17,22 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import report
 from benchmarks.cases import SUITES
 from benchmarks.worker import Worker
 from benchmarks.workloads import Case
 
 # The worker's arguments for each column. The first column's results are the reference.
 OURS = {"NHWC": ["ours", "native", "NHWC"], "NCHW": ["ours", "native", "NCHW"]}
-CPU_PEERS = {
-    "xla": ["ours", "xla", "NHWC"],
+RIVALS = {
     "torchvision": ["torchvision", "cpu"],
-    "openvino": ["openvino"],
-    "onnxruntime": ["onnxruntime"],
-    "mxnet": ["mxnet"],
-    "scipy": ["scipy"],
-    "floor": ["floor", "reused"],
-    "fresh": ["floor", "fresh"],
+    "torch-last": ["channels_last"],
+    "by-hand": ["by_hand"],
+    **{name: [name] for name in ("openvino", "onnxruntime", "mxnet", "scipy", "lap")},
+    **{name: [name] for name in ("hotcoco", "pycocotools")},
 }
+FLOORS = {"floor": ["floor", "reused"], "fresh": ["floor", "fresh"], "product": ["product"]}
+CPU_PEERS = {"xla": ["ours", "xla", "NHWC"], **RIVALS, **FLOORS}
 BFLOAT16 = {"bfloat16": [*OURS["NHWC"], "bfloat16"]}
 TURNS, TURN_SECONDS, MOST_SECONDS = 5, 0.3, 4.0
 SETTLE_SECONDS = 0.05  # for the previous library's idle threads to stop spinning
@@ -76,35 +76,6 @@ def machine(device: str) -> str:
     return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
 
 
-def summarise(case: Case, times: dict[str, Any]) -> dict[str, Any]:
-    rivals = [name for name in CPU_PEERS if name not in ("xla", "floor", "fresh")]
-    timed = {name: times[name] for name in rivals if isinstance(times.get(name), float)}
-    fastest = min(timed, key=timed.__getitem__, default=None)
-    ratios = {
-        layout: {"ratio": timed[fastest] / times[layout], "target": target}
-        for layout, target in zip(OURS, case.targets, strict=True)
-        if fastest and isinstance(times[layout], float)
-    }
-    return {"case": case.name, "milliseconds": times, "fastest": fastest, "ratios": ratios}
-
-
-def format_row(row: dict[str, Any]) -> list[str]:
-    def duration(value: Any) -> str:
-        if not isinstance(value, float):
-            return value
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-    ratios = [f"{row['ratios'][x]['ratio']:.1f}" if x in row["ratios"] else "-" for x in OURS]
-    return [row["case"], *map(duration, row["milliseconds"].values()), *ratios]
-
-
-def print_table(rows: list[list[str]]) -> None:
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
-        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        print(f"| {' | '.join(cells)} |")
-
-
 def main() -> None:
     arguments = parse_arguments()
     device = arguments.device
@@ -130,20 +101,16 @@ def main() -> None:
             worker = Worker(python, library, device, site)
             workers[name] = stack.enter_context(contextlib.closing(worker))
         for case in cases:
-            rows.append(summarise(case, time_case(case, workers, turns, timer)))
-            print("  ".join(format_row(rows[-1])), file=sys.stderr)
+            rows.append(report.summarise(case, time_case(case, workers, turns, timer), RIVALS))
+            print("  ".join(report.format_row(rows[-1])), file=sys.stderr)
 
     versions = {name: worker.version for name, worker in workers.items()}
     print(f"{machine(device)}; " + ", ".join(map(" ".join, versions.items())))
     print("Times are milliseconds. Ratios are the fastest peer's time over ours.\n")
-    print_table([["case", *columns, *(f"{name} ratio" for name in OURS)], *map(format_row, rows)])
-    for row in rows:
-        for layout, entry in row["ratios"].items():
-            if entry["ratio"] < (entry["target"] or 0):
-                print(f"Under its target of {entry['target']:g}: {row['case']}, {layout}")
+    report.print_all(rows)
     if arguments.json:
-        report = {"machine": machine(device), "versions": versions, "rows": rows}
-        arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+        run = {"machine": machine(device), "versions": versions, "rows": rows}
+        arguments.json.write_text(json.dumps(run, indent=1) + "\n")
     # Another build may be older than an operator.
     states = [row["milliseconds"][name] for row in rows for name in columns if "other" not in name]
     if re.search("failed|differs", str(states)):

@@ -1,7 +1,9 @@
 """The benchmark's rows: an operator, a workload, and our targets."""
 
 import dataclasses
+from typing import NamedTuple
 
+from benchmarks.results import Ellipses, Pieces, Validation
 from benchmarks.workloads import (
     Attention,
     Case,
@@ -31,11 +33,18 @@ PYRAMID = Regions(2, 256, 200, 336, stride=4, boxes=1024, sides=(16, 800), outpu
 CROWD = dataclasses.replace(BOX, objects=8)
 CLASSES = ClassScores(boxes=4000, threshold=0.5, keep=300, classes=80)
 TURNED = TurnedDetections(boxes=4000, threshold=0.5)
+PIECES = Pieces(boxes=7000, threshold=0.5, keep=7000)
+MORE_PIECES = Pieces(boxes=70_000, threshold=0.5, keep=70_000, side=12_649)
 RFCN = dataclasses.replace(VGG, channels=81 * 49, is_position_sensitive=True)
+
+
+def _pooling(boxes: int, output: int) -> Regions:
+    return dataclasses.replace(PYRAMID, images=1, boxes=boxes, output=output)
+
 
 # The targets are for an AMD EPYC with AVX-512. On a Xeon, align's ratios can be half as large.
 CASES = [
-    Case("pool seed forward", "pool", SEED, False, (3, 2)),
+    Case("pool seed forward", "pool", SEED, False, (4, 2)),
     Case("pool vgg forward", "pool", VGG, False, (4, 2)),
     Case("pool dense forward", "pool", DENSE, False, (4, 2)),
     Case("pool seed train", "pool", SEED, True, (12, 10)),
@@ -45,6 +54,7 @@ CASES = [
     Case("align mask forward", "align", MASK, False, (12, 10)),
     Case("align box train", "align", BOX, True, (35, 30)),
     Case("align mask train", "align", MASK, True, (35, 30)),
+    Case("align pyramid forward", "pyramid", _pooling(1000, 7), False, (17, None)),
     Case("align pyramid train", "pyramid", PYRAMID, True, (10, None)),
     Case("nms", "nms", Detections(), False, (4, None)),
     Case("nms keep-all", "nms", Scattered(boxes=50_000, keep=50_000), False, (None, None)),
@@ -55,7 +65,8 @@ CASES = [
     Case("match_boxes", "match", Truths(), False, (3, None)),
     Case("match_boxes rotated", "match", Truths(1, 20_000, 100, rotated=True), False, (10, None)),
     Case("match_one_to_one", "one_to_one", Costs(), False, (1, None)),
-    Case("match_one_to_one dense", "one_to_one", Costs(1, 900, 900, False), False, (None, None)),
+    Case("match_one_to_one dense", "one_to_one", Costs(1, 800, 800, False), False, (1.2, None)),
+    Case("sample_boxes", "sample", Labels(250_000, 256), False, (1.5, None)),
     Case("match_task_aligned", "task_aligned", HeadOutputs(), False, (20, None)),
     Case("paste_masks", "paste", Instances(), False, (10, None)),
     Case("mask targets", "mask_targets", Instances(), False, (None, None)),
@@ -65,14 +76,44 @@ CASES = [
     Case("ps_roi_pool", "ps_pool", RFCN, False, (8, None)),
     Case("deformable_attention forward", "attention", Attention(), False, (12, None)),
     Case("deformable_attention train", "attention", Attention(), True, (12, None)),
-    Case("deformable_conv forward", "convolution", Convolution(), False, (2.5, None)),
+    Case("deformable_conv forward", "convolution", Convolution(), False, (1, None)),
     Case("deformable_conv train", "convolution", Convolution(), True, (3, None)),
-    Case("sample_points forward", "points", Points(), False, (5, None)),
-    Case("sample_points train", "points", Points(), True, (5, None)),
+    Case("sample_points forward", "points", Points(), False, (1.1, None)),
+    Case("sample_points train", "points", Points(), True, (1.1, None)),
+    Case("COCO's AP of boxes", "evaluation", Validation(), False, (1.5, None)),
+    Case("mask_iou", "mask_iou", Ellipses(), False, (4, None)),
+    Case("nms of pieces", "nms", PIECES, False, (None, None)),
+    Case("merge_boxes", "merge", PIECES, False, (None, None)),
+    Case("merge_boxes, ten times the scene", "merge", MORE_PIECES, False, (None, None)),
     # These have no peer worth timing: compare them with "align box".
     Case("rotated align box forward", "rotated_align", BOX, False, (None, None)),
     Case("rotated align box train", "rotated_align", BOX, True, (None, None)),
     Case("align box, the boxes' gradient alone", "box_gradient", BOX, False, (None, None)),
+]
+
+
+class Limit(NamedTuple):
+    """A target that is not about the fastest peer: the most that one time may be of another."""
+
+    time: tuple[str, str]  # a case and a column
+    other: tuple[str, str]
+    most: float
+
+
+def _beside(case: str, column: str, most: float, ours: str = "NHWC") -> Limit:
+    return Limit((case, ours), (case, column), most)
+
+
+LIMITS = [
+    *(_beside(f"pool {name} train", "fresh", 2) for name in ("seed", "vgg", "dense")),
+    _beside("pool seed forward", "torchvision", 4, "xla"),
+    _beside("pool vgg forward", "torchvision", 0.5, "xla"),
+    _beside("pool dense forward", "torchvision", 0.5, "xla"),
+    Limit(("deformable_attention train", "NHWC"), ("deformable_attention forward", "NHWC"), 3.3),
+    _beside("deformable_conv forward", "product", 1 / 0.88),
+    _beside("deformable_conv train", "product", 1 / 0.72),
+    Limit(("merge_boxes", "NHWC"), ("nms of pieces", "NHWC"), 5),
+    Limit(("merge_boxes, ten times the scene", "NHWC"), ("merge_boxes", "NHWC"), 15),
 ]
 
 # With four times the images and boxes, so that launches do not dominate.
@@ -111,10 +152,6 @@ GPU_CASES = [
     Case("generate_proposals", "rpn", ProposalPyramid(), False, (None, None)),
     Case("proposal", "proposal", ProposalMaps(), False, (None, None)),
 ]
-
-
-def _pooling(boxes: int, output: int) -> Regions:
-    return dataclasses.replace(PYRAMID, images=1, boxes=boxes, output=output)
 
 
 # Every stage of ours in one image of Mask R-CNN, with torchvision's settings for COCO.

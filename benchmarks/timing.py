@@ -25,6 +25,15 @@ def padded(row: np.ndarray, size: int, fill: float) -> np.ndarray:
     return np.append(row, [fill] * size)[:size]
 
 
+def channels_first(array: np.ndarray) -> np.ndarray:
+    return np.moveaxis(array, -1, 1).copy()
+
+
+def with_channels_last(runner: Runner) -> Runner:
+    """For a peer's result to be compared with an operator that has only that layout."""
+    return runner._replace(arrays=lambda x: [np.moveaxis(runner.arrays(x)[0], 1, -1)])
+
+
 def seconds(call: Callable[[], Any]) -> float:
     """One call, with the release of its result."""
     start = time.perf_counter()

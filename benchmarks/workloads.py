@@ -334,6 +334,10 @@ class Points:
             "cotangent": rng.random((images, self.points, channels), np.float32) / channels,
         }
 
+    def grid(self, inputs: Arrays) -> np.ndarray:
+        """The points as `GridSample` takes them."""
+        return np.float32(2 * inputs["points"][:, None] / self.shape[2:0:-1] - 1)
+
 
 @dataclasses.dataclass(frozen=True)
 class Case:

@@ -1,44 +1,21 @@
-"""Average precision at an IoU of 0.5, by the COCO evaluator."""
+"""Scores one image's detections of one class, as COCO does."""
 
-import contextlib
-import io
-from typing import Any, Literal
-
+import jax
 import numpy as np
-from pycocotools import mask as run_lengths
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+
+import jax_roipool as ops
+
+THRESHOLDS = np.linspace(0.5, 0.95, 10)
 
 
-def _shape(item: np.ndarray, kind: str) -> dict[str, Any]:
-    if kind == "segm":
-        encoded = run_lengths.encode(np.asfortranarray(item, np.uint8))
-        return {"segmentation": encoded, "area": item.sum()}
-    x1, y1, x2, y2 = item.tolist()
-    return {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
-
-
-def _dataset(items: np.ndarray, scores: np.ndarray, kind: str) -> COCO:
-    common = {"image_id": 1, "category_id": 1, "iscrowd": 0}
-    annotations = [
-        {"id": i + 1, "score": score, **_shape(item, kind), **common}
-        for i, (item, score) in enumerate(zip(items, scores, strict=True))
-    ]
-    image = {"id": 1, "height": items.shape[-2], "width": items.shape[-1]}
-    coco = COCO()
-    coco.dataset = {"images": [image], "categories": [{"id": 1}], "annotations": annotations}
-    coco.createIndex()
-    return coco
-
-
-def average_precision(
-    found: np.ndarray, scores: np.ndarray, truth: np.ndarray, kind: Literal["bbox", "segm"]
-) -> float:
-    """Of boxes `[R, 4]`, or of masks `[R, H, W]`."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        datasets = _dataset(truth, np.ones(len(truth)), kind), _dataset(found, scores, kind)
-        evaluation = COCOeval(*datasets, kind)
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return float(evaluation.stats[1])
+def print_scores(scores: jax.Array, overlaps: dict[str, jax.Array]) -> None:
+    """`overlaps` has the IoUs `[D, G]` with the truth, under a prefix for the lines."""
+    precisions = {}
+    for prefix, ious in overlaps.items():
+        matches = ops.match_detections(ious, scores, THRESHOLDS)
+        classes, truth_counts = np.zeros(len(scores), int), [ious.shape[1]]
+        precisions[prefix] = np.array(ops.average_precision(matches, scores, classes, truth_counts))
+    for prefix, by_threshold in precisions.items():
+        print(f"{prefix}AP@0.5: {by_threshold[0, 0]:.3f}")
+    for prefix, by_threshold in precisions.items():
+        print(f"{prefix}AP@0.5:0.95: {by_threshold.mean():.3f}")

@@ -6,9 +6,11 @@ import jax
 import nuclei
 import numpy as np
 from detector import Detector
-from evaluation import average_precision
+from evaluation import print_scores
 from flax import nnx
 from training import normalise, parse_arguments, save_figure, train
+
+import jax_roipool as ops
 
 
 def main() -> None:
@@ -27,9 +29,10 @@ def main() -> None:
     truth, true_masks = nuclei.boxes_around(right_labels), nuclei.masks_of(right_labels)
     sure = jax.tree.map(lambda array: array[found.scores > 0.5], (found.boxes, masks))
     save_figure(arguments.out, right, right_labels, *sure)
-    print(f"AP@0.5: {average_precision(found.boxes, found.scores, truth, 'bbox'):.3f}")
+    overlaps = {"": ops.box_iou(found.boxes, truth)}
     if arguments.masks:
-        print(f"mask AP@0.5: {average_precision(masks, found.scores, true_masks, 'segm'):.3f}")
+        overlaps["mask "] = ops.mask_iou(masks, true_masks)
+    print_scores(found.scores, overlaps)
 
 
 if __name__ == "__main__":

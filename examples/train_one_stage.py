@@ -4,10 +4,12 @@ import argparse
 
 import nuclei
 import numpy as np
-from evaluation import average_precision
+from evaluation import print_scores
 from flax import nnx
 from one_stage import OneStage
 from training import normalise, parse_arguments, save_figure, train
+
+import jax_roipool as ops
 
 
 def main() -> None:
@@ -22,8 +24,7 @@ def main() -> None:
     results = nnx.jit(OneStage.detect)(model, normalise(right)[None])
     boxes, scores = (np.asarray(array[0]) for array in results)
     save_figure(arguments.out, right, right_labels, boxes[scores > 0.3])
-    truth = nuclei.boxes_around(right_labels)
-    print(f"AP@0.5: {average_precision(boxes, scores, truth, 'bbox'):.3f}")
+    print_scores(scores, {"": ops.box_iou(boxes, nuclei.boxes_around(right_labels))})
 
 
 if __name__ == "__main__":

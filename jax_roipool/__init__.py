@@ -14,11 +14,11 @@ from jax_roipool._ops.boxes.coding import clip_boxes, decode_boxes, encode_boxes
 from jax_roipool._ops.boxes.distances import decode_distances, encode_distances
 from jax_roipool._ops.boxes.formats import box_area, convert_boxes
 from jax_roipool._ops.boxes.overlap import box_iou, paired_box_iou
-from jax_roipool._ops.boxes.rotated import (
-    paired_rotated_box_iou,
-    rotated_box_corners,
-    rotated_box_iou,
-)
+from jax_roipool._ops.boxes.rotated import paired_rotated_box_iou, rotated_box_corners
+from jax_roipool._ops.boxes.rotated_box_iou import rotated_box_iou
+from jax_roipool._ops.evaluation.average_precision import average_precision
+from jax_roipool._ops.evaluation.mask_iou import mask_iou
+from jax_roipool._ops.evaluation.match_detections import match_detections
 from jax_roipool._ops.points.attention import deformable_attention
 from jax_roipool._ops.points.convolution import deformable_conv
 from jax_roipool._ops.points.sample_points import sample_points
@@ -31,6 +31,7 @@ from jax_roipool._ops.sampling.masks import paste_masks
 from jax_roipool._ops.sampling.position_sensitive import ps_roi_align, ps_roi_pool
 from jax_roipool._ops.sampling.pyramid import assign_levels
 from jax_roipool._ops.sampling.rotated_align import rotated_roi_align
+from jax_roipool._ops.selection.merge_boxes import Merged, merge_boxes
 from jax_roipool._ops.selection.multiclass_nms import Detections, multiclass_nms
 from jax_roipool._ops.selection.nms import Selection, nms
 from jax_roipool._ops.selection.rotated_nms import rotated_nms
@@ -46,10 +47,12 @@ __all__ = [
     "Implementation",
     "Layout",
     "Matches",
+    "Merged",
     "Proposals",
     "Rescored",
     "Selection",
     "assign_levels",
+    "average_precision",
     "box_area",
     "box_iou",
     "build_info",
@@ -65,9 +68,12 @@ __all__ = [
     "generate_proposals",
     "grid_anchors",
     "grid_points",
+    "mask_iou",
     "match_boxes",
+    "match_detections",
     "match_one_to_one",
     "match_task_aligned",
+    "merge_boxes",
     "multi_proposal",
     "multiclass_nms",
     "multilevel_roi_align",

@@ -21,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - run: pip install -r .ci/tools.txt && mkdocs build --strict
+      - run: pip install -r .ci/tools.txt && zensical build --strict
       - uses: actions/upload-pages-artifact@v4
         with:
           path: site

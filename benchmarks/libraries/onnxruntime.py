@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import Runner, padded
+from benchmarks.timing import Runner, channels_first, padded, with_channels_last
 from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -24,7 +24,7 @@ def _runner(operator: str, arrays: list[np.ndarray], **attributes: Any) -> Runne
     graph = helper.make_graph(
         [node], operator, inputs, [helper.make_empty_tensor_value_info("output")]
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
     session = onnxruntime.InferenceSession(
@@ -63,3 +63,19 @@ def nms(case: Case, inputs: Arrays) -> Runner:
     limits = np.int64([case.workload.keep]), np.float32([case.workload.threshold])
     runner = _runner("NonMaxSuppression", [inputs["boxes"], inputs["scores"][:, None], *limits])
     return runner._replace(arrays=lambda x: [padded(x[0][:, 2], case.workload.keep, -1)])
+
+
+def convolution(case: Case, inputs: Arrays) -> Runner | None:
+    if case.train:
+        return None
+    features, offsets, mask = (channels_first(inputs[x]) for x in ("features", "offsets", "mask"))
+    kernel = inputs["kernel"].transpose(3, 2, 0, 1).copy()
+    arrays = [features, kernel, offsets, np.zeros(len(kernel), np.float32), mask]
+    return with_channels_last(_runner("DeformConv", arrays, pads=[1] * 4))
+
+
+def points(case: Case, inputs: Arrays) -> Runner | None:
+    if case.train:
+        return None
+    arrays = [channels_first(inputs["features"]), case.workload.grid(inputs)]
+    return with_channels_last(_runner("GridSample", arrays))

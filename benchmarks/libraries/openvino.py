@@ -1,10 +1,11 @@
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import Runner, padded
+from benchmarks.timing import Runner, channels_first, padded, with_channels_last
 from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
 
 # Importing OpenVINO sends telemetry through these.
@@ -12,6 +13,7 @@ sys.modules.update(dict.fromkeys(["openvino.tools", "openvino.tools.ovc", "openv
 
 import openvino  # noqa: E402
 import openvino.opset13 as ops  # noqa: E402
+from openvino.utils.node_factory import NodeFactory  # noqa: E402
 
 VERSION = openvino.__version__.split("-")[0]
 
@@ -104,3 +106,65 @@ def ps_pool(case: Case, inputs: Arrays) -> Runner:
     return _runner(
         lambda *nodes: ops.psroi_pooling(*nodes, *settings), inputs["features0"], inputs["boxes"]
     )
+
+
+def pyramid(case: Case, inputs: Arrays) -> Runner | None:
+    shape = case.workload
+    if case.train or shape.images > 1:
+        return None
+    settings = {"output_size": shape.output, "sampling_ratio": SAMPLING_RATIO, "aligned": False}
+    settings["pyramid_scales"] = [shape.stride << level for level in range(shape.levels)]
+    name = "ExperimentalDetectronROIFeatureExtractor"
+    return _runner(
+        lambda *nodes: NodeFactory("opset6").create(name, [x.output(0) for x in nodes], settings),
+        inputs["boxes"][:, 1:].copy(),
+        *shape.features(inputs),
+    )
+
+
+def convolution(case: Case, inputs: Arrays) -> Runner | None:
+    def build(features: Any, offsets: Any, mask: Any) -> Any:
+        kernel = ops.constant(inputs["kernel"].transpose(3, 2, 0, 1).copy())
+        ones = [[1, 1]] * 4  # the strides, the padding on both sides, and the dilation
+        return ops.deformable_convolution(
+            features, offsets, kernel, *ones, mask, bilinear_interpolation_pad=True
+        )
+
+    if case.train:
+        return None
+    maps = (channels_first(inputs[name]) for name in ("features", "offsets", "mask"))
+    return with_channels_last(_runner(build, *maps))
+
+
+_BILINEAR = {"align_corners": False, "mode": "bilinear", "padding_mode": "zeros"}
+
+
+def points(case: Case, inputs: Arrays) -> Runner | None:
+    if case.train:
+        return None
+    arrays = channels_first(inputs["features"]), case.workload.grid(inputs)
+    return with_channels_last(_runner(lambda *nodes: ops.grid_sample(*nodes, _BILINEAR), *arrays))
+
+
+def attention(case: Case, inputs: Arrays) -> Runner | None:
+    """With one `GridSample` for each level, in which each head is an image."""
+
+    def build(*nodes: Any) -> Any:
+        sums = []
+        for maps, grid, weights in zip(nodes[::3], nodes[1::3], nodes[2::3], strict=True):
+            samples = ops.multiply(ops.grid_sample(maps, grid, _BILINEAR), weights)
+            sums.append(ops.reduce_sum(samples, 3))
+        return functools.reduce(ops.add, sums)
+
+    if case.train:
+        return None
+    values, grids, weights = (inputs[name][0] for name in ("values", "points", "weights"))
+    arrays, start = [], 0
+    for level, (height, width) in enumerate(case.workload.sizes):
+        maps = values[start : start + height * width].transpose(1, 2, 0)
+        arrays.append(maps.reshape(*maps.shape[:2], height, width))
+        arrays.append(2 * grids[:, :, level].swapaxes(0, 1) - 1)
+        arrays.append(weights[:, :, level].swapaxes(0, 1)[:, None])
+        start += height * width
+    runner = _runner(build, *map(np.ascontiguousarray, arrays))
+    return runner._replace(arrays=lambda results: [results[0].transpose(2, 0, 1)])

@@ -7,27 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import jax_roipool
+from benchmarks.libraries.in_jax import jitted, with_gradients
+from benchmarks.results import AREAS, THRESHOLDS
 from benchmarks.timing import Runner
 from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case, turned
 
 VERSION = "{version} ({instruction_set}, jax {jax})".format(
     **jax_roipool.build_info(), jax=jax.__version__
 )
-
-
-def _runner(function: Callable[..., Any], *arguments: Any, layout: str | None = None) -> Runner:
-    compiled = jax.jit(function).lower(*jax.block_until_ready(arguments)).compile()
-
-    def arrays(results: Any) -> list[np.ndarray]:
-        leaves = map(np.asarray, jax.tree.leaves(results))
-        return [np.moveaxis(leaf, -1, -3) if layout == "NHWC" else leaf for leaf in leaves]
-
-    def call(count: int = 1) -> Any:
-        for _ in range(count - 1):
-            compiled(*arguments)
-        return jax.block_until_ready(compiled(*arguments))
-
-    return Runner(call, arrays)
 
 
 def _on_device(array: np.ndarray, layout: str, dtype: Any = np.float32) -> jax.Array:
@@ -40,14 +27,14 @@ def _regions(
     maps = [_on_device(features, layout, dtype) for features in case.workload.features(inputs)]
     boxes = jnp.asarray(inputs["boxes"])
     if not case.train:
-        return _runner(operator, maps, boxes, layout=layout)
+        return jitted(operator, maps, boxes, layout=layout)
 
     def train(maps: list[jax.Array], boxes: jax.Array, cotangent: jax.Array) -> Any:
         pooled, pull_back = jax.vjp(lambda maps: operator(maps, boxes), maps)
         return pooled, pull_back(cotangent)
 
     cotangent = _on_device(inputs["cotangent"], layout, dtype)
-    return _runner(train, maps, boxes, cotangent, layout=layout)
+    return jitted(train, maps, boxes, cotangent, layout=layout)
 
 
 def _on_one_map(name: str, **options: Any) -> Callable[..., Runner]:
@@ -94,7 +81,7 @@ def box_gradient(case: Case, inputs: Arrays, implementation: Any, layout: Any) -
         return pull_back(cotangent)
 
     arrays = (_on_device(inputs[key], layout) for key in ("features0", "cotangent"))
-    return _runner(gradient, *arrays, jnp.array(inputs["boxes"]))
+    return jitted(gradient, *arrays, jnp.array(inputs["boxes"]))
 
 
 def align(
@@ -127,7 +114,7 @@ def _without_layout(operator: Callable[..., Any]) -> Callable[..., Runner | None
         if layout == "NCHW" or dtype:
             return None
         arrays = jax.tree.map(jnp.array, inputs)
-        return _runner(lambda arrays: operator(case.workload, implementation, **arrays), arrays)
+        return jitted(lambda arrays: operator(case.workload, implementation, **arrays), arrays)
 
     return build
 
@@ -173,10 +160,11 @@ def match(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
 
 
 @_without_layout
-def sample(shape: Any, _: Any, **arrays: jax.Array) -> jax.Array:
+def sample(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
     """The draws are random, so their counts are compared."""
-    options = {"size": shape.size, "positive_fraction": 0.25}
-    drawn = jax_roipool.sample_boxes(jax.random.key(0), **arrays, **options)
+    options = {"size": shape.size, "positive_fraction": 0.25, "implementation": implementation}
+    key = jax.random.key(arrays["positive"][0].astype(int))  # one that XLA cannot fold
+    drawn = jax_roipool.sample_boxes(key, **arrays, **options)
     return jnp.stack([drawn.take(arrays[name]).sum() for name in ("positive", "negative")])
 
 
@@ -198,23 +186,53 @@ def paste(shape: Any, implementation: Any, boxes: jax.Array, masks: jax.Array) -
     return jax_roipool.paste_masks(masks, boxes, shape.size, **options)
 
 
+@_without_layout
+def merge(shape: Any, implementation: Any, **arrays: jax.Array) -> Any:
+    options = {"threshold": shape.threshold, "implementation": implementation}
+    return jax_roipool.merge_boxes(**arrays, **options)
+
+
+@_without_layout
+def mask_iou(_: Any, implementation: Any, a: jax.Array, b: jax.Array) -> jax.Array:
+    return jax_roipool.mask_iou(a, b, implementation=implementation)
+
+
+def _match_by_area(implementation: Any, arrays: dict[str, jax.Array]) -> Any:
+    """One image's matches in each range of area, and which of its truths count there."""
+    shapes = arrays.pop("boxes"), arrays.pop("truth")
+    ious = jax_roipool.box_iou(*shapes)
+
+    def among(low: float, high: float) -> Any:
+        fits, counts = ((x >= low) & (x <= high) for x in map(jax_roipool.box_area, shapes))
+        options = {"truth_ignored": ~counts, "implementation": implementation}
+        matches = jax_roipool.match_detections(ious, thresholds=THRESHOLDS, **arrays, **options)
+        return matches._replace(negative=matches.negative & fits), counts & arrays["truth_valid"]
+
+    return jax.tree.map(lambda *x: jnp.stack(x), *(among(*limits) for limits in AREAS))
+
+
+@_without_layout
+def evaluation(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
+    """The images are matched in batches, as in a validation loop."""
+    match = functools.partial(_match_by_area, implementation)
+    matches, counts = jax.lax.map(match, arrays, batch_size=50)
+
+    def average(matches: Any, counts: jax.Array) -> jax.Array:
+        labels = arrays["truth_classes"].ravel()
+        totals = jax.ops.segment_sum(counts.astype(int).ravel(), labels, shape.classes)
+        return jax_roipool.average_precision(matches, arrays["scores"], arrays["classes"], totals)
+
+    return jnp.nan_to_num(jax.vmap(average, 1)(matches, counts), nan=-1)
+
+
 def _differentiable(operator: Callable[..., Any]) -> Callable[..., Runner | None]:
-    """From `operator(workload, *inputs, implementation)`. The last input is the cotangent."""
+    """From `operator(workload, *inputs, implementation)`."""
 
     def build(
         case: Case, inputs: Arrays, implementation: Any, layout: Any, dtype: Any = np.float32
     ) -> Runner | None:
-        def train(cotangent: jax.Array, *arrays: jax.Array) -> Any:
-            result, pull_back = jax.vjp(forward, *arrays)
-            return pull_back(cotangent), result
-
-        if layout == "NCHW":
-            return None
-        forward = functools.partial(operator, case.workload, implementation=implementation)
-        first, *others, cotangent = map(jnp.array, inputs.values())
-        if case.train:
-            return _runner(train, cotangent.astype(dtype), first.astype(dtype), *others)
-        return _runner(forward, first.astype(dtype), *others)
+        chosen = functools.partial(operator, implementation=implementation)
+        return None if layout == "NCHW" else with_gradients(chosen, case, inputs, dtype)
 
     return build
 
@@ -238,7 +256,7 @@ def mask_targets(case: Case, inputs: Arrays, implementation: Any, layout: Any) -
     options = {"aligned": False, "layout": layout, "implementation": implementation}
     masks = jnp.expand_dims(case.workload.whole_masks(), layout.index("C"))
     boxes = jnp.array(np.column_stack([case.workload.owners(), inputs["boxes"]]))
-    return _runner(lambda *x: jax_roipool.roi_align(*x, 28, **options).ravel(), masks, boxes)
+    return jitted(lambda *x: jax_roipool.roi_align(*x, 28, **options).ravel(), masks, boxes)
 
 
 def proposal(
@@ -256,7 +274,7 @@ def proposal(
     if dtype:
         return None
     maps = (_on_device(inputs[key], layout) for key in ("cls_prob", "bbox_pred"))
-    return _runner(operator, *maps, jnp.array(inputs["im_info"]))
+    return jitted(operator, *maps, jnp.array(inputs["im_info"]))
 
 
 def rpn(
@@ -285,13 +303,13 @@ def rpn(
         jax_roipool.grid_anchors(x.shape[1:3], 4 << level, sizes=32 << level)
         for level, x in enumerate(scores)
     ]
-    return _runner(operator, scores, deltas, anchors)
+    return jitted(operator, scores, deltas, anchors)
 
 
 def score_pool(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner | None:
     if implementation == "xla":
         return None
-    return _runner(
+    return jitted(
         lambda scores: jax_roipool.roi_score_pool(scores, case.workload.classes, layout=layout),
         [_on_device(scores, layout) for scores in inputs.values()],
     )

@@ -180,7 +180,7 @@ def rotated_iou(case: Case, inputs: Arrays, device: str) -> Runner:
     return _runner(lambda: [torchvision.ops.box_iou(boxes, boxes[:200], fmt="cxcywhr")], device)
 
 
-def _differentiable(
+def differentiable(
     operator: Callable[..., Any], case: Case, inputs: Arrays, device: str, **orders: tuple[int, ...]
 ) -> Runner:
     """`orders` give the arrays PyTorch's layout beforehand. The result has the cotangent's."""
@@ -206,7 +206,7 @@ def attention(case: Case, inputs: Arrays, device: str) -> Runner:
     def operator(values: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
         return in_torch.deformable_attention(values, case.workload.sizes, *others)
 
-    return _differentiable(operator, case, inputs, device)
+    return differentiable(operator, case, inputs, device)
 
 
 def convolution(case: Case, inputs: Arrays, device: str) -> Runner:
@@ -214,16 +214,14 @@ def convolution(case: Case, inputs: Arrays, device: str) -> Runner:
         return torchvision.ops.deform_conv2d(*tensors[:3], padding=1, mask=tensors[3])
 
     orders = dict.fromkeys(inputs, (0, 3, 1, 2)) | {"kernel": (3, 2, 0, 1)}
-    return _differentiable(operator, case, inputs, device, **orders)
+    return differentiable(operator, case, inputs, device, **orders)
+
+
+def sampled_points(features: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
+    grid = 2 * points[:, None] / points.new_tensor(features.shape[:1:-1]) - 1
+    return torch.nn.functional.grid_sample(features, grid, align_corners=False)[:, :, 0]
 
 
 def points(case: Case, inputs: Arrays, device: str) -> Runner:
-    half_size = torch.tensor(case.workload.shape[2:0:-1], device=device) / 2
-
-    def operator(features: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
-        grid = points[:, None] / half_size - 1
-        return torch.nn.functional.grid_sample(features, grid, align_corners=False)[:, :, 0]
-
-    return _differentiable(
-        operator, case, inputs, device, features=(0, 3, 1, 2), cotangent=(0, 2, 1)
-    )
+    orders = {"features": (0, 3, 1, 2), "cotangent": (0, 2, 1)}
+    return differentiable(sampled_points, case, inputs, device, **orders)

@@ -4,6 +4,8 @@
 #include "cpu/runtime/workers.h"
 #include "cpu/solve.h"
 #include "ffi/boxes/rotated_iou.h"
+#include "ffi/evaluation/mask_counts.h"
+#include "ffi/evaluation/match_detections.h"
 #include "ffi/handlers.h"
 #include "ffi/points/points.h"
 #include "ffi/pool/pool.h"
@@ -12,6 +14,7 @@
 #include "ffi/sampling/align.h"
 #include "ffi/sampling/align_slopes.h"
 #include "ffi/sampling/paste.h"
+#include "ffi/selection/merge.h"
 #include "ffi/selection/multiclass_nms.h"
 #include "ffi/selection/nms.h"
 #include "ffi/selection/rank.h"
@@ -46,7 +49,9 @@ inline ffi::Handlers living_handlers() {
       // points
       Points, PointsTangent, PointsSlopeAdjoint, PointsAdjoint,
       // selection
-      Rank, Suppress, RotatedSuppress, MulticlassNms<false>, MulticlassNms<true>, SoftNms,
+      Rank, Suppress, RotatedSuppress, MulticlassNms<false>, MulticlassNms<true>, SoftNms, Merge,
+      // evaluation
+      MaskCounts, MatchDetections,
       // targets and proposals
       BestTruths, OneToOne, TaskAligned, MultiProposal>();
 }

@@ -1,4 +1,5 @@
-// The way into every CPU kernel. Each operator's <name>.cc specialises this for its problems.
+// The way into every CPU kernel. It is specialised for each problem in the folder of the problem's
+// family: search for `solve(const ThatProblem&`.
 #pragma once
 
 namespace roipool::cpu {

@@ -69,7 +69,9 @@ def _boxes() -> list[Entry]:
         ),
         Entry(ops.paired_box_iou, pairs, {"kind": "diou"}, megabytes=(4,)),
         Entry(ops.rotated_box_corners, {"boxes": rotated}, megabytes=(4,)),
+        # --8<-- [start:entry]
         Entry(ops.rotated_box_iou, {"a": rotated, "b": turned(TRUTH)}, megabytes=(256, 256)),
+        # --8<-- [end:entry]
         paired,
         _variant(paired, "ProbIoU", {}, {"kind": "probiou"}),
     ]
@@ -204,6 +206,13 @@ def _selections() -> list[Entry]:
         large={"B": 8},
         megabytes=(4, 8),
     )
+    merge = Entry(
+        ops.merge_boxes,
+        {"boxes": BOXES, "scores": SCORES, "threshold": OVERLAP, **grouped},
+        size,
+        large={"B": 8},
+        megabytes=(16, 16),
+    )
     return [
         nms,
         _variant(nms, "groups", grouped, size),
@@ -222,6 +231,8 @@ def _selections() -> list[Entry]:
         _variant(classes, "rotated", rotated, {"rotated": True}, medium={"N": 300}),
         soft,
         _variant(soft, "linear", thresholds | {"groups": between("B N", 0, 2, np.int32)}),
+        merge,
+        _variant(merge, "weighted", {}, {"kind": "iou", "merge": "weighted"}, large={"N": 4000}),
     ]
 
 
@@ -313,6 +324,42 @@ def _proposals() -> list[Entry]:
     ]
 
 
+def _evaluation() -> list[Entry]:
+    detections = {
+        "overlaps": Array("B N G"),
+        "scores": SCORES,
+        "thresholds": between("2", 0.4, 0.9),
+        "classes": labels("B N"),
+        "truth_classes": labels("B G"),
+        "truth_ignored": mask("B G", 0.2),
+        "truth_crowd": mask("B G", 0.1),
+    }
+    # Its arrays have no B, as its result is no image's own.
+    data_set = {
+        "matches": ops.Matches(labels("R 2 N"), mask("R 2 N", 0.1), mask("R 2 N")),  # type: ignore[arg-type]
+        "scores": Array("R N"),
+        "classes": labels("R N"),
+        "truth_counts": between("K", 20, 30, np.int32),
+    }
+    return [
+        Entry(
+            ops.mask_iou,
+            {"a": mask("B R H W", 0.5), "b": mask("B G H W", 0.5)},
+            platforms=("cpu",),
+            large={"R": 100, "H": 800, "W": 1344},
+            megabytes=(64, 64),
+        ),
+        Entry(
+            ops.match_detections,
+            detections,
+            platforms=("cpu",),
+            large={"B": 16, "N": 100},
+            megabytes=(1, 1),
+        ),
+        Entry(ops.average_precision, data_set, large={"R": 5000, "N": 100}, megabytes=(32,)),
+    ]
+
+
 ENTRIES = [
     *_boxes(),
     *_poolers(),
@@ -321,4 +368,5 @@ ENTRIES = [
     *_selections(),
     *_targets(),
     *_proposals(),
+    *_evaluation(),
 ]

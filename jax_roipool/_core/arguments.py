@@ -126,6 +126,7 @@ def _is_sequence(value: Any) -> bool:
 def several(name: str, value: Any, check: Callable[[str, Any], T]) -> tuple[T, ...]:
     """A static, non-empty sequence; one value counts as a sequence of one."""
     _refuse_traced(name, value)
+    refuse_masked(name, value)
     if isinstance(value, jax.Array):
         value = np.asarray(value)  # under jit, its items would be traced
     items = tuple(check(name, item) for item in (value if _is_sequence(value) else [value]))

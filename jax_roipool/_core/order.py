@@ -19,6 +19,11 @@ def sort_key(values: jax.Array) -> jax.Array:
     return jnp.where(is_nan, highest, jnp.where(bits < 0, -magnitude, magnitude))
 
 
+def bits_of_key(keys: jax.Array) -> jax.Array:
+    """The bits of a float that has this `sort_key`."""
+    return jnp.where(keys < 0, -keys | np.iinfo(keys.dtype).min, keys)
+
+
 def score_floor(threshold: jax.Array) -> jax.Array:
     """A traced threshold may be NaN, which counts as none."""
     return jnp.where(jnp.isnan(threshold), -jnp.inf, threshold)

@@ -1,10 +1,11 @@
-"""Taking rows at indices. A primitive, as JAX cannot type this gather on Explicit meshes."""
+"""Taking and adding rows at indices: primitives, as JAX cannot type them on Explicit meshes."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
@@ -18,6 +19,13 @@ def take_rows(array: jax.Array, indices: jax.Array, fill: Any = None) -> jax.Arr
     array, indices = sharding.agree([array, indices], indices.ndim - 1)
     rows: jax.Array = _take_p.bind(array, indices)[0]
     return rows if fill is None else jnp.where(_in_range(array, indices), rows, fill)
+
+
+def add_rows(rows: jax.Array, indices: jax.Array, count: Any) -> jax.Array:
+    """Adds `[*B, K, N]` into `count` rows at `[*B, K]` indices, with the same bits on every run."""
+    operands = sharding.agree([rows, indices], indices.ndim - 1)
+    sums: jax.Array = _add_p.bind(*operands, count=count, in_order=True)[0]
+    return sums
 
 
 def take_selected(indices: Any, valid: Any, array: Any, fill: Any) -> jax.Array:
@@ -62,14 +70,42 @@ def _take(array: jax.Array, indices: jax.Array, **_: Any) -> Any:
     return [sharding.over_batch(take, indices.ndim - 1)(array, indices)]
 
 
-def _add(rows: jax.Array, indices: jax.Array, *, count: Any, **_: Any) -> Any:
+def _add(
+    rows: jax.Array, indices: jax.Array, *, count: Any, in_order: bool = False, **_: Any
+) -> Any:
     def add(rows: jax.Array, indices: jax.Array) -> jax.Array:
         zeros = jnp.zeros((count, *rows.shape[1:]), rows.dtype)
         if count == 0:
             return zeros
+        if in_order:
+            rows, indices = lax.platform_dependent(
+                rows, indices, cpu=lambda *given: given, default=one_row_for_an_index
+            )
         return zeros.at[indices].add(rows, mode="drop", wrap_negative_indices=False)
 
     return [sharding.over_batch(add, indices.ndim - 1)(rows, indices)]
+
+
+def one_row_for_an_index(rows: jax.Array, indices: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Sums the rows of equal indices, which a GPU's scatter would add in any order.
+
+    They are sorted into runs. Each step doubles how many rows before it a row has taken in, until
+    a run's last row has them all. The others get the index -1.
+    """
+    places = jnp.arange(indices.shape[0], dtype=jnp.int32)
+    indices, order = lax.sort((indices, places), is_stable=True)
+
+    def reaches_back(distance: jax.Array) -> jax.Array:
+        return (places >= distance) & (indices >= 0) & (indices == jnp.roll(indices, distance))
+
+    def double(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        distance, sums = state
+        earlier = jnp.where(reaches_back(distance)[:, None], jnp.roll(sums, distance, 0), 0)
+        return 2 * distance, sums + earlier
+
+    one = jnp.int32(1)
+    _, sums = lax.while_loop(lambda state: reaches_back(state[0]).any(), double, (one, rows[order]))
+    return sums, jnp.where(jnp.roll(reaches_back(one), -1), -1, indices)
 
 
 def _results(array: Any, indices: Any, *, count: Any = None, **_: Any) -> Any:

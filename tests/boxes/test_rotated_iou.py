@@ -45,6 +45,7 @@ ODD = np.float32(
 )
 
 
+# --8<-- [start:exact]
 @pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.default_cases("native-*", "xla-float32")
@@ -59,6 +60,7 @@ def test_hard_pairs_are_within_the_bound(implementation, dtype):
             iou.ravel(), np.tile(exact, 2), 0, 1e-4 if dtype == np.float32 else 1e-7
         )
         assert ((iou >= 0) & (iou <= 1)).all()
+    # --8<-- [end:exact]
 
 
 @pytest.mark.kernels

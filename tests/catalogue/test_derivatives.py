@@ -25,6 +25,7 @@ NOT_FLOATS = {
     "positive",
     "negative",
     "map_sizes",
+    "truth_counts",
 }
 
 

@@ -67,7 +67,7 @@ def at_full_size(entry, cards=1, **options):
     own, shared = split(entry, entry.shapes(sizes | {"B": sizes["B"] * cards}))
     function = with_gradients(lambda own, shared: entry.call(own | shared, **options))
     if not own:  # an argument puts the program on the card
-        return (lambda x: entry.call({}) + x[0]), array(1)
+        return (lambda x, shared: entry.call(shared) + x[0]), array(1), shared
     return function, own, shared
 
 
@@ -83,7 +83,9 @@ def test_on_four_cards(compile_for_h100, entry, way, axis_type):
     assert temporaries(program) <= entry.megabytes[0] * MB
 
 
-@for_entries(lambda x: not x.arrays or (x.takes("implementation") and not x.variant), xla=None)
+@for_entries(
+    lambda x: not split(x, x.arrays)[0] or (x.takes("implementation") and not x.variant), xla=None
+)
 def test_plain_jax(compile_for_h100, entry, way):
     program = compile_for_h100(*at_full_size(entry, implementation="xla"))
     assert our_calls(program) == set()

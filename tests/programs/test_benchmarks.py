@@ -22,3 +22,18 @@ def test_a_case_is_timed_in_both_layouts_and_beside_its_floor(tmp_path):
     [row] = json.loads((tmp_path / "run.json").read_text())["rows"]
     assert list(row["milliseconds"]) == ["NHWC", "NCHW", "floor"]
     assert min(row["milliseconds"].values()) > 0
+
+
+def test_the_report_names_the_fastest_peer_and_what_was_missed(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import report
+    from benchmarks.cases import CASES
+
+    case = next(case for case in CASES if case.name == "pool vgg train")
+    times = {"NHWC": 9.0, "NCHW": "-", "xla": 8.0, "a": 90.0, "b": 45.0, "c": "-", "fresh": 3.0}
+    row = report.summarise(case, times, ["a", "b", "c"])
+    assert report.format_row(row)[3:5] == ["b 45", "5.0"]
+    missed, slower, over = report.remarks([row])
+    assert missed.startswith("Under its target")
+    assert slower.startswith("Slower than our own")
+    assert over.startswith("Over its limit of 2: pool vgg train, NHWC takes 3 times")

@@ -11,6 +11,16 @@ pytestmark = [needs_cpu_kernels, pytest.mark.extras, pytest.mark.process, pytest
 PNG = b"\x89PNG"
 
 
+def assert_it_learned(output, prefixes):
+    loose, strict = (
+        dict(re.findall(rf"^(.*)AP@{name}: (\d\.\d{{3}})$", output, re.MULTILINE))
+        for name in ("0.5", "0.5:0.95")
+    )
+    assert list(loose) == list(strict) == prefixes
+    for prefix in prefixes:
+        assert 0.05 < float(strict[prefix]) < float(loose[prefix]) > 0.3
+
+
 def test_quickstart(tmp_path):
     output = run_python("examples/quickstart.py", "--out", tmp_path / "figure.png")
     assert "pooled (15, 5, 5, 1)" in output
@@ -22,9 +32,7 @@ def test_quickstart(tmp_path):
 def test_the_detector_learns(tmp_path, flag, devices):
     options = ["--steps", 100, flag, "--out", tmp_path]
     output = run_python("examples/train_detector.py", *options, JAX_NUM_CPU_DEVICES=devices)
-    figures = dict(re.findall(r"^(.*)AP@0\.5: (\d\.\d{3})$", output, re.MULTILINE))
-    assert list(figures) == ["", "mask "][: 1 + (flag == "--masks")]
-    assert min(map(float, figures.values())) > 0.3
+    assert_it_learned(output, ["", "mask "][: 1 + (flag == "--masks")])
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
 
 
@@ -33,7 +41,7 @@ def test_the_detector_learns(tmp_path, flag, devices):
 def test_the_one_stage_detector_learns(tmp_path, matcher):
     options = ["--steps", 200, "--matcher", matcher, "--out", tmp_path]
     output = run_python("examples/train_one_stage.py", *options)
-    assert float(output.splitlines()[-1].removeprefix("AP@0.5: ")) > 0.3
+    assert_it_learned(output, [""])
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
 
 

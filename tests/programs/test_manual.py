@@ -64,6 +64,17 @@ def test_python_in_the_manual(page, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_block_of_code_escapes_the_tests_and_links_lead_somewhere(page):
-    assert set(re.findall(r"```(.*)", page.read_text())[::2]) <= {"python", "sh", "text"}
+    # What a page includes from a source file runs with that file.
+    text = re.sub(r'```\w+ title="(.*)"\n--8<-- "\1(:\w+)?"\n```', "", page.read_text())
+    assert set(re.findall(r"```(.*)", text)[::2]) <= {"python", "sh", "text"}
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()
+
+
+def test_the_walkthrough_names_files_that_exist():
+    text = (ROOT / "docs/walkthrough.md").read_text()
+    folders = (ROOT / name for name in ("jax_roipool", "cpp", "tests", "docs"))
+    files = [path.as_posix() for folder in folders for path in folder.rglob("*.*")]
+    names = re.findall(r"`([\w/.]+\.(?:py|h|cc|cu|cuh|md))`", text)
+    assert len(names) > 30
+    assert [name for name in names if not any(x.endswith(f"/{name}") for x in files)] == []

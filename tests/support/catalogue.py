@@ -23,7 +23,10 @@ def for_entries(condition=lambda _: True, xla=pytest.mark.exhaustive, exhaustive
 
 def has_arrays_of_its_own(entry):
     """The variants that are left out differ from another only in the kernels that they reach."""
-    return entry.arrays and entry.variant not in ("bfloat16", "many channels")
+    return bool(split(entry, entry.arrays)[0]) and entry.variant not in (
+        "bfloat16",
+        "many channels",
+    )
 
 
 def split(entry, arrays):

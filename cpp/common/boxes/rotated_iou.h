@@ -6,12 +6,14 @@
 
 namespace roipool {
 
+// --8<-- [start:problem]
 struct RotatedIouProblem {
   Element element;
   int64_t batch, rows, columns;
   const void *a, *b;  // [batch, rows, 5] and [batch, columns, 5]
   void* iou;          // [batch, rows, columns]
 };
+// --8<-- [end:problem]
 
 // The reach is NaN for a box that overlaps nothing.
 template <class Values>

@@ -81,9 +81,25 @@ struct Tariff {
     return {scale, ceiling, out_of_reach(scale * range.lowest, scale * ceiling)};
   }
 
-  ROIPOOL_INLINE double operator()(double cost) const {
-    return is_finite(cost) ? scale * lesser(cost, ceiling) : forbidden;
+  // Of one cost, or a vector of them.
+  template <class Doubles>
+  ROIPOOL_INLINE Doubles operator()(Doubles cost) const {
+    return cost * 0 == 0 ? scale * lesser(cost, ceiling - Doubles{}) : forbidden - Doubles{};
   }
+};
+
+// What `Assignment::relax` works on, for a crew of one that takes a vector of tasks at a time.
+struct SearchStep {
+  static constexpr int32_t kLeastTasks = 8;
+
+  bool is_first;
+  int32_t agent, tasks;
+  double start;
+  Tariff tariff;
+  const double* task_price;
+  const int32_t* owner;
+  double* distance;
+  int32_t *reached_from, *is_settled;
 };
 
 // One batch entry's matching. A Crew is the threads that share the work. Each has a `rank()` below
@@ -206,10 +222,16 @@ class Assignment {
   template <bool kIsFirst, class Costs>
   ROIPOOL_INLINE NearTask relax(const Costs& cost, int32_t agent, double length) {
     const double start = length - agent_price_[agent];
+    if constexpr (Crew::kSize == 1) {
+      if (tasks_ >= SearchStep::kLeastTasks) {
+        return cost.relax({kIsFirst, agent, tasks_, start, tariff_, task_price_, owner_, distance_,
+                           reached_from_, is_settled_});
+      }
+    }
     NearTask best{unreachable(), 0};
     for_own(tasks_, [&](int32_t task) {
       if (!kIsFirst && is_settled_[task] != 0) return;
-      const double via_agent = start + tariff_(cost(agent, task)) - task_price_[task];
+      const double via_agent = start + tariff_(double{cost(agent, task)}) - task_price_[task];
       double distance = kIsFirst ? unreachable() : distance_[task];
       if (kIsFirst) is_settled_[task] = 0;
       if (kIsFirst || via_agent < distance) {

@@ -1,3 +1,6 @@
+// Pooling's forward pass, with vectors across the channels. Rows of bins that start together share
+// their column maxima. That is chosen by estimated work, and given up where a NaN or a negative
+// zero would make it inexact.
 #include "cpu/pool/column_maxima.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {

@@ -1,3 +1,5 @@
+// Align is separable: a bin's samples become one list of cells and weights for each axis. Vectors
+// run across the channels.
 #include "cpu/sampling/box_taps.h"
 #include "cpu/sampling/weighted_sums.h"
 

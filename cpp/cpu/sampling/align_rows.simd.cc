@@ -1,3 +1,4 @@
+// Align with up to four channels, where vectors run along the map's rows and not across channels.
 // A row of bins first adds up its rows of the map, whole, and then each bin its columns of the sum.
 #include "cpu/runtime/tuning.h"
 #include "cpu/sampling/box_taps.h"

@@ -1,4 +1,5 @@
-// The forward and backward passes of every Sampling.
+// The forward and backward passes of every Sampling: align, its rotated and position-sensitive
+// forms, and box gradients differ only in their geometry.
 #pragma once
 
 #include <algorithm>

@@ -17,6 +17,7 @@
 
 #include "common/boxes/rotated_iou.h"
 #include "common/regions.h"
+#include "common/selection/merge.h"
 #include "cpu/runtime/tuning.h"
 #include "cpu/selection/nms.h"
 
@@ -40,6 +41,12 @@ Core<Real> core_of(const Box<Real>& box, Role role, OverlapRule<Real> rule) {
   return {{box.x1 + x, box.y1 + y}, {box.x2 + rule.border - x, box.y2 + rule.border - y}};
 }
 
+// A small box may lie at the very edge of one that suppresses it, so then nothing can be cut.
+template <class Real>
+Core<Real> core_of(const NumberedBox<Real>& box, Role role, MergeRule<Real> rule) {
+  return core_of<Real>(box, role, OverlapRule<Real>{rule.over_smaller ? 0 : rule.threshold, 0});
+}
+
 // Nothing can be cut from the upright box around a rotated one.
 template <class Real>
 Core<Real> core_of(const RotatedBox<Real>& box, Role /*role*/, RotatedRule<Real> /*rule*/) {
@@ -61,6 +68,11 @@ class BoxList {
   bool suppress(const ShapeOf<Rule>& box, int64_t first, Rule rule) const {
     return first < size_ && suppresses_kernel<Rule>()(blocks_.data() + first / kBlockSize,
                                                       blocks_.data() + blocks_.size(), box, rule);
+  }
+
+  // A place, or `size()` if there is none.
+  int64_t first_suppressor(const ShapeOf<Rule>& box, Rule rule) const {
+    return first_suppressor_kernel<Rule>()(blocks_.data(), size_, box, rule);
   }
 
   void add(const ShapeOf<Rule>& box) {
@@ -149,17 +161,16 @@ class BoxGrid {
   // About how many boxes a candidate meets.
   int64_t typical_pairs() const { return large_.size() + fullest_ / 4; }
 
-  // No answer if the box touches too many cells.
-  std::optional<bool> suppress(const ShapeOf<Rule>& box, Rule rule) const {
+  // Returns false, and visits nothing, if the box touches too many cells.
+  template <class Visit>
+  bool visit_near(const ShapeOf<Rule>& box, Rule rule, const Visit& visit) const {
     const Window window = window_of(box, Role::kCandidate, rule);
-    if (is_large(window)) return std::nullopt;
-    bool is_suppressed = large_.suppress(box, 0, rule);
+    if (is_large(window)) return false;
+    visit(large_);
     for (int32_t y = window.y.begin; y < window.y.end; ++y) {
-      for (int32_t x = window.x.begin; x < window.x.end; ++x) {
-        is_suppressed = is_suppressed || cells_[place_of(y, x)].suppress(box, 0, rule);
-      }
+      for (int32_t x = window.x.begin; x < window.x.end; ++x) visit(cells_[place_of(y, x)]);
     }
-    return is_suppressed;
+    return true;
   }
 
  private:
@@ -192,9 +203,19 @@ class KeptBoxes {
   // which a grid does not save.
   int64_t cost() const { return grid_ && Rule::kNumbers == 4 ? grid_->typical_pairs() : size(); }
 
+  // Visits lists that between them hold every box that may suppress this one. Each is in the order
+  // in which its boxes were kept.
+  template <class Visit>
+  void visit_near(const ShapeOf<Rule>& box, Rule rule, const Visit& visit) const {
+    if (!grid_ || !grid_->visit_near(box, rule, visit)) visit(all_);
+  }
+
   bool suppress(const ShapeOf<Rule>& box, Rule rule) const {
-    const std::optional<bool> answer = grid_ ? grid_->suppress(box, rule) : std::nullopt;
-    return answer ? *answer : all_.suppress(box, 0, rule);
+    bool is_suppressed = false;
+    visit_near(box, rule, [&](const BoxList<Rule>& list) {
+      is_suppressed = is_suppressed || list.suppress(box, 0, rule);
+    });
+    return is_suppressed;
   }
 
   // The same, if those before the `first`th are known not to.

@@ -17,4 +17,9 @@ ROIPOOL_KERNEL_TEMPLATE(Rule, bool, suppresses,
                         (const BoxBlock<Rule>* begin, const BoxBlock<Rule>* end,
                          const ShapeOf<Rule>& candidate, Rule))
 
+// The place of the first of `count` boxes that suppresses the candidate, or `count`.
+ROIPOOL_KERNEL_TEMPLATE(Rule, int64_t, first_suppressor,
+                        (const BoxBlock<Rule>* blocks, int64_t count,
+                         const ShapeOf<Rule>& candidate, Rule))
+
 }  // namespace roipool::cpu

@@ -1,5 +1,6 @@
 // The test of a candidate against kept boxes, for each rule of overlap.
 #include "common/boxes/rotated_iou.h"
+#include "common/selection/merge.h"
 #include "cpu/boxes/shapes.h"
 #include "cpu/selection/nms.h"
 
@@ -35,6 +36,22 @@ bool suppresses(const BoxBlock<Rule>* begin, const BoxBlock<Rule>* end,
   return false;
 }
 
+template <class Rule>
+int64_t first_suppressor(const BoxBlock<Rule>* blocks, int64_t count,
+                         const ShapeOf<Rule>& candidate, Rule rule) {
+  const Shapes<Rule> box = in_every_lane<Rule>(candidate);
+  for (int64_t first = 0; first < count; first += kLanes<typename Rule::Real>) {
+    const Shapes<Rule> kept = lanes_from(blocks[first / kBlockSize], first % kBlockSize);
+    const auto overlaps = rule.iou(kept, box, rule.most_shared(kept, box));
+    if (const uint32_t lanes = mask_bits(overlaps > rule.threshold)) {
+      return first + __builtin_ctz(lanes);
+    }
+  }
+  return count;
+}
+
+template decltype(first_suppressor<MergeRule<float>>) first_suppressor<MergeRule<float>>;
+template decltype(first_suppressor<MergeRule<double>>) first_suppressor<MergeRule<double>>;
 template decltype(suppresses<OverlapRule<float>>) suppresses<OverlapRule<float>>;
 template decltype(suppresses<OverlapRule<double>>) suppresses<OverlapRule<double>>;
 template decltype(suppresses<RotatedRule<float>>) suppresses<RotatedRule<float>>;

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "common/targets/one_to_one.h"
 #include "cpu/runtime/team.h"
+#include "cpu/targets/one_to_one.h"
 
 namespace roipool::cpu {
 namespace {
@@ -26,22 +26,38 @@ struct Alone {
   }
 };
 
+// A search reads all of an agent's costs, so they are put side by side.
+template <class Real>
+class CostTable {
+ public:
+  explicit CostTable(const Assignment<Real, Alone>& assignment)
+      : tasks_(assignment.tasks()), costs_(assignment.agents() * tasks_) {
+    constexpr int64_t kAtATime = 16;  // a cache line of each agent's
+    for (int64_t first = 0; first < tasks_; first += kAtATime) {
+      for (int32_t agent = 0; agent < assignment.agents(); ++agent) {
+        for (int64_t task = first; task < lesser(first + kAtATime, tasks_); ++task) {
+          costs_[agent * tasks_ + task] = assignment.given_cost(agent, static_cast<int32_t>(task));
+        }
+      }
+    }
+  }
+
+  Real operator()(int32_t agent, int32_t task) const { return costs_[agent * tasks_ + task]; }
+
+  NearTask relax(const SearchStep& step) const {
+    return relax_kernel<Real>()(step, &costs_[step.agent * tasks_]);
+  }
+
+ private:
+  int64_t tasks_;
+  std::vector<Real> costs_;
+};
+
 template <class Real>
 void match_entry(const OneToOneProblem& problem, int64_t entry) {
   Alone crew;
   Assignment<Real, Alone> assignment(problem, entry, crew);
-
-  // A search reads all of an agent's costs, so they are put side by side.
-  const int64_t tasks = assignment.tasks();
-  std::vector<Real> costs(assignment.agents() * tasks);
-  for (int32_t task = 0; task < tasks; ++task) {
-    for (int32_t agent = 0; agent < assignment.agents(); ++agent) {
-      costs[agent * tasks + task] = assignment.given_cost(agent, task);
-    }
-  }
-  assignment.solve([table = costs.data(), tasks](int32_t agent, int32_t task) {
-    return table[agent * tasks + task];
-  });
+  assignment.solve(CostTable<Real>(assignment));
 }
 
 }  // namespace

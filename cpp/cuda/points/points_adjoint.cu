@@ -7,7 +7,8 @@
 //   3. Scale the sums back.
 // A head of a cell has its own exponent, so a huge term costs no other cell any precision. Terms
 // keep 60 bits below the largest, less the bits that count a head's points: 42 for 200,000 points.
-// For float64, a second word takes what was cut off.
+// For float64, a second word takes what was cut off. Sorting the points by tile would fix the bits
+// too, but takes five times the memory.
 #include <cfloat>
 
 #include "cuda/points/point_rows.cuh"

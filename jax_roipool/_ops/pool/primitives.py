@@ -31,9 +31,9 @@ def _pool_results(
 
 
 def _pool_plainly(*operands: jax.Array, argmax_type: Any, **params: Any) -> list[jax.Array]:
-    pooled, *argmax = plain.pool(*operands, **params)
+    pooled, *argmax = plain.pool(*operands, with_argmax=argmax_type is not None, **params)
     if argmax_type != NARROW:
-        return [pooled, *argmax][: 1 + (argmax_type is not None)]
+        return [pooled, *argmax]
     cells = cells_in_an_image(operands[0].shape, params["channels_last"])
     return [pooled, to_narrow(argmax[0], operands[-1], cells)]
 

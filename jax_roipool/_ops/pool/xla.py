@@ -1,4 +1,4 @@
-"""Max pooling as a loop over the cells of a bin, each step looking at one cell of every bin."""
+"""Max pooling in plain JAX: the bins' edges, and the gather and scatter at an argmax."""
 
 from typing import Any
 
@@ -9,8 +9,9 @@ from jax import lax
 
 from jax_roipool._core import cells
 from jax_roipool._core.arguments import Shape, geometry_type
-from jax_roipool._core.order import as_bits, sort_key
+from jax_roipool._core.order import as_bits, bits_of_key, sort_key
 from jax_roipool._core.regions import MAX_MAP_SIDE, Grid
+from jax_roipool._ops.pool.squares import Bins, first_places, highest_keys
 
 
 def divide_whole_extent(extent: jax.Array, bins: int) -> jax.Array:
@@ -56,36 +57,34 @@ def pool(
     scale: float,
     inclusive: bool,
     channels_last: bool,
+    with_argmax: bool,
 ) -> list[jax.Array]:
     grid = Grid.of(features.shape, channels_last)
-    table = cells.as_table(cells.from_layout(features, channels_last))
+    maps = cells.from_layout(features, channels_last)
     corners = boxes * scale
     in_use = (image >= 0) & (image < grid.items)
     finite = jnp.isfinite(corners).all(-1)
     x1, y1, x2, y2 = jnp.unstack(jnp.where(finite[..., None], corners, 0), axis=-1)
     top, height = map(cells.along_y, _bins(y1, y2, output_size[0], grid.height, inclusive))
     left, width = map(cells.along_x, _bins(x1, x2, output_size[1], grid.width, inclusive))
-    area = jnp.where(cells.along_boxes(in_use & finite), height * width, 0)
+    is_pooled = cells.along_boxes(in_use & finite) & (height > 0) & (width > 0)
     corner = (cells.along_boxes(image) * grid.height + top) * grid.width + left
-    keys = sort_key(table)
+    bins = Bins(corner, *(jnp.where(is_pooled, side, 1) for side in (height, width)))
+    fill = jnp.where(cells.along_boxes(in_use & ~finite), jnp.nan, 0).astype(maps.dtype)
+    keys = sort_key(maps)
+    highest, key_tables = highest_keys(keys, bins)
 
-    def position(step: jax.Array) -> jax.Array:
-        # A bin that has run out of cells looks at its last one again.
-        down, across = jnp.divmod(jnp.minimum(step, area - 1), jnp.maximum(width, 1))
-        result: jax.Array = corner + down * grid.width + across
-        return result
+    def by_argmax() -> list[jax.Array]:
+        argmax = jnp.where(is_pooled, first_places(highest, key_tables, bins), -1)
+        return [_pick(cells.as_table(maps), argmax, fill), argmax][: 1 + with_argmax]
 
-    def look(step: jax.Array, best: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        best_key, best_step = best
-        key = cells.look_up(keys, position(step))
-        return jnp.maximum(key, best_key), jnp.where(key > best_key, step, best_step)
+    def by_keys() -> list[jax.Array]:
+        bits = jnp.where(is_pooled, bits_of_key(highest), as_bits(fill))
+        return [lax.bitcast_convert_type(bits, maps.dtype)]
 
-    first = cells.look_up(keys, corner)
-    start = first, jnp.zeros_like(first, jnp.int32)
-    _, best_step = lax.fori_loop(jnp.int32(1), area.max(initial=0), look, start)
-    argmax = jnp.where(area > 0, position(best_step), -1)
-    fill = jnp.where(cells.along_boxes(in_use & ~finite), jnp.nan, 0).astype(table.dtype)
-    results = _pick(table, argmax, fill), argmax
+    # A key tells its value, but for the sign of a zero and the bits of a NaN.
+    keys_suffice = jnp.all(bits_of_key(keys) == as_bits(maps))
+    results = by_argmax() if with_argmax else lax.cond(keys_suffice, by_keys, by_argmax)
     return [cells.to_layout(result, channels_last) for result in results]
 
 

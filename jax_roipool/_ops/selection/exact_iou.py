@@ -22,10 +22,14 @@ def iou_exceeds(
     shared: jax.Array, area_a: jax.Array, area_b: jax.Array, threshold: Any
 ) -> jax.Array:
     """`shared / (area_a + area_b - shared) > threshold`, with every operation correctly rounded."""
-    union = unfused(area_a) + unfused(area_b) - unfused(shared)
+    return share_exceeds(shared, unfused(area_a) + unfused(area_b) - unfused(shared), threshold)
+
+
+def share_exceeds(shared: jax.Array, whole: jax.Array, threshold: Any) -> jax.Array:
+    """`shared / whole > threshold`, with the quotient correctly rounded."""
     # A threshold of 0 is met by any quotient that does not underflow.
     threshold = jnp.maximum(jnp.asarray(threshold, shared.dtype), np.finfo(shared.dtype).tiny)
-    return (shared > 0) & _quotient_exceeds(shared, union, threshold)
+    return (shared > 0) & _quotient_exceeds(shared, whole, threshold)
 
 
 def _quotient_exceeds(top: jax.Array, bottom: jax.Array, bound: jax.Array) -> jax.Array:

@@ -16,7 +16,7 @@ from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.overlap import overlap
-from jax_roipool._ops.boxes.rotated import iou_p
+from jax_roipool._ops.boxes.rotated_box_iou import iou_p
 from jax_roipool._ops.targets.matches import MAX_TRUTHS, Matches, fold_valid_truths, rows_at
 
 # How many truths are taken at a time. Each step of the rotated IoU turns all of the boxes anew.

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jax_roipool._core import arguments as check
@@ -68,6 +69,20 @@ def sample_boxes(
     )
 
 
+def _priorities(key: jax.Array, shape: check.Shape) -> jax.Array:
+    """A random float for each box: its index, scrambled with a few random words for each image.
+
+    `jax.random` for every box would take most of the time. The multipliers are MurmurHash3's.
+    """
+    bits = lax.broadcasted_iota(jnp.uint32, shape, len(shape) - 1)
+    for word in jnp.split(jax.random.bits(key, (*shape[:-1], 3), jnp.uint32), 3, -1):
+        bits = bits + word
+        bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+        bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+    # Positive and normal, since those are ranked fastest.
+    return lax.bitcast_convert_type((bits >> 2) + (1 << 23), jnp.float32)
+
+
 @staged
 def _sample(
     key: Any,
@@ -78,9 +93,7 @@ def _sample(
     fraction: float,
     implementation: Implementation,
 ) -> Selection:
-    # Thirty random bits as a positive, normal float, since those are ranked fastest.
-    bits = (jax.random.bits(key, positive.shape, jnp.uint32) >> 2) + (1 << 23)
-    priority = lax.bitcast_convert_type(bits, jnp.float32)
+    priority = _priorities(key, positive.shape)
     places = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), (*positive.shape[:-1], size))
     if isinstance(size, int):
         positives = rank(priority, positive, int(size * fraction), implementation)

@@ -84,3 +84,20 @@ def soft_nms(boxes, scores, size, factor, lowest, groups):
             scores = np.where((iou > 0) & (groups == groups[best]), scores * factor(iou), scores)
         scores[best] = np.nan
     return (indices + [-1] * size)[:size], (taken + [-np.inf] * size)[:size]
+
+
+def merge_boxes(boxes, scores, threshold, size, kind, takes_part, groups):
+    """The kept boxes, and each box's owner."""
+    owners, kept = np.full(len(boxes), -1), []
+    is_free = takes_part & (scores > -np.inf)
+    with np.errstate(all="ignore"):
+        areas = np.prod(boxes[:, 2:] - boxes[:, :2], -1)
+        for i in (i for i in ranked(scores) if is_free[i] and len(kept) < size):
+            sides = np.minimum(boxes[i, 2:], boxes[:, 2:]) - np.maximum(boxes[i, :2], boxes[:, :2])
+            shared = np.prod(np.maximum(sides, 0), -1)
+            whole = np.minimum(areas[i], areas) if kind == "ios" else areas[i] + areas - shared
+            joins = (shared / whole > boxes.dtype.type(threshold)) & np.isfinite(areas + areas[i])
+            joins = is_free & (joins & (groups == groups[i]) | (np.arange(len(boxes)) == i))
+            owners[joins], is_free[joins] = len(kept), False
+            kept.append(i)
+    return (kept + [-1] * size)[:size], owners

@@ -101,3 +101,49 @@ def frames():
     costs = rng.uniform(size=(300, 14, 12)) ** rng.uniform(0.2, 2, (300, 1, 1))
     valid = [rng.uniform(size=(300, n)) < rng.uniform(0.2, 1.1, (300, 1)) for n in (14, 12)]
     return costs.astype(np.float32), *valid
+
+
+COCO_SIDE, COCO_CLASSES = 160, 6
+
+
+def validation_set(seed, images=24, detections=30, truths=10):
+    """Whole-number boxes, so that overlaps tie and fall exactly on thresholds.
+
+    Scores tie too. Some images have no truths, and some no detections. Class 4 has no truths, and
+    class 5 nothing at all. Class 0 has 100 truths that count, so each of its recalls is on a step.
+    """
+    rng = np.random.RandomState(seed)
+    sides = 4 * np.exp(rng.uniform(0.7, 3.6, (images, truths, 1))) * rng.uniform(0.8, 1, 2)
+    sides = sides.astype(int) // 4 * 4
+    low = (rng.rand(images, truths, 2) * (COCO_SIDE - sides)).astype(int) // 4 * 4
+    shapes = np.concatenate([low, low + sides], -1)
+    shapes[:, 1] = shapes[:, 0]
+    valid, crowd = rng.rand(images, truths) < 0.9, rng.rand(images, truths) < 0.1
+    valid[:2] = False
+    classes = rng.randint(1, 4, (images, truths))
+    classes.flat[rng.permutation(np.flatnonzero(valid & ~crowd))[:100]] = 0
+    classes[crowd & (rng.rand(images, truths) < 0.5)] = 0
+    areas = (masks_in(shapes).sum((-2, -1))).astype(np.float32)
+    areas[:, 2], areas[::2, 3] = 32**2, 96**2
+    truth = {"shapes": shapes, "classes": classes, "areas": areas, "valid": valid, "crowd": crowd}
+
+    seen = np.arange(images)[:, None], rng.randint(truths, size=(images, detections))
+    moved = rng.normal(0, 0.07, (images, detections, 4)) * np.tile(sides[seen], 2)
+    scores = -np.sort(-rng.randint(1, 40, (images, detections)) / 64)
+    scores[np.arange(detections) >= rng.randint(20, 40, (images, 1))] = -np.inf
+    scores[1:3] = -np.inf
+    is_mistaken = rng.rand(images, detections) < 0.15
+    found = {
+        "shapes": (shapes[seen] + 2 * np.round(moved / 2).astype(int)).clip(0, COCO_SIDE),
+        "classes": np.where(is_mistaken, rng.randint(5, size=scores.shape), classes[seen]),
+        "scores": np.float32(scores),
+    }
+    return found, truth
+
+
+def masks_in(boxes):
+    """The ellipse in each box."""
+    x1, y1, x2, y2 = np.moveaxis(boxes, -1, 0)[..., None, None]
+    doubled = 2 * np.arange(COCO_SIDE) + 1
+    x, y, width, height = doubled - x1 - x2, doubled[:, None] - y1 - y2, x2 - x1, y2 - y1
+    return (x * height) ** 2 + (y * width) ** 2 < (width * height) ** 2

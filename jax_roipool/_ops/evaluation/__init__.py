@@ -1,0 +1,1 @@
+"""Scoring a detector: overlaps of masks, COCO's matching, and average precision."""

@@ -1,0 +1,135 @@
+"""How much masks overlap."""
+
+from typing import Any, Literal, TypeAlias, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_roipool._core import arguments as check
+from jax_roipool._core import sharding
+from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.custom_call import direct
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.staging import staged
+
+_Kind: TypeAlias = Literal["iou", "ioa", "ios"]
+# Plain JAX multiplies this many pixels at a time. float32 counts exactly up to 2^24.
+_PIXELS_IN_A_STEP = 1 << 15
+
+
+def mask_iou(
+    a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou", implementation: Implementation = None
+) -> jax.Array:
+    """The overlap of every mask of `a` with every mask of `b`.
+
+    Pixels are counted exactly. An empty mask overlaps nothing.
+
+    Args:
+      a: `[*B, M, H, W]` booleans, or integers that are true where they are not 0.
+      b: `[*B, N, H, W]`. The leading axes broadcast.
+      kind: what the shared pixels are divided by: the union for `"iou"`, the area of `b` for
+        `"ioa"`, and the smaller area for `"ios"`.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists. Only the CPU has a
+        kernel; elsewhere every value means a matrix product in plain JAX.
+
+    Returns:
+      `[*B, M, N]` float32.
+
+    Raises:
+      ValueError: if the shapes do not fit together, or `kind` is unknown.
+      TypeError: if the masks are floats.
+
+    Examples:
+      >>> mask_iou([[[1, 1, 1, 0]]], [[[0, 1, 1, 1]], [[0, 0, 0, 0]]]).tolist()
+      [[0.5, 0.0]]
+    """
+    a, b = _masks("a", a), _masks("b", b)
+    if a.shape[-2:] != b.shape[-2:]:
+        raise ValueError(
+            f"a and b must have the same height and width, but got shapes {a.shape} and {b.shape}."
+        )
+    check.check_broadcast("a and b", a.shape[:-3], b.shape[:-3])
+    check.check_limit("H * W of the masks", a.shape[-2] * a.shape[-1], check.MAX_INDEX)
+    return _overlaps(
+        (a, b),
+        kind=check.choice("kind", kind, get_args(_Kind)),
+        implementation=check.implementation(implementation),
+    )
+
+
+def _masks(name: str, value: Any) -> jax.Array:
+    masks = check.any_array(name, value)
+    if masks.ndim < 3:
+        raise ValueError(
+            f"{name} must have shape [..., masks, H, W], but got {masks.shape}. For one mask, pass "
+            f"{name}[None]."
+        )
+    if jnp.issubdtype(masks.dtype, jnp.inexact):
+        raise TypeError(
+            f"{name} must hold booleans or integers, but got {masks.dtype}. Pass {name} > 0.5 for "
+            f"probabilities, or {name} > 0 for logits."
+        )
+    return masks
+
+
+@staged
+def _overlaps(
+    maps: tuple[jax.Array, jax.Array], *, kind: str, implementation: Implementation
+) -> jax.Array:
+    batch = jnp.broadcast_shapes(*(masks.shape[:-3] for masks in maps))
+    as_bytes = (masks if check.is_bytes(masks.dtype) else masks != 0 for masks in maps)
+    operands = [jnp.broadcast_to(masks, (*batch, *masks.shape[-3:])) for masks in as_bytes]
+    shared, area_a, area_b = _count_p.bind(
+        *sharding.agree(operands, len(batch)), implementation=implementation
+    )
+    area_a, area_b = area_a[..., :, None], area_b[..., None, :]
+    whole = {"iou": area_a + (area_b - shared), "ioa": area_b, "ios": jnp.minimum(area_a, area_b)}
+    overlaps: jax.Array = shared.astype(np.float32) / jnp.maximum(whole[kind], 1).astype(np.float32)
+    return overlaps
+
+
+def _count(a: jax.Array, b: jax.Array, **_: Any) -> list[jax.Array]:
+    """The pixels that each pair shares, and those of each mask of `a` and of `b`."""
+    pixels = a.shape[-2] * a.shape[-1]
+    a, b = (masks.reshape(*masks.shape[:-2], pixels) for masks in (a, b))
+    shapes = (*a.shape[:-1], b.shape[-2]), a.shape[:-1], b.shape[:-1]
+    zeros = [jnp.zeros(shape, jnp.int32) for shape in shapes]
+    if pixels == 0:
+        return zeros
+    length = jax.core.min_dim(pixels, _PIXELS_IN_A_STEP)
+
+    def add_piece(step: jax.Array, counts: list[jax.Array]) -> list[jax.Array]:
+        # The last piece is moved back to fit, so its first pixels have been counted already.
+        start = jnp.minimum(step * length, pixels - length)
+        is_new = start + jnp.arange(length, dtype=jnp.int32) >= step * length
+        pieces = (lax.dynamic_slice_in_dim(masks, start, length, -1) for masks in (a, b))
+        of_a, of_b = (is_new & check.with_plain_booleans(x).astype(bool) for x in pieces)
+        shared = jnp.matmul(
+            of_a.astype(jnp.bfloat16), of_b.astype(jnp.bfloat16).mT, preferred_element_type="f4"
+        )
+        more = shared.astype(jnp.int32), of_a.sum(-1, jnp.int32), of_b.sum(-1, jnp.int32)
+        return [old + new for old, new in zip(counts, more, strict=True)]
+
+    steps = jnp.int32((pixels - 1) // _PIXELS_IN_A_STEP + 1)
+    counts: list[jax.Array] = lax.fori_loop(jnp.int32(0), steps, add_piece, zeros)
+    return counts
+
+
+def _results(a: Any, b: Any, **_: Any) -> Any:
+    rows, columns = a.shape[-3], b.shape[-3]
+    return [(shape, jnp.int32) for shape in ((rows, columns), (rows,), (columns,))]
+
+
+_count_p = make_primitive(
+    Operator(
+        name="mask_counts",
+        kernels={"cpu": direct("jax_roipool_mask_counts_v1")},
+        results=_results,
+        plain=_count,
+        last_operand_rank=3,
+        composite=True,
+    )
+)

@@ -1,0 +1,73 @@
+"""Suppression that also tells, for each box, the first kept box that suppresses it."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_roipool._core.custom_call import direct
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.primitive import make_primitive
+from jax_roipool._ops.boxes.geometry import area, intersection
+from jax_roipool._ops.selection import xla as plain
+from jax_roipool._ops.selection.exact_iou import share_exceeds
+from jax_roipool._ops.selection.indices import at, lengths, marked, places_of, put, resized
+
+_KEPT_IN_A_STEP = 64
+
+
+def _covers_the_smaller(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax.Array:
+    area_a, area_b = area(a), area(b)
+    exceeds = share_exceeds(intersection(a, b), jnp.minimum(area_a, area_b), threshold)
+    return exceeds & jnp.isfinite(area_a) & jnp.isfinite(area_b)
+
+
+def _keep_and_own(
+    boxes: jax.Array,
+    groups: jax.Array,
+    thresholds: jax.Array,
+    order: jax.Array,
+    *,
+    size: Any,
+    over_smaller: bool,
+    **_: Any,
+) -> list[jax.Array]:
+    rule: plain.Rule = _covers_the_smaller if over_smaller else plain.overlaps
+    kept = plain.keep(rule, boxes, 1, functools.partial(at, groups), thresholds, order, size)
+    if 0 in (size, *groups.shape):
+        return [kept, jnp.full_like(groups, -1)]
+    count, padded = groups.shape[-1], resized(kept, size + _KEPT_IN_A_STEP)
+
+    def claim(step: jax.Array, owners: jax.Array) -> jax.Array:
+        """`size` stands for no owner."""
+        first = step * _KEPT_IN_A_STEP
+        some = lax.dynamic_slice_in_dim(padded, first, _KEPT_IN_A_STEP, -1)
+        theirs = jnp.take_along_axis(boxes, some[..., None], -2, mode="clip")
+        beats = rule(theirs[..., :, None, :], boxes[..., None, :, :], thresholds[..., None, None])
+        beats &= (some >= 0)[..., None] & (at(groups, some)[..., None] == groups[..., None, :])
+        rows = jnp.where(beats, first + places_of(some)[..., None], jnp.int32(size))
+        return jnp.minimum(owners, rows.min(-2))
+
+    # A kept box owns itself, even one that overlaps nothing.
+    owners = put(jnp.full_like(groups, size), jnp.where(kept < 0, count, kept), places_of(kept))
+    steps = (lengths(kept).max() + _KEPT_IN_A_STEP - 1) // _KEPT_IN_A_STEP
+    owners = lax.fori_loop(jnp.int32(0), steps, claim, owners)
+    return [kept, jnp.where(marked(order, count) & (owners < size), owners, -1)]
+
+
+# (boxes, groups, a threshold for each batch entry, order) -> the kept boxes, and each box's owner
+owners_p = make_primitive(
+    Operator(
+        name="merge_owners",
+        kernels={"cpu": direct("jax_roipool_merge_v1", "over_smaller")},
+        results=lambda _, groups, *__, size, **___: [
+            ((size,), jnp.int32),
+            (groups.shape[-1:], jnp.int32),
+        ],
+        plain=_keep_and_own,
+        last_operand_rank=1,
+        composite=True,
+    )
+)
