@@ -17,7 +17,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pooler", choices=["pool", "align"], default="align")
     parser.add_argument("--masks", action="store_true", help="also train a mask head")
-    arguments = parse_arguments(parser, steps=1200, out="detector")
+    arguments = parse_arguments(parser, steps=700, out="detector")
 
     (left, right), (left_labels, right_labels) = (np.split(x, 2, axis=1) for x in nuclei.load())
     model = Detector(arguments.pooler, None, nnx.Rngs(arguments.seed), arguments.masks)

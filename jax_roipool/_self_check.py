@@ -22,7 +22,7 @@ def main() -> int:
     print("jax", jax.__version__)
     print(f"device: {device} ({device.device_kind})")
     platform = _platform_of(device)
-    checks = entries_with_kernels(platform)
+    checks = entries_with_kernels(platform) or entries_with_kernels("cpu")
     agreeing = 0
     if obstacle := native.obstacle(platform):
         print(f"No native kernel ran, as {obstacle}")

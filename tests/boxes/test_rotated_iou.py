@@ -145,6 +145,7 @@ def test_corners():
 
 
 @pytest.mark.parametrize("dtype", [np.float64])
+@pytest.mark.plumbing
 def test_the_gradient_equals_finite_differences(dtype):
     boxes = CROWD["boxes"].astype(dtype)
     pairs = np.stack([boxes, np.roll(boxes, 1, 0) * 0.3 + boxes * 0.7])
@@ -160,6 +161,7 @@ def test_the_gradient_equals_finite_differences(dtype):
         )
 
 
+@pytest.mark.long
 def test_the_gradient_where_a_corner_lies_on_the_line_of_a_side(rng):
     pairs = rng.integers([0, 0, 1, 1, -4], [4, 4, 6, 6, 5], (2, 1000, 5)) * [1.0, 1, 1, 1, 45]
     pairs[:, 0] = [3, 7, 3, 2, -90], [2, 8, 3, 3, 45]
@@ -178,6 +180,7 @@ def test_the_gradient_where_a_corner_lies_on_the_line_of_a_side(rng):
             np.testing.assert_allclose(slopes[:, is_smooth], ahead[:, is_smooth], atol=1e-5)
 
 
+@pytest.mark.plumbing
 def test_second_derivatives_equal_finite_differences():
     pair = np.array([[3, 7, 5, 2, -70], [2.5, 7.5, 3, 4, 33]])
     gradient = jax.jit(jax.grad(lambda x: paired_rotated_box_iou(*x)))
@@ -203,6 +206,7 @@ def test_the_gradient_is_finite_for_hard_and_odd_pairs():
 
 
 @pytest.mark.every_jax
+@pytest.mark.long
 def test_the_float32_gradient_is_the_float64_one(rng):
     a = rng.uniform([0, 0, 5, 3, -180], [9, 9, 40, 20, 180], (2, 3000, 5)).astype(np.float32)
     gradient = jax.jit(jax.grad(lambda x: paired_rotated_box_iou(x[0], x[1]).sum()))
@@ -219,6 +223,7 @@ def test_plain_xla_takes_little_memory_whichever_side_is_long(counts):
 
 
 @pytest.mark.parametrize("counts", [(2, 20_000), (7000, 3)], ids=str)
+@pytest.mark.plumbing
 def test_plain_xla_covers_every_pair_with_its_tiles(rng, counts):
     a, b = (rng.uniform(1, 9, (count, 5)).astype(np.float32) for count in counts)
     expected = rotated_box_iou(a, b, implementation="native")

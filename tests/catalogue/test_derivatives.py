@@ -44,6 +44,7 @@ def test_the_catalogue_has_every_float_argument():
 
 # Bytes give float32, which is too coarse.
 @for_entries(lambda x: has_arrays_of_its_own(x) and x.variant not in ("booleans", "bytes"))
+@pytest.mark.long
 @jax.enable_x64()
 def test_every_float_argument(rng, entry, way):
     arrays = jax.tree.map(

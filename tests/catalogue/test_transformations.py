@@ -70,6 +70,7 @@ def one_more_axis(arrays):
     return jax.tree.map(lambda x: x[:, None], arrays)
 
 
+@pytest.mark.long
 @every_entry
 def test_remat_inside_vmap_on_an_explicit_mesh(entry, way):
     problem = Problem(entry, way)

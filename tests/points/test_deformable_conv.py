@@ -116,3 +116,20 @@ def test_a_depthwise_convolution_exports_with_symbolic_channels(rng):
     [channels] = jax.export.symbolic_shape("channels")
     saved = round_trip(deformable_conv, (4, 4, channels), (4, 4, 18), (3, 3, 1, channels))
     assert_all_rounded([saved(*arrays)], [deformable_conv(*arrays)])
+
+
+@pytest.mark.plumbing
+def test_a_further_layer_keeps_no_columns_for_the_backward_pass():
+    features, offsets = (jax.ShapeDtypeStruct((40, 40, n), "f4") for n in (64, 18))
+
+    def temporaries(layers):
+        def loss(x, offsets, kernels):
+            return (
+                functools.reduce(lambda x, k: deformable_conv(x, offsets, k), kernels, x) ** 2
+            ).sum()
+
+        kernels = [jax.ShapeDtypeStruct((3, 3, 64, 64), "f4")] * layers
+        program = jax.jit(jax.grad(loss, (0, 1, 2))).lower(features, offsets, kernels).compile()
+        return program.memory_analysis().temp_size_in_bytes
+
+    assert (temporaries(4) - temporaries(2)) / 2 < 3 * 4 * features.size  # the columns are 9 times

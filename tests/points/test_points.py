@@ -152,6 +152,7 @@ def test_forward_mode_agrees_with_the_gradients(implementation, rng):
         np.testing.assert_allclose(np.vdot(pushed, cotangent), np.vdot(gradient, tangents[i]), 1e-4)
 
 
+@pytest.mark.plumbing
 def test_second_derivatives_are_right_in_the_values_and_raise_in_the_points(implementation, rng):
     values, points, weights, direction = attention_problem(rng)
     direction = rng.normal(size=values.shape).astype("f4")

@@ -1,14 +1,17 @@
 """Functions that releases saved with `jax.export` still give their answers."""
 
 import dataclasses
+import re
+from collections import namedtuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jax_roipool import Selection
 from jax_roipool._core import native
-from support import ON_HOST, ROOT, needs_cpu_kernels, our_calls, python_in, recorded
+from support import ON_HOST, ROOT, needs_cpu_kernels, our_calls, recorded
 
 pytestmark = pytest.mark.kernels
 
@@ -61,8 +64,10 @@ def test_every_call_is_in_a_saved_function(platform):
 
 
 @needs_cpu_kernels
-def test_the_manuals_stand_in_loads_a_result_type_saved_under_a_users_name():
-    python_in(ROOT / "docs" / "transformations.md")
+def test_the_changelogs_stand_in_loads_a_result_type_saved_under_a_users_name():
+    [step] = re.findall(r"`(export.register_namedtuple.*)`", (ROOT / "CHANGELOG.md").read_text())
+    names = {"export": jax.export, "namedtuple": namedtuple, "Selection": Selection}
+    exec(step.replace("your.name", "my_model.Selection"), names)
     loaded = jax.export.deserialize(bytearray((ROOT / "tests/saved/own_name.bin").read_bytes()))
     boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 9, 9]])
     kept = loaded.call(boxes, np.float32([2, 3, 1]))

@@ -28,6 +28,7 @@ def test_ioa_is_over_the_second_area():
 
 
 @pytest.mark.parametrize("kind", ["iou", "giou", "diou", "ciou", "ioa"])
+@pytest.mark.plumbing
 def test_overlaps_of_degenerate_boxes_are_finite(kind):
     boxes = np.float32(
         [[0, 0, 0, 0], [1, 2, 3, 4], [1, 2, 1, 4], [1, 2, 3, 2], [0, 0, 1e-15, 1e-15]]
@@ -145,6 +146,14 @@ def test_samples_are_balanced_distinct_and_uniform(positives, negatives, expecte
     np.testing.assert_allclose(
         np.bincount(indices[indices >= 0], minlength=50) / draws, chances, atol=0.03
     )
+
+
+def test_every_pair_of_boxes_is_drawn_equally_often():
+    everything = np.ones((20_000, 32), bool)
+    drawn = ops.sample_boxes(jax.random.key(1), everything, everything, size=2, positive_fraction=1)
+    counts = np.bincount(np.array(drawn.indices) @ [32, 1], minlength=1024).reshape(32, 32)
+    counts = counts[~np.eye(32, dtype=bool)]
+    assert 0.85 < counts.var() / counts.mean() < 1.15  # as for independent draws
 
 
 def test_a_sample_larger_than_the_boxes():

@@ -41,17 +41,18 @@ class ImageMatcher {
   template <class Score>
   void match(const Score* scores) {
     if (problem_.levels == 0) return;
-    std::vector<Ranked<Score>> contenders;
-    contenders.reserve(problem_.detections);
-    for (int32_t detection = 0; detection < problem_.detections; ++detection) {
-      const bool is_valid = is_true(problem_.valid[row_of(detection)]);
-      outcome(0, detection) = is_valid ? kNegative : kNeither;
-      if (is_valid && has_candidate(detection)) {
-        contenders.push_back({rank_key<Score>(scores[row_of(detection)]), detection});
-      }
-    }
+    const Boolean* const valid = problem_.valid + row_of(0);
+    std::transform(valid, valid + problem_.detections, outcomes_,
+                   [](Boolean is_valid) { return is_true(is_valid) ? kNegative : kNeither; });
     for (int64_t level = 1; level < problem_.levels; ++level) {
       std::copy_n(outcomes_, problem_.detections, outcomes_ + level * problem_.detections);
+    }
+    std::vector<Ranked<Score>> contenders;
+    contenders.reserve(problem_.detections);
+    for (const int32_t detection : of_the_truths_classes()) {
+      if (is_true(valid[detection]) && has_candidate(detection)) {
+        contenders.push_back({rank_key<Score>(scores[row_of(detection)]), detection});
+      }
     }
     std::sort(contenders.begin(), contenders.end());
     for (const Ranked<Score>& contender : contenders) take_a_truth(contender.index);
@@ -77,6 +78,24 @@ class ImageMatcher {
 
   int32_t& outcome(int64_t level, int32_t detection) const {
     return outcomes_[level * problem_.detections + detection];
+  }
+
+  // The detections whose class some truth has. Only their overlaps need reading.
+  std::vector<int32_t> of_the_truths_classes() const {
+    const int32_t* const classes = problem_.classes + row_of(0);
+    const auto count = static_cast<int32_t>(problem_.detections);
+    std::vector<int32_t> hits(count);
+    for (const Truth truth : truths_) {
+      for (int32_t i = 0; i < count; ++i) hits[i] += classes[i] == truth.label;
+    }
+    size_t listed = 0;  // The list overwrites the counts that have been read.
+    for (int32_t i = 0; i < count; ++i) {
+      const bool is_hit = hits[i] > 0;
+      hits[listed] = i;
+      listed += is_hit;
+    }
+    hits.resize(listed);
+    return hits;
   }
 
   Real overlap_of(int32_t detection, const Truth& truth) const {

@@ -26,9 +26,12 @@ struct PointBlock {
   int rows;
   int64_t first_point;  // within each row
   int row_points;       // of each row, in this block
+  const int64_t* list;
 
   ROIPOOL_INLINE int size() const { return rows * row_points; }
-  ROIPOOL_INLINE int64_t row(int i) const { return first_row + i * step; }
+  ROIPOOL_INLINE int64_t row(int i) const {
+    return list != nullptr ? list[i] : first_row + i * step;
+  }
 };
 
 template <class Body>
@@ -40,7 +43,8 @@ ROIPOOL_INLINE void for_blocks(const PointGeometry& geometry, const PointJob& jo
     for (int64_t first = 0; first < points; first += kPointBlock) {
       body(PointBlock{job.first_row + row * job.step, job.step,
                       static_cast<int>(lesser(rows, job.rows - row)), first,
-                      static_cast<int>(lesser<int64_t>(kPointBlock, points - first))});
+                      static_cast<int>(lesser<int64_t>(kPointBlock, points - first)),
+                      job.list != nullptr ? job.list + row : nullptr});
     }
   }
 }
@@ -125,6 +129,20 @@ struct HeadCells {
     return cell < 0 ? zeros : reinterpret_cast<const T*>(address);
   }
 };
+
+// A row of one point reads cells that no earlier read leads up to, so their starts are fetched some
+// rows ahead. The processor follows a long cell by itself.
+template <class T, class Index>
+ROIPOOL_INLINE void prefetch_cells(const PointBlock& block, int row, const HeadCells<T>& cells,
+                                   const Index (&corners)[4][kPointBlock]) {
+  constexpr int kAhead = 4;
+  constexpr int kLines = 4;
+  if (block.row_points != 1 || cells.stride < kLines * kLine<T> || row + kAhead >= block.rows)
+    return;
+  for (const auto& corner : corners) {
+    prefetch<Cache::kSecond>(cells[corner[row + kAhead]], kLines * kLine<T>);
+  }
+}
 
 template <class T>
 ROIPOOL_INLINE const T* zeros_in(Scratch& scratch, int64_t count) {

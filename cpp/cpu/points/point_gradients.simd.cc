@@ -95,6 +95,7 @@ void gradients_of_rows(const PointsSlopeAdjointProblem& problem, const PointJob&
     int64_t head = block.first_row % problem.heads;
     for (int row = 0; row < block.rows; ++row, head = head + 1 == problem.heads ? 0 : head + 1) {
       const HeadCells<T> cells{values + (entry + head) * channels, problem.cell_stride(), zeros};
+      prefetch_cells(block, row, cells, found.cells);
       read_cotangent<N>(static_cast<const T*>(problem.cotangent) + block.row(row) * channels,
                         channels, cotangent);
       for (int i = row * block.row_points; i < (row + 1) * block.row_points; ++i) {

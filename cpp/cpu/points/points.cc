@@ -4,8 +4,10 @@
 #include "cpu/solve.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
+#include "cpu/planning/radix_sort.h"
 #include "cpu/points/points.h"
 #include "cpu/runtime/workspaces.h"
 
@@ -39,9 +41,37 @@ double nanoseconds_for(const PointGeometry& geometry) {
          (4 + 0.2 * static_cast<double>(geometry.channels));
 }
 
-// Calls body(job, workspace) for runs of rows that lie within one batch entry.
+// Scattered points on a map that is larger than the cache are read faster from its top down, as
+// neighbours then share their cells. Empty where that would not repay the sort.
+std::vector<int64_t> rows_from_the_top(const PointGeometry& geometry) {
+  const int64_t cell_bytes = geometry.channels * element_bytes(geometry.element);
+  if (geometry.heads * geometry.row_points() != 1 ||
+      cell_bytes < tuning().cell_bytes_to_sort_points ||
+      geometry.cells * cell_bytes <= 2 * tuning().tile_bytes) {
+    return {};
+  }
+  std::vector<uint16_t> tops(geometry.rows());
+  std::vector<int64_t> all, rows(geometry.queries), spare;
+  with_real(geometry.element, [&](auto type) {
+    const auto* const points = static_cast<const decltype(type)*>(geometry.points);
+    for (int64_t row = 0; row < geometry.rows(); ++row) {
+      const double y = points[2 * row + 1] * geometry.levels[0].scale_y;
+      tops[row] = static_cast<uint16_t>(lesser<double>(greater(0.0, y), UINT16_MAX));
+    }
+  });
+  for (int64_t entry = 0; entry < geometry.batch; ++entry) {
+    std::iota(rows.begin(), rows.end(), entry * geometry.queries);
+    radix_sort(rows, spare, [&](int64_t row) { return tops[row]; });
+    all.insert(all.end(), rows.begin(), rows.end());
+  }
+  return all;
+}
+
+// Calls body(job, workspace) for runs of rows that lie within one batch entry. An `order` that is
+// not empty lists each entry's rows.
 template <class Body>
-void for_runs_of_rows(const PointGeometry& geometry, const Team& team, const Body& body) {
+void for_runs_of_rows(const PointGeometry& geometry, const Team& team,
+                      const std::vector<int64_t>& order, const Body& body) {
   constexpr int kRunsForAThread = 16;
   const int64_t entry_rows = geometry.queries * geometry.heads;
   const int64_t length = ceil_div(geometry.rows(), team.size() * kRunsForAThread);
@@ -50,8 +80,10 @@ void for_runs_of_rows(const PointGeometry& geometry, const Team& team, const Bod
   with_level_table(geometry, [&](const LevelTable& levels) {
     team.run(geometry.batch * runs, [&](int64_t index, int thread) {
       const int64_t first = index % runs * length;
-      body(PointJob{&levels, index / runs * entry_rows + first,
-                    std::min(length, entry_rows - first), 1},
+      const int64_t row = index / runs * entry_rows + first;
+      const int64_t count = std::min(length, entry_rows - first);
+      body(order.empty() ? PointJob{&levels, row, count, 1}
+                         : PointJob{&levels, row, count, 0, &order[row]},
            spaces[thread]);
     });
   });
@@ -81,9 +113,10 @@ void solve(const PointsProblem& problem) {
   const KeepSubnormals exact_copies;
   const Team team(nanoseconds_for(problem));
   const bool bypass_cache = prepare_result(team, problem.sums, bytes);
-  for_runs_of_rows(problem, team, [&](const PointJob& job, Workspace& space) {
-    sum_points_kernel(problem.element)(problem, job, bypass_cache, space);
-  });
+  for_runs_of_rows(problem, team, rows_from_the_top(problem),
+                   [&](const PointJob& job, Workspace& space) {
+                     sum_points_kernel(problem.element)(problem, job, bypass_cache, space);
+                   });
 }
 
 template <>
@@ -93,7 +126,7 @@ void solve(const PointsSlopeAdjointProblem& problem) {
   const Team team(nanoseconds_for(problem));
   prepare_result(team, problem.point_gradient, 2 * bytes);
   prepare_result(team, problem.weight_gradient, bytes);
-  for_runs_of_rows(problem, team, [&](const PointJob& job, Workspace& space) {
+  for_runs_of_rows(problem, team, {}, [&](const PointJob& job, Workspace& space) {
     point_gradients_kernel(problem.element)(problem, job, space);
   });
 }

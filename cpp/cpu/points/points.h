@@ -17,10 +17,11 @@ struct LevelTable {
   int64_t period;  // after which the levels repeat
 };
 
-// Some rows, each `step` after the one before.
+// Some rows of one batch entry: each `step` after the one before, or else those of a list.
 struct PointJob {
   const LevelTable* levels;
   int64_t first_row, rows, step;
+  const int64_t* list = nullptr;  // only if there is one head; `step` is then 0
 };
 
 ROIPOOL_KERNEL(sum_points,

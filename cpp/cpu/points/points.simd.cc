@@ -71,6 +71,7 @@ void sum_rows(const PointsProblem& problem, const PointJob& job, bool bypass_cac
     for (int i = 0; i < block.rows; ++i, head = head + 1 == problem.heads ? 0 : head + 1) {
       const HeadCells<T> cells{values + (entry + head) * channels, problem.cell_stride(), zeros};
       const Range points{i * block.row_points, (i + 1) * block.row_points};
+      prefetch_cells(block, i, cells, corners.cells);
       for_vector_groups<4, N>(width, [&](auto count, int channel) ROIPOOL_LAMBDA {
         sum_vectors<count.value, N>(cells, corners, points, channel / N, channels,
                                     continues_row ? further_sums : sums);

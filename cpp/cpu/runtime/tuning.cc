@@ -19,6 +19,7 @@ void override_tuning(int threads, int access, int64_t tile_bytes) {
   current.boxes_that_repay_a_grid = 4;
   current.boxes_in_a_cell = 1;
   current.most_cells_for_a_box = 6;
+  current.cell_bytes_to_sort_points = 0;
   current.steps_that_repay_sorting = 0;
   current.large_result_bytes = 1;
   current.kept_bytes = 0;  // scratch of the exact size, so that sanitizers see an overrun

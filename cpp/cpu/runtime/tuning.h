@@ -61,9 +61,13 @@ struct Tuning {
 
   // Points: the most that a thread's sums take, where smaller parts would mean too many scans.
   int64_t most_point_sum_bytes = 32 << 20;
+  // Sorting a point by its place pays only for cells of this size or more.
+  int64_t cell_bytes_to_sort_points = 256;
   // Looking through the points once more costs as much as adding this many channels of each.
   int64_t channels_for_a_scan = 4;
 
+  // Ranking: if only one score in so many takes part, all of those are sorted.
+  int64_t scores_for_one_picked_out = 64;
   // NMS: a round with fewer tests than this is over before a helper has joined.
   int64_t pairs_that_repay_helpers = 20000;
   // A group gets a grid once it has kept so many boxes, and a finer one at each growth. The cells

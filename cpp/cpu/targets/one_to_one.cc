@@ -31,7 +31,10 @@ template <class Real>
 class CostTable {
  public:
   explicit CostTable(const Assignment<Real, Alone>& assignment)
-      : tasks_(assignment.tasks()), costs_(assignment.agents() * tasks_) {
+      : tasks_(assignment.tasks()),
+        costs_(assignment.agents() * tasks_),
+        lengths_(tasks_),
+        agents_(tasks_) {
     constexpr int64_t kAtATime = 16;  // a cache line of each agent's
     for (int64_t first = 0; first < tasks_; first += kAtATime) {
       for (int32_t agent = 0; agent < assignment.agents(); ++agent) {
@@ -45,12 +48,15 @@ class CostTable {
   Real operator()(int32_t agent, int32_t task) const { return costs_[agent * tasks_ + task]; }
 
   NearTask relax(const SearchStep& step) const {
-    return relax_kernel<Real>()(step, &costs_[step.agent * tasks_]);
+    return relax_kernel<Real>()(step, &costs_[step.agent * tasks_],
+                                {lengths_.data(), agents_.data()});
   }
 
  private:
   int64_t tasks_;
   std::vector<Real> costs_;
+  mutable std::vector<double> lengths_;
+  mutable std::vector<int64_t> agents_;
 };
 
 template <class Real>

@@ -6,44 +6,37 @@ namespace {
 
 constexpr int N = kLanes<double>;
 using Doubles = Vector<double>;
-using Integers = Vector<int32_t, N>;
+using Integers = Vector<int64_t>;
 
+// Returns the shortest of the open tasks' lengths.
 template <bool kIsFirst, class Real>
-NearTask relax_tasks(const SearchStep step, const Real* costs) {
-  const Doubles far = broadcast<Doubles>(unreachable());
-  Doubles nearest = far;
+double offer_ways(const SearchStep step, const Real* costs, OpenTasks open) {
+  const Integers agent = Integers{} + step.agent;
+  auto nearest = broadcast<Doubles>(unreachable());
   // The last vector may repeat some tasks, which changes nothing.
   in_overlapping_steps<N>(step.tasks, [&](int64_t first) ROIPOOL_LAMBDA {
     const Doubles cost = __builtin_convertvector(load<Real, N>(costs + first), Doubles);
     const Doubles via_agent =
         step.start + step.tariff(cost) - load<double>(step.task_price + first);
-    if constexpr (kIsFirst) {
-      store(step.is_settled + first, Integers{});
-      store(step.reached_from + first, Integers{} + step.agent);
-      store(step.distance + first, via_agent);
-      nearest = lesser(nearest, via_agent);
-    } else {
-      const Integers is_settled = load<int32_t, N>(step.is_settled + first);
-      const auto is_open = __builtin_convertvector(is_settled, Doubles) == 0;
-      const Doubles known = load<double>(step.distance + first);
-      const Doubles distance = is_open ? lesser(known, via_agent) : known;
-      const Integers is_nearer = __builtin_convertvector(distance < known, Integers);
-      const Integers from = load<int32_t, N>(step.reached_from + first);
-      store(step.reached_from + first, is_nearer != 0 ? Integers{} + step.agent : from);
-      store(step.distance + first, distance);
-      nearest = lesser(nearest, is_open ? distance : far);
-    }
+    const Doubles known = kIsFirst ? via_agent : load<double>(open.lengths + first);
+    const Integers from = kIsFirst ? agent : load<int64_t>(open.agents + first);
+    store(open.agents + first, via_agent < known ? agent : from);
+    store(open.lengths + first, lesser(known, via_agent));
+    nearest = lesser(nearest, lesser(known, via_agent));
   });
+  double shortest = unreachable();
+  unrolled<N>([&](int lane) ROIPOOL_LAMBDA { shortest = lesser(shortest, nearest[lane]); });
+  return shortest;
+}
 
-  NearTask best{unreachable(), UINT32_MAX};
-  unrolled<N>([&](int lane)
-                  ROIPOOL_LAMBDA { best.distance = lesser(best.distance, nearest[lane]); });
+// The first free task at this distance, or else the first.
+NearTask task_at(double distance, const SearchStep& step, const double* lengths) {
+  NearTask best{distance, UINT32_MAX};
   for (int64_t start = 0; start < step.tasks && best.is_owned(); start += N) {
     const int64_t first = lesser<int64_t>(start, step.tasks - N);
-    uint32_t lanes = mask_bits(load<double>(step.distance + first) == best.distance);
-    for (; lanes != 0; lanes &= lanes - 1) {
+    for (uint32_t lanes = mask_bits(load<double>(lengths + first) == distance); lanes != 0;
+         lanes &= lanes - 1) {
       const auto task = static_cast<uint32_t>(first + __builtin_ctz(lanes));
-      if (step.is_settled[task] != 0) continue;
       best.tag = lesser(best.tag, task | (step.owner[task] < 0 ? 0 : NearTask::kOwned));
     }
   }
@@ -53,9 +46,16 @@ NearTask relax_tasks(const SearchStep step, const Real* costs) {
 }  // namespace
 
 template <class Real>
-NearTask relax(const SearchStep& step, const Real* costs) {
+NearTask relax(const SearchStep& step, const Real* costs, OpenTasks open) {
   static_assert(N <= SearchStep::kLeastTasks);
-  return step.is_first ? relax_tasks<true>(step, costs) : relax_tasks<false>(step, costs);
+  if (step.is_first) memset(step.is_settled, 0, step.tasks * sizeof(int32_t));
+  const double distance =
+      step.is_first ? offer_ways<true>(step, costs, open) : offer_ways<false>(step, costs, open);
+  const NearTask nearest = task_at(distance, step, open.lengths);
+  step.distance[nearest.task()] = distance;
+  step.reached_from[nearest.task()] = static_cast<int32_t>(open.agents[nearest.task()]);
+  open.lengths[nearest.task()] = not_a_number<double>();
+  return nearest;
 }
 
 template decltype(relax<float>) relax<float>;

@@ -110,11 +110,11 @@ def _in_order(flags: jax.Array, order: jax.Array) -> jax.Array:
 
     def add_level(level: jax.Array, words: jax.Array) -> jax.Array:
         bits = flags[:, level].astype(jnp.int32) << (level & 31)
-        return lax.dynamic_update_index_in_dim(words, words[level >> 5] | bits, level >> 5, 0)
+        return words.at[level >> 5].add(bits)
 
     words = jnp.zeros((levels // 32 + 1, images, detections), jnp.int32)
     words = lax.fori_loop(jnp.int32(0), jnp.int32(levels), add_level, words)
-    bits = words.reshape(-1, 1, order.size)[..., order] >> _BITS[:, None] & 1
+    bits: jax.Array = words.reshape(-1, 1, order.size)[..., order] >> _BITS[:, None] & 1
     return bits.reshape(-1, order.size)[:levels] != 0
 
 

@@ -170,9 +170,8 @@ def _outcomes(
 ) -> list[jax.Array]:
     """A step takes one detection of each image, and only those that have a candidate need one."""
     shape = (*thresholds.shape, scores.shape[-1])
-    outcomes = jnp.broadcast_to(
-        jnp.where(valid, *np.int32([_NEGATIVE, _NEITHER]))[..., None, :], shape
-    )
+    unmatched = jnp.where(valid, np.int32(_NEGATIVE), np.int32(_NEITHER))
+    outcomes = jnp.broadcast_to(unmatched[..., None, :], shape)
     if 0 in (*overlaps.shape, *shape):
         return [outcomes]
     may_match = (classes[..., :, None] == truth_classes[..., None, :]) & truth_valid[..., None, :]

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -171,15 +171,36 @@ def _convolve(
     offsets = offsets.reshape(*pixels, offset_groups, *taps, 2)
     # 0, or NaN if the offset is not finite. Such a tap is moved off the map, and its NaN is added
     # at the end: in the columns, it would reach the kernel's gradient.
-    faults = (0 * lax.stop_gradient(offsets)).sum(-1)
+    faults = jnp.add(*jnp.unstack(0 * lax.stop_gradient(offsets), axis=-1))
     points = jnp.where(
         faults[..., None] == 0, _places(axes, offsets.dtype) + offsets[..., ::-1], -2
     )
-    columns = _columns(features, points, mask.reshape(faults.shape), implementation)
     kernel = sharding.with_axes(kernel.astype(features.dtype), ())
     groups = features.shape[-1] // kernel.shape[2]
-    result = _product(columns, kernel, groups) + _by_group(faults.sum((-2, -1)), groups)[..., None]
+
+    # The columns are `kh * kw` times the features, so the backward pass samples them again.
+    @_keeping_only_its_inputs
+    def sample_and_multiply(features: Any, points: Any, mask: Any, kernel: Any) -> jax.Array:
+        return _product(_columns(features, points, mask, implementation), kernel, groups)
+
+    result = sample_and_multiply(features, points, mask.reshape(faults.shape), kernel)
+    spoiled = jnp.where(jnp.isnan(faults).any((-2, -1)), jnp.nan, 0).astype(result.dtype)
+    result += _by_group(spoiled, groups)[..., None]
     return result.reshape(*pixels, kernel.shape[-1]).astype(features.dtype)
+
+
+def _keeping_only_its_inputs(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """`jax.checkpoint`, and on the CPU a conditional around it that XLA cannot see through.
+
+    There, XLA would otherwise repeat every layer's work before the backward pass has begun, and so
+    hold all of it at once.
+    """
+    repeated = jax.checkpoint(function)
+
+    def in_a_conditional(*arrays: jax.Array) -> Any:
+        return lax.cond(lax.optimization_barrier(True), repeated, repeated, *arrays)
+
+    return functools.partial(lax.platform_dependent, cpu=in_a_conditional, default=repeated)
 
 
 def _places(axes: Sequence[_Axis], dtype: Any) -> jax.Array:
@@ -190,8 +211,11 @@ def _places(axes: Sequence[_Axis], dtype: Any) -> jax.Array:
 
 def _columns(features: jax.Array, points: Any, mask: Any, implementation: Any) -> jax.Array:
     """`[*B, H', W', kh * kw, C]`. Each tap is a query, and each group of offsets a head."""
-    height, width, heads, down, across = mask.shape[-5:]
+    *size, heads, down, across = mask.shape[-5:]
     rank, channels = mask.ndim - 5, features.shape[-1]
+    # JAX cannot tell that a symbolic `(h - 2) * (w - 2)` is not negative, but can of remainders.
+    height, width = (length % check.MAX_INDEX for length in size)
+    points, mask = (_relabelled(x, rank, height, width) for x in (points, mask))
     rows = (height * width * down * across, heads, 1, 1)
     sums = weighted_sums(
         features.reshape(*features.shape[:-1], heads, channels // heads),
@@ -200,7 +224,16 @@ def _columns(features: jax.Array, points: Any, mask: Any, implementation: Any) -
         offset=0.0,
         implementation=implementation,
     )
-    return sharding.reshape(sums, rank, height, width, down * across, channels)
+    return _relabelled(
+        sharding.reshape(sums, rank, height, width, down * across, channels), rank, *size
+    )
+
+
+def _relabelled(array: jax.Array, rank: int, *lengths: Any) -> jax.Array:
+    """The same array, with other names for the symbolic lengths of its axes from `rank` on."""
+    shape = (*array.shape[:rank], *lengths, *array.shape[rank + len(lengths) :])
+    padding = [(0, new - old, 0) for new, old in zip(shape, array.shape, strict=True)]
+    return array if shape == array.shape else lax.pad(array, jnp.zeros((), array.dtype), padding)
 
 
 def _product(columns: jax.Array, kernel: jax.Array, groups: int) -> jax.Array:

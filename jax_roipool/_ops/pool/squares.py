@@ -63,7 +63,8 @@ def first_places(highest: jax.Array, key_tables: jax.Array, bins: Bins) -> jax.A
     def take(first: jax.Array, read: _Read) -> jax.Array:
         return jnp.minimum(first, jnp.where(read(key_tables) == highest, read(tables), _NOWHERE))
 
-    return _fold(take, jnp.full_like(highest, _NOWHERE, jnp.int32), bins, tables)
+    nowhere = jnp.full_like(highest, _NOWHERE, jnp.int32)
+    return _fold(take, nowhere, bins, tables)
 
 
 def _quarters(maps: jax.Array, level: int) -> list[jax.Array]:
@@ -78,7 +79,7 @@ def _quarters(maps: jax.Array, level: int) -> list[jax.Array]:
 
 def _fold(
     take: Callable[[jax.Array, _Read], jax.Array], start: jax.Array, bins: Bins, like: jax.Array
-) -> Any:
+) -> jax.Array:
     """Calls `take(state, read)` for each square. A bin that has no more reads its last again."""
     if 0 in like.shape or 0 in start.shape:
         return start
@@ -86,6 +87,9 @@ def _fold(
     side = 1 << level
     rows, columns = ((length + side - 1) >> level for length in (bins.height, bins.width))
     look_up = over_batch(lambda table, *where: table.at[where].get(mode="clip"), like.ndim - 5)
+
+    def read_at(place: jax.Array, table: jax.Array) -> Any:
+        return look_up(as_table(table), level[..., 0], place)
 
     def take_several(step: jax.Array, state: jax.Array) -> jax.Array:
         squares = jnp.minimum(step * _READS + jnp.arange(_READS, dtype="i4"), rows * columns - 1)
@@ -96,8 +100,9 @@ def _fold(
             jnp.unstack(bins.corner + y * like.shape[-2] + x, axis=-1)
         )
         for place in places:
-            state = take(state, lambda table, at=place: look_up(as_table(table), level[..., 0], at))
+            state = take(state, functools.partial(read_at, place))
         return state
 
     steps = ((rows * columns).max() - 1) // _READS + 1
-    return lax.fori_loop(jnp.int32(0), steps, take_several, start)
+    last: jax.Array = lax.fori_loop(jnp.int32(0), steps, take_several, start)
+    return last

@@ -147,7 +147,7 @@ def _merge(
 def _unions(boxes: jax.Array, owners: jax.Array, size: Any) -> jax.Array:
     """Each edge is taken from the box that reaches furthest, which so gets its gradient."""
     edges = boxes.mT
-    reach = sort_key(lax.stop_gradient(edges)) * np.int32([[-1], [-1], [1], [1]])
+    reach = sort_key(lax.stop_gradient(edges)) * np.array([[-1], [-1], [1], [1]], np.int32)
     [furthest] = _first_highest_p.bind(reach, owners, size=size)
     return take_rows(edges, furthest).mT
 

@@ -1,6 +1,5 @@
 """The assignment problem. `cpp/common/targets/one_to_one.h` explains the algorithm."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -109,7 +108,6 @@ def _match(
     return Matches(indices, indices >= 0, operands[1] & (indices < 0))
 
 
-@jax.enable_x64()
 def _reduced_to(
     solve: Callable[[jax.Array, jax.Array], jax.Array],
     costs: jax.Array,
@@ -143,7 +141,13 @@ def _kernel(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
         room = workspace(native.sizes.ASSIGNMENT_ITEM_BYTES * sum(costs.shape[-2:]))
         return call("jax_roipool_one_to_one_v1", costs, valid, workspaces=[room])[0]
 
-    return _reduced_to(solve, *operands, **params)
+    with jax.enable_x64():
+        return _reduced_to(solve, *operands, **params)
+
+
+def _plain(*operands: jax.Array, **params: Any) -> list[jax.Array]:
+    with jax.enable_x64():
+        return _reduced_to(match_plainly, *operands, **params)
 
 
 _match_p = make_primitive(
@@ -151,7 +155,7 @@ _match_p = make_primitive(
         name="match_one_to_one",
         kernels={"cpu": _kernel, "cuda": _kernel},
         results=lambda costs, *_, **__: [(costs.shape[-2:-1], jnp.int32)],
-        plain=functools.partial(_reduced_to, match_plainly),
+        plain=_plain,
         last_operand_rank=0,
     )
 )
