@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import ScalarFormatter
 
 
 def main() -> None:
@@ -23,9 +22,10 @@ def main() -> None:
         axes.bar_label(bars, fmt="%.1f", padding=2, fontsize=8)
     axes.set_yticks(range(len(rows)), [f"{row['case']} ({row['fastest']})" for row in rows])
     axes.set(xscale="log", xlabel=f"times faster than the fastest peer, on {run['machine']}")
-    axes.set_xticks([1, 2, 5, 10, 20, 50, 100])
-    axes.set_xlim(left=1)
-    axes.xaxis.set_major_formatter(ScalarFormatter())
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50, 100])
+    axes.set_xlim(left=0.5)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
     axes.legend(loc="upper right")
     figure.savefig(sys.argv[2], dpi=100)
