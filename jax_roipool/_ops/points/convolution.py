@@ -12,7 +12,7 @@ from jax import lax
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.regions import MAX_MAP_SIDE
+from jax_roipool._core.regions import MAX_MAP_SIDE, nan_where
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.points.primitives import check_map, weighted_sums
 
@@ -184,7 +184,7 @@ def _convolve(
         return _product(_columns(features, points, mask, implementation), kernel, groups)
 
     result = sample_and_multiply(features, points, mask.reshape(faults.shape), kernel)
-    spoiled = jnp.where(jnp.isnan(faults).any((-2, -1)), jnp.nan, 0).astype(result.dtype)
+    spoiled = nan_where(jnp.isnan(faults).any((-2, -1)), result.dtype)
     result += _by_group(spoiled, groups)[..., None]
     return result.reshape(*pixels, kernel.shape[-1]).astype(features.dtype)
 

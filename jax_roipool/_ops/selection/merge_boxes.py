@@ -14,6 +14,7 @@ from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.order import sort_key
 from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.regions import nan_where
 from jax_roipool._core.rows import add_rows, take_rows, take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.boxes.geometry import are_finite, ratio, unless_zero
@@ -187,4 +188,5 @@ def _weighted_means(
     sums = add_rows(jnp.concatenate(columns, -1), owners, best.shape[-2])
     moments, total, owned, without_weight = jnp.split(sums, [4, 5, 6], -1)
     means = jnp.where(total > 0, ratio(moments, unless_zero(total)), best)
-    return jnp.where(owned > 1, jnp.where(without_weight > 0, jnp.nan, means), best)
+    is_spoilt = (owned > 1) & (without_weight > 0)
+    return jnp.where(owned > 1, means + nan_where(is_spoilt, means.dtype), best)
