@@ -142,6 +142,7 @@ def test_large_boxes_far_from_the_map_cost_nothing(implementation):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("channels", [3, 20])
 @pytest.mark.parametrize("dtype", [np.uint8, bool])
+@pytest.mark.cuda_grid
 @pytest.mark.default_cases("native-uint8-3-NHWC", "native-bool-20-NCHW", "xla-uint8-3-NHWC")
 def test_images_of_bytes(implementation, rng, layout, channels, dtype):
     image = rng.integers(2 if dtype is bool else 256, size=(14, 15, channels)).astype(dtype)

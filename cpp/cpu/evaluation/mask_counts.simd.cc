@@ -10,7 +10,7 @@ ROIPOOL_INLINE void pack_piece(const std::uint8_t* pixels, void* bits) {
   for (int first = 0; first < 64; first += kVectorBytes) {
     Bytes packed{};
     unrolled<8>([&](int64_t k) ROIPOOL_LAMBDA {
-      const Bytes bit = Bytes{} + static_cast<std::uint8_t>(1 << k);
+      const Bytes bit = (Bytes{} + 1) << k;
       packed |= load_bytes<Bytes>(pixels + 64 * k + first) != 0 ? bit : Bytes{};
     });
     store(static_cast<std::uint8_t*>(bits) + first, packed);
