@@ -12,6 +12,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# With this one, XLA reads its flags again for each program.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_flags_reset=true"
 # JAX keeps very many objects, which Python would otherwise keep searching for cycles.
 gc.set_threshold(100_000)
 pytest.register_assert_rewrite("support")
@@ -22,6 +24,11 @@ collect_ignore = ["h100"]
 def pytest_addoption(parser):
     parser.addoption("--implementation", choices=["native", "xla"], help="test only this one")
     parser.addoption("--shard", default="0/1", help="I/N: run every Nth test, from the Ith")
+    parser.addoption(
+        "--optimise",
+        action="store_true",
+        help="have XLA optimise its machine code in every test, and not only where rounding counts",
+    )
     parser.addoption(
         "--cuda-on-host",
         action="store_true",
@@ -91,14 +98,18 @@ def _parameters(item):
 
 
 @pytest.fixture(autouse=True)
-def _optimiser(request):
-    """XLA's optimiser changes roundings, so results are tested with it on, as users get them.
-
-    It is slow, and is left off where only the plumbing or a stand-in for the device is tested.
-    """
-    has_stand_in = any(map(request.config.getoption, ("--driver", "--cuda-on-host")))
-    is_plumbing = request.node.get_closest_marker("plumbing") is not None
-    jax.config.update("jax_disable_most_optimizations", has_stand_in or is_plumbing)
+def _optimiser(request, monkeypatch):
+    """Optimising the machine code takes most of a test's time, and changes only roundings."""
+    option, marker = request.config.getoption, request.node.get_closest_marker
+    has_stand_in = option("--driver") or option("--cuda-on-host")
+    is_wanted = option("--optimise") or marker("rounding") or marker("process")
+    is_off = bool(has_stand_in or not is_wanted)
+    jax.config.update("jax_disable_most_optimizations", is_off)
+    if jax.__version_info__ < (0, 11):  # It still has a simpler code generator, thrice as quick.
+        emitters, parts = ("false", 1) if is_off else ("true", 32)  # The second are XLA's defaults.
+        flags = f" --xla_cpu_use_fusion_emitters={emitters}"
+        flags += f" --xla_cpu_parallel_codegen_split_count={parts}"
+        monkeypatch.setenv("XLA_FLAGS", os.environ["XLA_FLAGS"] + flags)
 
 
 @pytest.fixture(autouse=True)

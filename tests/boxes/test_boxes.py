@@ -22,6 +22,7 @@ WEIGHTS = (10, 9, 5, 3)
 CASE = golden("boxes_torchvision")["helpers"]
 
 
+@pytest.mark.rounding
 def test_equal_to_torchvision():
     a, b = CASE["a"], CASE["b"]
     np.testing.assert_allclose(box_iou(a, b), CASE["iou"], rtol=1e-6)
@@ -88,7 +89,6 @@ def test_boxes_whose_area_underflows_have_a_finite_gradient(function, side):
 
 
 @pytest.mark.parametrize("kind", ["iou", "giou", "diou", "ciou", "ioa"])
-@pytest.mark.plumbing
 def test_boxes_that_are_not_finite_pass_no_gradient_to_any_box(kind):
     good = np.float32([[0, 0, 3, 3], [1, 0, 2, 5]])
     boxes = np.concatenate([good, np.float32([[0, 0, np.nan, 1], [0, 0, np.inf, 1]])])
@@ -109,7 +109,6 @@ def test_boxes_that_are_not_finite_pass_no_gradient_to_any_box(kind):
         pytest.param(lambda rows, _: rotated_box_corners(rows[:, [0, 1, 2, 3, 2]]), id="corners"),
     ],
 )
-@pytest.mark.plumbing
 def test_rows_that_are_not_finite_pass_no_gradient(function):
     good, shared = np.float32([[0, 0, 3, 3], [1, 0, 2, 4]]), np.float32([1, 1, 2, 3])
     rows = np.concatenate([good, np.float32([[0, 0, np.nan, 1], [np.inf, 0, 1, 1]])])
@@ -128,7 +127,6 @@ def test_an_infinite_log_scale_decodes_to_a_finite_box_with_a_gradient():
 
 
 @pytest.mark.parametrize("kind", ["iou", "giou", "diou", "ciou", "ioa"])
-@pytest.mark.plumbing
 def test_a_negative_side_counts_as_zero(rng, kind):
     a, b = rng.uniform(0, 30, (2, 500, 4)).astype(np.float32)
     flat = [np.concatenate([x[:, :2], np.maximum(x[:, :2], x[:, 2:])], -1) for x in (a, b)]

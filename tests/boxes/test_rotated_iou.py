@@ -49,6 +49,7 @@ ODD = np.float32(
 @pytest.mark.kernels
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.default_cases("native-*", "xla-float32")
+@pytest.mark.rounding
 def test_hard_pairs_are_within_the_bound(implementation, dtype):
     a, b, exact = (
         np.concatenate([case[key] for case in PAIRS.values()]) for key in ("a", "b", "iou")
@@ -65,6 +66,7 @@ def test_hard_pairs_are_within_the_bound(implementation, dtype):
 
 @pytest.mark.kernels
 @pytest.mark.every_jax
+@pytest.mark.rounding
 def test_known_answers(implementation):
     a, b, expected = zip(*KNOWN, strict=True)
     np.testing.assert_allclose(
@@ -74,6 +76,7 @@ def test_known_answers(implementation):
 
 
 @pytest.mark.kernels
+@pytest.mark.rounding
 def test_equals_torchvision(implementation):
     case = golden("rotated_torchvision")["pairs"]
     iou = rotated_box_iou(case["a"], case["b"], implementation=implementation)
@@ -94,6 +97,7 @@ def test_a_batch_of_large_matrices(implementation, rng):
 
 
 @pytest.mark.kernels
+@pytest.mark.rounding
 def test_odd_boxes_overlap_nothing(implementation):
     boxes = np.concatenate(
         [ODD, np.float32([[0, 0, 4, 4, 0], [3e38, 0, 4, 4, 1e30], [-3e38, 0, 4, 4, 0]])]
@@ -108,6 +112,7 @@ def test_odd_boxes_overlap_nothing(implementation):
 @pytest.mark.threads
 @pytest.mark.parametrize("threshold", [0, 0.3])
 @pytest.mark.default_cases("native-*", "xla-0")
+@pytest.mark.rounding
 def test_nms_follows_the_exact_iou(implementation, rng, threshold):
     chosen, groups = rng.integers(70, size=600), rng.integers(5, size=600)
     beats = (CROWD["iou"][chosen][:, chosen] > threshold) & (groups[:, None] == groups)
@@ -145,7 +150,6 @@ def test_corners():
 
 
 @pytest.mark.parametrize("dtype", [np.float64])
-@pytest.mark.plumbing
 def test_the_gradient_equals_finite_differences(dtype):
     boxes = CROWD["boxes"].astype(dtype)
     pairs = np.stack([boxes, np.roll(boxes, 1, 0) * 0.3 + boxes * 0.7])
@@ -180,7 +184,6 @@ def test_the_gradient_where_a_corner_lies_on_the_line_of_a_side(rng):
             np.testing.assert_allclose(slopes[:, is_smooth], ahead[:, is_smooth], atol=1e-5)
 
 
-@pytest.mark.plumbing
 def test_second_derivatives_equal_finite_differences():
     pair = np.array([[3, 7, 5, 2, -70], [2.5, 7.5, 3, 4, 33]])
     gradient = jax.jit(jax.grad(lambda x: paired_rotated_box_iou(*x)))
@@ -197,6 +200,7 @@ def test_the_plain_matrix_needs_little_memory(counts):
     assert matrix.lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 150e6
 
 
+@pytest.mark.rounding
 def test_the_gradient_is_finite_for_hard_and_odd_pairs():
     a, b = (np.concatenate([ODD, ODD, *(case[key] for case in PAIRS.values())]) for key in "ab")
     b[:7] = [0, 0, 4, 4, 0]
@@ -223,7 +227,6 @@ def test_plain_xla_takes_little_memory_whichever_side_is_long(counts):
 
 
 @pytest.mark.parametrize("counts", [(2, 20_000), (7000, 3)], ids=str)
-@pytest.mark.plumbing
 def test_plain_xla_covers_every_pair_with_its_tiles(rng, counts):
     a, b = (rng.uniform(1, 9, (count, 5)).astype(np.float32) for count in counts)
     expected = rotated_box_iou(a, b, implementation="native")

@@ -81,6 +81,7 @@ def test_upright_boxes_in_the_rotated_formats():
     assert endless.tolist() == [1, 2, 4, np.inf]
 
 
+@pytest.mark.rounding
 def test_four_corners_in_any_order_give_shapelys_least_rectangle():
     case = golden("rectangles_shapely")["corners"]
     points = case["points"][:, list(itertools.permutations(range(4)))]
@@ -101,6 +102,7 @@ def test_four_corners_in_any_order_give_shapelys_least_rectangle():
         ([7] * 8, [7, 7, 0, 0, 0]),
     ],
 )
+@pytest.mark.rounding
 def test_corners_on_a_diagonal_a_line_or_a_point(corners, box):
     result, pull_back = jax.vjp(
         lambda x: ops.convert_boxes(x, "xyxyxyxy", "cxcywhr"), np.float32(corners)
@@ -113,6 +115,7 @@ def probiou(a, b):
     return ops.paired_rotated_box_iou(a, b, kind="probiou")
 
 
+@pytest.mark.rounding
 def test_probiou_and_its_gradient_equal_the_oracles(rng):
     a, b = turned_boxes(rng, 40), turned_boxes(rng, 40)
     b[:10] = a[:10] + rng.normal(0, 0.01, (10, 5))
@@ -131,6 +134,7 @@ def test_probiou_pulls_boxes_that_do_not_overlap():
     assert jax.grad(probiou)(a, b)[0] > 0
 
 
+@pytest.mark.rounding
 def test_probiou_of_equal_and_odd_boxes():
     boxes = np.concatenate([ODD_BOXES, np.full((1, 5), np.nan, "f4")])
     result, pull_back = jax.vjp(probiou, boxes[:, None], boxes)

@@ -12,8 +12,6 @@ from jax_roipool._catalogue.entries import ENTRIES
 from jax_roipool._catalogue.entry import SMALL
 from support.catalogue import floats_in, for_entries, has_arrays_of_its_own, is_float
 
-pytestmark = pytest.mark.plumbing
-
 STEP = 1e-7
 # These are booleans, whole numbers, or static.
 NOT_FLOATS = {

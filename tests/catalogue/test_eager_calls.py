@@ -33,7 +33,6 @@ def in_the_other_byte_order(array):
 
 @pytest.mark.kernels
 @pytest.mark.every_jax
-@pytest.mark.plumbing
 @for_entries()
 def test_one_program_serves_any_values_bytes_and_byte_order(entry, way, rng, caplog):
     def call(arrays):
@@ -52,7 +51,6 @@ def test_one_program_serves_any_values_bytes_and_byte_order(entry, way, rng, cap
 
 
 @pytest.mark.long
-@pytest.mark.plumbing
 @for_entries()
 def test_no_step_makes_a_nan_without_jit(entry, way):
     with jax.disable_jit(), jax.debug_nans():
@@ -85,7 +83,6 @@ def test_take_of_big_endian_integers_after_native_ones():
     assert stored.take([5, 6, 7]).tolist() == [7, 5]
 
 
-@pytest.mark.plumbing
 @pytest.mark.parametrize("guard", ["disallow", "disallow_explicit"])
 @for_entries(lambda entry: any(not x.axes for x in jax.tree.leaves(entry.arrays)), xla=None)
 def test_only_the_callers_own_arrays_trip_the_transfer_guard(entry, way, guard):

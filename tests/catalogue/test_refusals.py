@@ -11,8 +11,6 @@ from jax_roipool._catalogue.entries import ENTRIES
 from jax_roipool._catalogue.entry import SMALL
 from support import ROOT
 
-pytestmark = pytest.mark.plumbing
-
 BOXES, SCORES, GRID = np.ones((3, 4)), np.ones(3), np.ones((5, 6, 3, 4))
 BY_NAME = {entry.name: entry for entry in ENTRIES}
 

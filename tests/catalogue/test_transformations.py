@@ -22,8 +22,6 @@ from support import (
 )
 from support.catalogue import for_entries, has_arrays_of_its_own, split, with_gradients
 
-pytestmark = pytest.mark.plumbing
-
 every_entry = for_entries(has_arrays_of_its_own)
 
 

@@ -67,7 +67,6 @@ def test_the_recipe_equals_pycocotools(recipe, name):
         np.testing.assert_allclose(actual, np.where(expected < 0, np.nan, expected), 0, 1e-6)
 
 
-@pytest.mark.plumbing
 @pytest.mark.parametrize(
     ("name", "axis_type"), [("bbox 0", AxisType.Auto), ("segm 0", AxisType.Explicit)]
 )
@@ -85,6 +84,7 @@ def test_four_devices_exchange_nothing_before_the_average(recipe, name, axis_typ
 
 
 @pytest.mark.every_jax
+@pytest.mark.rounding
 def test_against_numpy(rng):
     """More are positive than one turn visits. One class has too few truths, and one none."""
     *problem, counts = random_problem(rng, 50, 3, 128, 5)
@@ -94,6 +94,7 @@ def test_against_numpy(rng):
     np.testing.assert_allclose(average_precision(*problem, counts), expected, 0, 1e-6)
 
 
+@pytest.mark.rounding
 def test_every_recall_that_is_on_a_step():
     """Each class has all its positives first, so its AP counts the steps that they reach."""
     positive = (np.arange(100) < np.arange(101)[:, None])[:, None]
@@ -110,7 +111,6 @@ def test_counts_whose_products_overflow():
     np.testing.assert_allclose(actual, [[1 / 101]], 1e-6)
 
 
-@pytest.mark.plumbing
 def test_transformations(rng):
     problems = [random_problem(rng, 2, 2, 9, 2) for _ in range(4)]
     expected = [expected_for(*problem) for problem in problems]
@@ -134,7 +134,6 @@ def test_transformations(rng):
     np.testing.assert_allclose(actual, expected[0], 0, 1e-6)
 
 
-@pytest.mark.plumbing
 def test_lvis_needs_nothing_for_each_detection_and_class():
     flags, rows = (20_000, 10, 300), (20_000, 300)
     matches = Matches(*(jax.ShapeDtypeStruct(flags, x) for x in ("i4", bool, bool)))

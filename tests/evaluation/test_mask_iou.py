@@ -24,6 +24,7 @@ def bands(rng, *shape):
 @pytest.mark.parametrize(
     ("kind", "size"), [("iou", (37, 61)), ("ioa", (32, 16)), ("ios", (3, 5)), ("iou", (190, 181))]
 )
+@pytest.mark.rounding
 def test_against_numpy(rng, implementation, kind, size):
     a, b = bands(rng, 2, 1, 6, *size), bands(rng, 3, 5, *size)
     expected = oracle.mask_iou(a, b, kind)

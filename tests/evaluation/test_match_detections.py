@@ -14,6 +14,7 @@ MASKS = "valid", "truth_valid", "truth_ignored", "truth_crowd"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.rounding
 def test_against_numpy(rng, implementation, dtype):
     images, detections, truths = 12, 40, 9
     overlaps = with_odd_values(rng, dtype(rng.integers(11, size=(images, detections, truths)) / 10))

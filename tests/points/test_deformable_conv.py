@@ -27,6 +27,7 @@ def convolve(features, offsets, kernel, mask=None, **options):
 
 @pytest.mark.parametrize("name", ["conv", "conv_in_groups", "conv_without_mask"])
 @pytest.mark.default_cases("native-*", "xla-conv")
+@pytest.mark.rounding
 def test_equals_torchvision(implementation, name):
     case = PEER[name]
     count = 3 + ("input_3" in case)
@@ -78,7 +79,6 @@ def test_an_offset_that_is_not_finite_spoils_only_what_it_feeds(rng):
         assert_all_rounded(everything(features, offsets, kernel, cotangent), [expected, *gradients])
 
 
-@pytest.mark.plumbing
 @pytest.mark.parametrize(("padding", "stride"), [("VALID", 1), ("VALID", 2), ("SAME", 2)])
 def test_export_with_a_symbolic_map(rng, padding, stride):
     kernel, to_offsets = (rng.random((3, 3, 2, n), np.float32) for n in (4, 18))
@@ -93,7 +93,6 @@ def test_export_with_a_symbolic_map(rng, padding, stride):
     assert_all_rounded([round_trip(layer, shape)(features)], [layer(features)])
 
 
-@pytest.mark.plumbing
 def test_export_with_the_results_size_written_out(rng):
     h, w = jax.export.symbolic_shape("h, w")
     valid = functools.partial(deformable_conv, padding="VALID")
@@ -110,7 +109,6 @@ def test_the_widest_dilation_reads_the_right_cells():
     np.testing.assert_array_equal(result, features)
 
 
-@pytest.mark.plumbing
 def test_a_depthwise_convolution_exports_with_symbolic_channels(rng):
     arrays = [rng.random(shape, np.float32) for shape in [(4, 4, 6), (4, 4, 18), (3, 3, 1, 6)]]
     [channels] = jax.export.symbolic_shape("channels")
@@ -118,7 +116,6 @@ def test_a_depthwise_convolution_exports_with_symbolic_channels(rng):
     assert_all_rounded([saved(*arrays)], [deformable_conv(*arrays)])
 
 
-@pytest.mark.plumbing
 def test_a_further_layer_keeps_no_columns_for_the_backward_pass():
     features, offsets = (jax.ShapeDtypeStruct((40, 40, n), "f4") for n in (64, 18))
 

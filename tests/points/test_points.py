@@ -65,6 +65,7 @@ def check_attention(implementation, values, *others):
     "native-72-float32",
     "xla-1-float32",
 )
+@pytest.mark.rounding
 def test_attention_equals_the_oracle(implementation, rng, dtype, channels):
     check_attention(implementation, *attention_problem(rng, dtype, channels))
 
@@ -87,6 +88,7 @@ def test_points_that_are_huge_or_not_finite(implementation, rng):
 @pytest.mark.parametrize("padding", ["zeros", "border"])
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
 @pytest.mark.default_cases("native-NHWC-zeros", "native-NCHW-border", "xla-NHWC-zeros")
+@pytest.mark.rounding
 def test_sampling_equals_the_oracle(implementation, rng, padding, layout):
     features, cotangent = (rng.normal(size=x).astype("f4") for x in [(2, 5, 6, 3), (2, 99, 3)])
     points = np.float32(rng.integers(-8, 30, (2, 99, 2)))  # at quarters of a cell
@@ -124,6 +126,7 @@ def test_equals_pytorch(implementation, name):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.default_cases("native-*", "xla-float32")
+@pytest.mark.rounding
 def test_the_centres_of_the_cells_give_the_map_bit_for_bit(implementation, rng, dtype):
     features = rng.normal(size=(5, 7, 3)).astype(dtype)
     features[1:3, 2] = [[np.nan, np.inf, -0.0], [0.0, -np.inf, jnp.finfo(dtype).max]]
@@ -152,7 +155,6 @@ def test_forward_mode_agrees_with_the_gradients(implementation, rng):
         np.testing.assert_allclose(np.vdot(pushed, cotangent), np.vdot(gradient, tangents[i]), 1e-4)
 
 
-@pytest.mark.plumbing
 def test_second_derivatives_are_right_in_the_values_and_raise_in_the_points(implementation, rng):
     values, points, weights, direction = attention_problem(rng)
     direction = rng.normal(size=values.shape).astype("f4")

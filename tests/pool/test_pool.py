@@ -75,6 +75,7 @@ def test_known_answer(implementation, scale, expected):
     "native-NCHW-channels_3",
     "xla-NHWC-channels_1",
 )
+@pytest.mark.rounding
 def test_equals_the_peers(implementation, layout, name):
     recorded = [golden(f"pool_{peer}")[name] for peer in ("mxnet", "torchvision")]
     case = recorded[0]
@@ -106,6 +107,7 @@ def test_equals_the_peers(implementation, layout, name):
     "native-81-NHWC-bfloat16",
     "xla-3-NHWC-float32",
 )
+@pytest.mark.rounding
 def test_random_problems(implementation, layout, dtype, channels):
     rng = np.random.default_rng([channels, DTYPES.index(dtype), LAYOUTS.index(layout)])
     images, height, width = rng.integers([1, 5, 5], [4, 40, 40])
@@ -165,6 +167,7 @@ def test_shared_bands_stay_inside_the_array(rng):
 
 
 @pytest.mark.every_jax
+@pytest.mark.rounding
 def test_nan_wins_at_its_first_place_and_minus_infinity_is_a_value(implementation):
     features = np.float32([[1, np.nan, -np.inf, -np.inf], [np.nan, np.inf, -np.inf, -np.inf]])
     pooled, argmax = roi_pool_with_argmax(
@@ -204,6 +207,7 @@ def test_argmax_above_2_to_the_24(implementation, layout):
 
 @pytest.mark.parametrize("bins", [1, 3, 7, 14, 100, 4095, 4096])
 @pytest.mark.every_jax
+@pytest.mark.rounding
 def test_plain_xla_divides_exactly(rng, bins):
     extents = np.float32([*range(1, 5000), *rng.integers(1, 2**25, 5000), 2**25, 2**24 - 1])
     quotients = jax.jit(divide_whole_extent, static_argnums=1)(extents, bins)

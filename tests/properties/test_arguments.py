@@ -9,8 +9,6 @@ import jax_roipool
 from jax_roipool._core import native
 from support.operators import SIZE, every_kernel
 
-pytestmark = pytest.mark.plumbing
-
 FEATURES = np.arange(2 * 6 * 7 * 3, dtype=np.float32).reshape(2, 6, 7, 3)
 BOXES = np.float32([[[0, 1, 4, 5]], [[2, 0, 6, 3]]])
 

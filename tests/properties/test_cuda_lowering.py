@@ -13,8 +13,6 @@ from jax_roipool._core import lowering, native
 from support import CUDA_VERSIONS, LAYOUTS, in_layout, lower_for, our_calls, with_gradient
 from support.operators import every_kernel, small_problem
 
-pytestmark = pytest.mark.plumbing
-
 needs_cuda_build = pytest.mark.skipif(not build_info()["cuda_built"], reason="needs nvcc")
 
 _IMAGES = itertools.count(11)

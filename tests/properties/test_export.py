@@ -21,8 +21,6 @@ from support import (
 )
 from support.operators import every_kernel, small_problem
 
-pytestmark = pytest.mark.plumbing
-
 
 @every_kernel
 def test_lowering_for_tpu_holds_no_custom_call(operator):

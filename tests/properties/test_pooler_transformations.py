@@ -28,8 +28,6 @@ from support.operators import (
     small_problem,
 )
 
-pytestmark = pytest.mark.plumbing
-
 
 @pytest.fixture
 def problem():

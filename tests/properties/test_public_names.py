@@ -9,8 +9,6 @@ import pytest
 import jax_roipool
 from support import ROOT
 
-pytestmark = pytest.mark.plumbing
-
 
 def test_only_the_documented_names_are_public():
     public = {name for name in vars(jax_roipool) if not name.startswith("_")}

@@ -25,8 +25,6 @@ from support import (
 )
 from support.operators import every_kernel, every_operator, small_problem
 
-pytestmark = pytest.mark.plumbing
-
 both_mesh_types = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
 
 

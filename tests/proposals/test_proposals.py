@@ -40,10 +40,12 @@ def check_against_mxnet(implementation, layout, name):
     "native-NCHW-different_sizes",
     "xla-NHWC-defaults",
 )
+@pytest.mark.rounding
 def test_multi_proposal_gives_mxnets_rows(implementation, layout, name):
     check_against_mxnet(implementation, layout, name)
 
 
+@pytest.mark.rounding
 def test_plain_xla_moves_corners_as_mxnet_does():
     """A path of its own, which the default cover of the grid above leaves out."""
     check_against_mxnet("xla", "NCHW", "corner_deltas")
@@ -103,6 +105,7 @@ def test_an_empty_map_gives_no_valid_rows(implementation):
 
 
 @pytest.mark.every_jax
+@pytest.mark.rounding
 def test_generate_proposals_gives_torchvisions_boxes(implementation):
     case = golden("rpn_torchvision")["pyramid"]
     scores = [np.moveaxis(case[f"scores_{level}"], 1, -1) for level in range(3)]
@@ -155,7 +158,6 @@ def test_nan_and_low_scores_are_dropped(implementation, threshold, expected):
     assert found.scores[found.valid].tolist() == expected
 
 
-@pytest.mark.plumbing
 @pytest.mark.default_cases("native")
 def test_proposals_with_traced_thresholds(rng, implementation):
     cls_prob, bbox_pred = (rng.random((3, 4, n), np.float32) for n in (4, 8))

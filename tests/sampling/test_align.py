@@ -48,6 +48,7 @@ def check_against_oracle(
 @pytest.mark.parametrize("name", golden("align_torchvision"))
 @pytest.mark.every_jax
 @pytest.mark.default_cases("native-*", "xla-ratio_0_aligned_True")
+@pytest.mark.rounding
 def test_equals_torchvision(implementation, name):
     case = golden("align_torchvision")[name]
     align = functools.partial(
@@ -99,6 +100,7 @@ def test_the_onnx_standards_cases(implementation, aligned):
     "native-88-0-NCHW-float64",
     "xla-3-2-NHWC-float32",
 )
+@pytest.mark.rounding
 def test_random_problems(implementation, layout, dtype, channels, ratio):
     rng = np.random.default_rng([channels, DTYPES.index(dtype), LAYOUTS.index(layout)])
     images, height, width = rng.integers([1, 5, 5], [4, 40, 40])
@@ -129,6 +131,7 @@ def test_more_taps_than_one_schedule_holds(rng):
 @pytest.mark.parametrize("ratio", [0, 3])
 @pytest.mark.parametrize("aligned", [False, True])
 @pytest.mark.default_cases("native-False-0", "native-True-3", "xla-False-0")
+@pytest.mark.rounding
 def test_inverted_empty_and_whole_step_boxes(implementation, rng, ratio, aligned):
     features = rng.normal(size=(1, 9, 100, 2)).astype(np.float32)
     corners = [[7, 6, 2, 1], [2, 6, 7, 1], [3, 3, 3, 3], [3, 1, 3, 8], [120, 12, -9, -4]]
@@ -151,6 +154,7 @@ def test_a_box_of_a_million_pixels_follows_the_formula(implementation, rng, low)
     np.testing.assert_allclose(result, expected, rtol=1e-5)
 
 
+@pytest.mark.rounding
 def test_samples_that_round_to_one_place_all_count():
     # Positions near 2^25 are multiples of 4, so of these samples four land on each of 0, 4 and 8.
     features = np.arange(9, dtype=np.float32).reshape(1, 1, 9, 1)

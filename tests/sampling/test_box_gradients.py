@@ -88,6 +88,7 @@ def test_known_answers(implementation, features, box, options, expected):
     "native-float16-16-0-True-NHWC",
     "xla-float32-301-2-True-NHWC",
 )
+@pytest.mark.rounding
 def test_random_problems(implementation, rng, layout, dtype, channels, ratio, aligned):
     features = rng.normal(size=(2, 9, 11, channels)).astype(dtype)
     boxes = indexed_boxes(rng, 12, 3, 18, 22).astype(
@@ -208,7 +209,6 @@ def test_a_rotated_box_and_a_position_sensitive_one_follow_the_same_rules(implem
         np.testing.assert_array_equal(actual, [expected, *np.zeros((2, len(box)))])
 
 
-@pytest.mark.plumbing
 @pytest.mark.parametrize(("pooler", "numbers"), [(rotated_roi_align, 5), (ps_roi_align, 4)])
 def test_plain_slopes_take_a_few_times_the_results_memory(pooler, numbers):
     call = functools.partial(pooler, output_size=7)

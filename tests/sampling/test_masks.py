@@ -29,6 +29,7 @@ CASES = golden("masks_torchvision")
 @pytest.mark.default_cases(
     "native-True-sampled-square", "native-False-pasted-oblong", "xla-True-sampled-square"
 )
+@pytest.mark.rounding
 def test_pasting_equals_the_peers(implementation, name, aligned, key):
     case, options = CASES[name], {"aligned": aligned, "implementation": implementation}
     paste = functools.partial(paste_masks, case["masks"], case["boxes"], (30, 40), **options)
@@ -42,6 +43,7 @@ def test_pasting_equals_the_peers(implementation, name, aligned, key):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("aligned", [True, False])
 @pytest.mark.default_cases("native-True-float32", "native-False-float64", "xla-True-float32")
+@pytest.mark.rounding
 def test_a_threshold_cuts_what_is_pasted_without_one(implementation, rng, dtype, aligned):
     masks = with_odd_values(rng, rng.normal(size=(30, 5, 6)).astype(dtype))
     boxes = with_odd_values(rng, random_boxes(rng, (30,), 33, 47))

@@ -30,6 +30,7 @@ pytestmark = pytest.mark.kernels
 @pytest.mark.default_cases(
     "native-ps_pool_mxnet-three", "native-ps_align_torchvision-seven", "xla-ps_pool_mxnet-three"
 )
+@pytest.mark.rounding
 def test_equals_the_peers(implementation, peer, name):
     case = golden(peer)[name]
     pooler = (
@@ -83,6 +84,7 @@ def test_random_problems(implementation, rng, layout, pooler, dtype, size, chann
 @pytest.mark.parametrize("bins", [3, 7, 49])
 @pytest.mark.every_jax
 @pytest.mark.default_cases("native-*", "xla-3")
+@pytest.mark.rounding
 def test_bin_edges_on_whole_cells(implementation, bins):
     ramp = np.arange(300, dtype=np.float32).reshape(1, 1, 300, 1)
     boxes = np.float32([[0, 3, 0, 3 + width, 0] for width in range(280)])

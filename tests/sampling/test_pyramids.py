@@ -128,6 +128,7 @@ def test_a_pyramid_step_is_two_calls_and_keeps_only_the_boxes():
 
 
 @pytest.mark.every_jax
+@pytest.mark.rounding
 def test_assign_levels():
     sides = [0, 111.9, 112, 223.9, 224, 448, 1e10, np.inf, np.nan]
     boxes = [[0, 0, side, side] for side in sides] + [[0, 0, -5, 500]]

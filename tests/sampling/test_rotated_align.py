@@ -35,6 +35,7 @@ def test_known_answer(implementation):
 
 @pytest.mark.parametrize("name", ["ratio_0", "ratio_2"])
 @pytest.mark.default_cases("native-*", "xla-ratio_0")
+@pytest.mark.rounding
 def test_equals_openvino(implementation, name):
     case = golden("rotated_align_openvino")[name]
     options = {"sampling_ratio": case["ratio"], "layout": "NCHW", "implementation": implementation}
@@ -62,6 +63,7 @@ def test_equals_openvino(implementation, name):
     "native-float16-17-1-size4-30-NHWC",
     "xla-float32-152-2-size0-100-NHWC",
 )
+@pytest.mark.rounding
 def test_random_problems(implementation, rng, layout, dtype, channels, ratio, size, count):
     features = rng.normal(size=(19, 26, channels)).astype(dtype)
     boxes = rng.uniform([-10, -10, -5, -5, -400], [60, 50, 90, 70, 400], (count, 5)).astype(

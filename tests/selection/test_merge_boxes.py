@@ -33,6 +33,7 @@ def scene(rng, count, dtype):
 @pytest.mark.parametrize("size", [100, 6000])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("kind", "threshold"), [("ios", 0.5), ("ios", 0), ("iou", 0.125)])
+@pytest.mark.rounding
 def test_against_numpy(rng, implementation, kind, threshold, dtype, size):
     count = 5000 if size > 100 else 700
     boxes = scene(rng, count, dtype) if size > 100 else crowd(rng, (count,), dtype)

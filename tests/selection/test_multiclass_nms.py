@@ -22,6 +22,7 @@ pytestmark = pytest.mark.kernels
 
 
 @pytest.mark.every_jax
+@pytest.mark.rounding
 def test_equals_openvino(implementation):
     case = golden("detections_openvino")["crowd"]
     found = multiclass_nms(

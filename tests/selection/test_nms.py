@@ -42,6 +42,7 @@ def kept(implementation):
 
 @pytest.mark.parametrize("threshold", [0, 0.2, 0.3, 0.5, 0.7])
 @pytest.mark.default_cases("native-*", "xla-0")
+@pytest.mark.rounding
 def test_keeps_what_torchvision_keeps(kept, threshold):
     for case in golden("nms_torchvision").values():
         assert kept(case["boxes"], case["scores"], threshold) == case[f"kept_{threshold}"].tolist()
@@ -83,6 +84,7 @@ def test_random_problems(implementation, rng, dtype, count, size):
 
 @pytest.mark.parametrize(("threshold", "height"), [(0.2, 2), (0.5, 5)])
 @pytest.mark.default_cases("native-*", "xla-0.2-2")
+@pytest.mark.rounding
 def test_an_iou_equal_to_the_threshold_does_not_suppress(kept, threshold, height):
     boxes = [SQUARE, [0, 0, 10, height]]
     assert kept(boxes, [2, 1], threshold) == [0, 1]
@@ -97,6 +99,7 @@ def pairs_near_a_third(rng, dtype):
 
 
 @pytest.mark.every_jax
+@pytest.mark.rounding
 def test_the_union_is_rounded_without_a_fused_multiply_add(implementation, rng):
     boxes = pairs_near_a_third(rng, np.float32)
     expected = [len(oracle.suppress(pair, [0, 1], 1 / 3)) for pair in boxes]
@@ -108,6 +111,7 @@ def test_the_union_is_rounded_without_a_fused_multiply_add(implementation, rng):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("error", [-2, 2])
 @pytest.mark.default_cases("-2-float32", "2-float64")
+@pytest.mark.rounding
 def test_plain_xla_does_not_rely_on_a_correctly_rounded_division(monkeypatch, rng, dtype, error):
     exact = jax.lax.div
 
@@ -130,6 +134,7 @@ def test_plain_xla_does_not_rely_on_a_correctly_rounded_division(monkeypatch, rn
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.every_jax
+@pytest.mark.rounding
 def test_plain_xla_decides_close_calls_as_the_rounded_quotient_does(rng, dtype):
     a, b = (rng.uniform(1, 2, (2, 20_000)) * 2.0 ** rng.integers(-50, 50, 20_000)).astype(dtype)
     shared = (np.minimum(a, b) * rng.choice([1, 0.5, 1e-9], a.shape) * rng.random(a.shape)).astype(
@@ -236,7 +241,6 @@ def test_take_of_one_row_of_a_result():
 
 
 @pytest.mark.kernels
-@pytest.mark.plumbing
 def test_nan_and_minus_infinity_take_no_part(implementation):
     boxes, how = [[0, 0, 9, 9], [0, 0, 9, 8], [20, 0, 29, 9]], {"implementation": implementation}
     scores = np.float32([[np.nan, 0.9, 0.8], [0.9, np.nan, -np.inf]])

@@ -20,6 +20,7 @@ def test_known_answer(implementation):
     assert found.take([5, 6, 7], fill=9).tolist() == [5, 7, 6, 9]
 
 
+@pytest.mark.rounding
 def test_equals_openvino(implementation):
     case = golden("detections_openvino")["crowd"]
     options = {"sigma": 0.3, "score_threshold": 0.01, "implementation": implementation}
@@ -37,6 +38,7 @@ def test_equals_openvino(implementation):
     "native-True-70-80--0.3-float64",
     "xla-False-4300-60-0.001-float32",
 )
+@pytest.mark.rounding
 def test_random_problems(implementation, rng, dtype, count, size, lowest, linear):
     boxes, groups = crowd(rng, (2, count), dtype), rng.integers(-1, 2, (2, count))
     scores = rng.uniform(-0.5, 1, (2, count)).round(2).astype(dtype)

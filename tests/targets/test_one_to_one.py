@@ -43,6 +43,7 @@ def test_totals_equal_scipys(name, implementation):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.default_cases("native-*", "xla-float32")
+@pytest.mark.rounding
 def test_any_costs(rng, dtype, implementation):
     """The largest numbers would overflow in any sum, and a pair would then seem forbidden."""
     most = np.finfo(dtype).max

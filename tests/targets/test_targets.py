@@ -16,6 +16,7 @@ A, B = OVERLAPS["a"], OVERLAPS["b"]
 
 
 @pytest.mark.parametrize("kind", ["giou", "diou", "ciou"])
+@pytest.mark.rounding
 def test_overlaps_and_their_losses_equal_torchvisions(kind):
     np.testing.assert_allclose(ops.box_iou(A, B, kind=kind), OVERLAPS[kind], atol=1e-6)
     loss, pull_back = jax.vjp(lambda a: 1 - ops.paired_box_iou(a, B, kind=kind), A)
@@ -28,7 +29,6 @@ def test_ioa_is_over_the_second_area():
 
 
 @pytest.mark.parametrize("kind", ["iou", "giou", "diou", "ciou", "ioa"])
-@pytest.mark.plumbing
 def test_overlaps_of_degenerate_boxes_are_finite(kind):
     boxes = np.float32(
         [[0, 0, 0, 0], [1, 2, 3, 4], [1, 2, 1, 4], [1, 2, 3, 2], [0, 0, 1e-15, 1e-15]]
@@ -48,6 +48,7 @@ def test_formats_and_area():
 @pytest.mark.kernels
 @pytest.mark.parametrize("allowed", [False, True])
 @pytest.mark.default_cases("native-*", "xla-False")
+@pytest.mark.rounding
 def test_matches_equal_torchvisions(allowed, implementation):
     anchors, truth, expected = (MATCHES[x] for x in ("anchors", "truth", f"low_quality_{allowed}"))
     # The padding would be the best match of some anchors. The second image has no truth at all.
@@ -78,6 +79,7 @@ def test_matching_at_its_edges():
 @pytest.mark.kernels
 @pytest.mark.threads
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.rounding
 def test_the_kernel_equals_plain_jax_on_ties_and_odd_boxes(rng, dtype):
     boxes, truth, valid = crowd(rng, (2, 3001), dtype), crowd(rng, (2, 21), dtype), [1, 1, 0] * 7
     boxes[0, :2], truth[0, :2] = (

@@ -43,6 +43,7 @@ def head_outputs(rng, dtype):
     ],
 )
 @pytest.mark.default_cases("native-*", "xla-float32-settings0")
+@pytest.mark.rounding
 def test_equals_the_oracle(rng, dtype, settings, implementation):
     def match(*arrays):
         options = {"truth_valid": arrays[-1], "implementation": implementation}
