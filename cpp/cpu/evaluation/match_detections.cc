@@ -49,7 +49,7 @@ class ImageMatcher {
     }
     std::vector<Ranked<Score>> contenders;
     contenders.reserve(problem_.detections);
-    for (const int32_t detection : of_the_truths_classes()) {
+    for (int32_t detection = 0; detection < problem_.detections; ++detection) {
       if (is_true(valid[detection]) && has_candidate(detection)) {
         contenders.push_back({rank_key<Score>(scores[row_of(detection)]), detection});
       }
@@ -78,24 +78,6 @@ class ImageMatcher {
 
   int32_t& outcome(int64_t level, int32_t detection) const {
     return outcomes_[level * problem_.detections + detection];
-  }
-
-  // The detections whose class some truth has. Only their overlaps need reading.
-  std::vector<int32_t> of_the_truths_classes() const {
-    const int32_t* const classes = problem_.classes + row_of(0);
-    const auto count = static_cast<int32_t>(problem_.detections);
-    std::vector<int32_t> hits(count);
-    for (const Truth truth : truths_) {
-      for (int32_t i = 0; i < count; ++i) hits[i] += classes[i] == truth.label;
-    }
-    size_t listed = 0;  // The list overwrites the counts that have been read.
-    for (int32_t i = 0; i < count; ++i) {
-      const bool is_hit = hits[i] > 0;
-      hits[listed] = i;
-      listed += is_hit;
-    }
-    hits.resize(listed);
-    return hits;
   }
 
   Real overlap_of(int32_t detection, const Truth& truth) const {

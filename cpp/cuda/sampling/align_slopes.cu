@@ -161,8 +161,13 @@ struct CornerGradients {
                                       const Sloped<Real>& across) {
     Real product = 0;
     for (int i = 0; i < N; ++i) product = fma(cotangent.lanes[i], values.lanes[i], product);
+    const auto add_to = [&](int corner, Real slope) {
+      sums[corner] = fma(slope, product, sums[corner]);
+    };
+    // One test in place of four, as a slope of 0 times a finite product adds nothing.
+    if (product - product == 0) return for_corners(down, across, add_to);
     for_corners(down, across, [&](int corner, Real slope) {
-      if (slope != 0) sums[corner] = fma(slope, product, sums[corner]);
+      if (slope != 0) add_to(corner, slope);
     });
   }
   __device__ __forceinline__ void end(const SlopeProblem& /*problem*/, int64_t /*element*/) const {}
