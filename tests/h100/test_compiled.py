@@ -37,9 +37,14 @@ def temporaries(program):
 
 
 def results_of(program, operation):
-    """The shape of the first result of each of these operations, and the rest of its line."""
-    found = re.findall(rf"= \(?\w+\[([\d,]*)\][^=]*? {operation}\((.*)", program.as_text())
-    return [([int(n) for n in shape.split(",") if n], rest) for shape, rest in found]
+    """The shape of the largest result of each of these operations, and the rest of its line."""
+
+    def largest(types):
+        shapes = re.findall(r"\w\[([\d,]*)\]", types)
+        return max(([int(n) for n in shape.split(",") if n] for shape in shapes), key=math.prod)
+
+    found = re.findall(rf" = (.*?) {operation}\((.*)", program.as_text())
+    return [(largest(types), rest) for types, rest in found]
 
 
 def longest_sorted_row(program):
