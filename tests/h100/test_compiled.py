@@ -76,8 +76,7 @@ def at_full_size(entry, cards=1, **options):
     return function, own, shared
 
 
-# XLA takes half a minute over the gradient of ProbIoU.
-@for_entries(has_arrays_of_its_own, xla=None, exhaustive=["paired_rotated_box_iou, ProbIoU"])
+@for_entries(has_arrays_of_its_own, xla=None)
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
 def test_on_four_cards(compile_for_h100, entry, way, axis_type):
     problem = at_full_size(entry, 4, implementation=way)
