@@ -7,15 +7,14 @@ import pytest
 from jax_roipool._catalogue.entries import ENTRIES
 
 
-def for_entries(condition=lambda _: True, xla=pytest.mark.exhaustive, exhaustive=()):
+def for_entries(condition=lambda _: True, xla=pytest.mark.exhaustive):
     """Gives a test `entry` and `way`, its implementation. `xla` is the marks of those cases."""
     cases = []
     for entry in filter(condition, ENTRIES):
-        marks = [pytest.mark.exhaustive] * (entry.name in exhaustive)
         if not entry.takes("implementation"):
-            cases.append(pytest.param(entry, None, id=entry.name, marks=marks))
+            cases.append(pytest.param(entry, None, id=entry.name))
             continue
-        cases.append(pytest.param(entry, "native", id=f"{entry.name}-native", marks=marks))
+        cases.append(pytest.param(entry, "native", id=f"{entry.name}-native"))
         if xla is not None:
             cases.append(pytest.param(entry, "xla", id=f"{entry.name}-xla", marks=xla))
     return pytest.mark.parametrize(("entry", "way"), cases)
