@@ -36,7 +36,8 @@ execute_process(
     "import importlib.util as u; print(u.find_spec('jaxlib').submodule_search_locations[0])"
   OUTPUT_VARIABLE jaxlib_folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m; print(m.version('jaxlib'))"
+  COMMAND "${Python_EXECUTABLE}" -c
+    "import runpy, sys; print(runpy.run_path(sys.argv[1])['__version__'])" "${jaxlib_folder}/version.py"
   OUTPUT_VARIABLE jaxlib_version OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 add_library(xla_ffi INTERFACE)
 target_include_directories(xla_ffi SYSTEM INTERFACE "${jaxlib_folder}/include")

@@ -79,7 +79,12 @@ def pytest_collection_modifyitems(config, items):
 
     mark_the_others(config, items)
     index, count = map(int, config.getoption("--shard").split("/"))
-    items[:] = items[index::count]
+    # Optimised tests go together, as JAX's caches are cleared whenever they follow another test.
+    items[:] = sorted(items[index::count], key=lambda item: not _needs_the_optimiser(item))
+
+
+def _needs_the_optimiser(item):
+    return bool(item.get_closest_marker("rounding") or item.get_closest_marker("process"))
 
 
 def pytest_generate_tests(metafunc):
@@ -100,10 +105,13 @@ def _parameters(item):
 @pytest.fixture(autouse=True)
 def _optimiser(request, monkeypatch):
     """Optimising the machine code takes most of a test's time, and changes only roundings."""
-    option, marker = request.config.getoption, request.node.get_closest_marker
+    option = request.config.getoption
     has_stand_in = option("--driver") or option("--cuda-on-host")
-    is_wanted = option("--optimise") or marker("rounding") or marker("process")
+    is_wanted = option("--optimise") or _needs_the_optimiser(request.node)
     is_off = bool(has_stand_in or not is_wanted)
+    if not is_off and jax.config.read("jax_disable_most_optimizations"):
+        # The option is not in jit's cache key, so earlier tests' programs would be used again.
+        jax.clear_caches()
     jax.config.update("jax_disable_most_optimizations", is_off)
     if jax.__version_info__ < (0, 11):  # It still has a simpler code generator, thrice as quick.
         emitters, parts = ("false", 1) if is_off else ("true", 32)  # The second are XLA's defaults.

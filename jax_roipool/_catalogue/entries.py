@@ -182,7 +182,13 @@ def _points() -> list[Entry]:
             large={"C": 2},
             megabytes=(17, 100),
         ),
-        Entry(ops.deformable_conv, convolved, large={"H": 50, "W": 84}, megabytes=(200, 512)),
+        Entry(
+            ops.deformable_conv,
+            convolved,
+            precision="highest",
+            large={"H": 50, "W": 84},
+            megabytes=(200, 512),
+        ),
     ]
 
 

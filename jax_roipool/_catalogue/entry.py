@@ -62,6 +62,8 @@ class Entry:
     has_forward_mode: bool = True
     # Whether the method defines its results as constants, which have no derivative.
     is_constant: bool = False
+    # For a function whose products follow JAX's default precision, which on a GPU may be TF32.
+    precision: str | None = None
     # Where it has kernels, if it takes `implementation`. Elsewhere "native" is plain JAX too.
     platforms: tuple[str, ...] = ("cpu", "cuda")
     # Lengths in place of those of MEDIUM and of LARGE.
@@ -80,7 +82,8 @@ class Entry:
     def call(self, arrays: Arrays, **options: Any) -> Any:
         """Options that the function does not have are left out."""
         options = {key: value for key, value in options.items() if self.takes(key)}
-        return self.function(**arrays, **{**self.settings, **options})
+        with jax.default_matmul_precision(self.precision):
+            return self.function(**arrays, **{**self.settings, **options})
 
     def with_adjoints(self, arrays: Arrays, **options: Any) -> Any:
         """The results, the gradients of `adjoints`, and the tangent in the last of those."""

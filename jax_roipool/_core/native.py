@@ -7,11 +7,11 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from importlib import metadata
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
+import jaxlib.version
 
 
 @contextlib.contextmanager
@@ -42,13 +42,10 @@ _REBUILD = (
     "--no-cache-dir --no-binary jax-roipool jax-roipool (in a clone, write . for the last word)."
 )
 _OLD_DRIVER = (
-    "The driver is older than the CUDA that built them: upgrade it (CUDA 13 needs 580), or put "
-    f"CUDA 12's nvcc on the PATH. {_REBUILD}"
+    "The driver is older than the CUDA that built the kernels: upgrade the driver, or build the "
+    f"kernels again. {_REBUILD}"
 )
-_OTHER_CARD = (
-    "They were not built for this card: set CUDAARCHS=native, and for a card before Turing, such "
-    f"as a V100, put CUDA 12's nvcc on the PATH. {_REBUILD}"
-)
+_OTHER_CARD = f"The kernels were not built for this card. {_REBUILD}"
 _CURES = {
     "cudaErrorNoKernelImageForDevice": _OTHER_CARD,
     "cudaErrorInvalidDeviceFunction": _OTHER_CARD,
@@ -121,7 +118,7 @@ def obstacle(platform: str | None) -> str | None:
     return "jax_roipool has native kernels for CPU and CUDA devices only."
 
 
-check_jaxlib(_cpu.JAXLIB_VERSION, metadata.version("jaxlib"))
+check_jaxlib(_cpu.JAXLIB_VERSION, jaxlib.version.__version__)
 backends: dict[str, Backend] = {}
 register(_cpu, "cpu", "cpu")
 _cuda_obstacle = _load_cuda()

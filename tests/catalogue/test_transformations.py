@@ -22,8 +22,6 @@ from support import (
 )
 from support.catalogue import for_entries, has_arrays_of_its_own, split, with_gradients
 
-every_entry = for_entries(has_arrays_of_its_own)
-
 
 def test_the_catalogue_has_every_function():
     public = {name for name in ops.__all__ if name.islower()} - {"build_info", "export_checks"}
@@ -69,8 +67,10 @@ def one_more_axis(arrays):
 
 
 @pytest.mark.long
-@every_entry
+@pytest.mark.newest_jax
+@for_entries(has_arrays_of_its_own, xla=())
 def test_remat_inside_vmap_on_an_explicit_mesh(entry, way):
+    """Against one image at a time under `jit`. The plain versions are what a TPU gets."""
     problem = Problem(entry, way)
     with host_mesh(AxisType.Explicit):
         mapped = jax.vmap(jax.checkpoint(problem.call), (0, None))
@@ -78,7 +78,19 @@ def test_remat_inside_vmap_on_an_explicit_mesh(entry, way):
 
 
 @pytest.mark.long
-@every_entry
+@pytest.mark.newest_jax
+@for_entries(lambda entry: not has_arrays_of_its_own(entry), xla=())
+def test_the_remaining_entries_under_jit(entry, way):
+    arrays, function = entry.draw(SMALL), functools.partial(entry.with_adjoints, implementation=way)
+    rounding = 2**-7 if entry.variant == "bfloat16" else 1e-5
+    for pair in zip(
+        *map(jax.tree.leaves, (jax.jit(function)(arrays), function(arrays))), strict=True
+    ):
+        np.testing.assert_allclose(*map(np.float64, pair), rounding, rounding)
+
+
+@pytest.mark.long
+@for_entries(has_arrays_of_its_own)
 def test_the_other_transformations(entry, way, subtests):
     """One test, so that they share the program for one image."""
     problem = Problem(entry, way)

@@ -51,9 +51,10 @@ def compile_for_h100():
     """Gives a program that can be read, but not run.
 
     The arguments are arrays or their shapes. The first's leading axes are split over the cards.
+    Further keywords are options of XLA.
     """
 
-    def compile_for_h100(function, first, *others, cards=1, axis_type=AxisType.Auto):
+    def compile_for_h100(function, first, *others, cards=1, axis_type=AxisType.Auto, **options):
         mesh = jax.sharding.Mesh(np.array(_cards(cards)), ("data",), (axis_type,))
 
         def placed(arrays, spec):
@@ -62,6 +63,7 @@ def compile_for_h100():
                 lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arrays
             )
 
-        return jax.jit(function).lower(placed(first, P("data")), *placed(others, P())).compile()
+        lowered = jax.jit(function).lower(placed(first, P("data")), *placed(others, P()))
+        return lowered.compile(options)
 
     return compile_for_h100

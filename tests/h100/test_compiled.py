@@ -120,6 +120,47 @@ def test_a_pooler_copies_nothing_but_to_transpose(compile_for_h100, entry, way, 
         assert temporaries(program) <= room + bytes_of((maps, pooled))
 
 
+def ptx_of(compile_for_h100, folder, *problem):
+    compile_for_h100(*problem, xla_dump_to=str(folder))
+    return "".join(path.read_text() for path in folder.glob("*.ptx"))
+
+
+def overlaps_by_name():
+    boxes, rotated, masks = array(9, 4), array(9, 5), array(9, 5, 5, dtype=bool)
+    scores = array(9)
+    cases = {
+        f"{function.__name__}-{kind}": (functools.partial(function, kind=kind), shape, shape)
+        for function, shape, kinds in [
+            (ops.box_iou, boxes, "iou giou diou ciou ioa ios"),
+            (ops.paired_box_iou, boxes, "iou"),
+            (ops.paired_rotated_box_iou, rotated, "iou probiou"),
+            (ops.mask_iou, masks, "iou ioa ios"),
+        ]
+        for kind in kinds.split()
+    }
+    for function, arrays, settings in [
+        (ops.rotated_box_iou, (rotated, rotated), {}),
+        (ops.match_boxes, (boxes, boxes), {"high": 0.6, "low": 0.4}),
+        (ops.soft_nms, (boxes, scores), {"iou_threshold": 0.6, "size": 9}),
+        (ops.rotated_nms, (rotated, scores), {"iou_threshold": 0.6}),
+        (ops.merge_boxes, (boxes, scores), {"threshold": 0.6}),
+    ]:
+        plain = functools.partial(function, implementation="xla", **settings)
+        cases[function.__name__] = plain, *arrays
+    return cases
+
+
+@pytest.mark.parametrize("name", overlaps_by_name())
+def test_no_overlap_has_an_inexact_division(compile_for_h100, tmp_path, name):
+    ptx = ptx_of(compile_for_h100, tmp_path, *overlaps_by_name()[name])
+    assert ".entry" in ptx
+    assert "div.full" not in ptx
+
+
+def test_that_test_would_see_an_inexact_division(compile_for_h100, tmp_path):
+    assert "div.full" in ptx_of(compile_for_h100, tmp_path, jnp.divide, array(9), array(9))
+
+
 def test_a_rotated_detectors_step(compile_for_h100):
     def step(deltas, scores, anchors, corners):
         truth = ops.convert_boxes(corners, "xyxyxyxy", "cxcywhr")

@@ -1,6 +1,7 @@
 """`deformable_conv`, against torchvision and XLA's own convolution."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,19 @@ from support import (
     assert_all_rounded,
     assert_rounded,
     golden,
+    lower_for,
     round_trip,
     with_all_gradients,
 )
 
 PEER = golden("points_torch")
+
+
+@pytest.fixture(autouse=True)
+def _float32_products():
+    """A GPU's are TF32 by default."""
+    with jax.default_matmul_precision("highest"):
+        yield
 
 
 def convolve(features, offsets, kernel, mask=None, **options):
@@ -56,6 +65,15 @@ def test_zero_offsets_give_the_usual_convolution(rng, strides, padding, dilation
     offsets = np.zeros((*expected.shape[:3], 12), int)
     options = {"strides": strides, "padding": padding, "dilation": dilation}
     assert_rounded(deformable_conv(features, offsets, kernel, **options), expected)
+
+
+@pytest.mark.parametrize("precision", [None, "highest"])
+def test_every_product_has_the_precision_that_is_asked_for(precision):
+    shapes = [np.zeros(shape, "f4") for shape in [(4, 4, 2), (4, 4, 18), (3, 3, 2, 2), (4, 4, 2)]]
+    with jax.default_matmul_precision(precision):
+        program = lower_for("cpu", with_all_gradients(convolve), *shapes).as_text()
+    products = re.findall("stablehlo.dot_general.*", program)
+    assert {"HIGHEST" in product for product in products} == {precision == "highest"}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -7,6 +7,7 @@ import pytest
 
 import jax_roipool
 from jax_roipool._core import native
+from support import run_python
 from support.operators import SIZE, every_kernel
 
 FEATURES = np.arange(2 * 6 * 7 * 3, dtype=np.float32).reshape(2, 6, 7, 3)
@@ -125,6 +126,14 @@ def test_newer_headers_than_the_runtime_are_refused():
     native.check_jaxlib(built_with="0.9.2", installed="0.10.0.dev1")
     with pytest.raises(ImportError, match=r"built with jaxlib 0\.11\.2, but 0\.10\.2"):
         native.check_jaxlib(built_with="0.11.2", installed="0.10.2")
+
+
+@pytest.mark.process
+def test_the_import_asks_the_loaded_jaxlib_for_its_version(tmp_path):
+    (tmp_path / "jaxlib-0.4.1.dist-info").mkdir()
+    (tmp_path / "jaxlib-0.4.1.dist-info/METADATA").write_text("Name: jaxlib\nVersion: 0.4.1\n")
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import jax_roipool; print('ok')"
+    assert run_python("-c", script) == "ok\n"
 
 
 def _zeros(*shapes):

@@ -83,8 +83,8 @@ def pretend_to_have(monkeypatch, ordinal):
 @pytest.mark.parametrize(
     ("error", "cure"),
     [
-        ("cudaErrorNoKernelImageForDevice", "CUDAARCHS=native.*CUDA 12"),
-        ("cudaErrorInvalidDeviceFunction", "CUDAARCHS=native.*--no-binary jax-roipool"),
+        ("cudaErrorNoKernelImageForDevice", "not built for this card.*JAX_ROIPOOL_CUDA=ON"),
+        ("cudaErrorInvalidDeviceFunction", "not built for this card.*--no-binary jax-roipool"),
         ("cudaErrorInsufficientDriver", "driver is older"),
     ],
 )

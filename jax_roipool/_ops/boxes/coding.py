@@ -11,12 +11,12 @@ import numpy as np
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput
+from jax_roipool._core.division import ratio
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.geometry import (
     are_finite,
     centres,
     differentiable_where,
-    ratio,
     sides,
     unless_zero,
 )

@@ -57,15 +57,3 @@ def unless_zero(values: jax.Array, substitute: Any = 1) -> jax.Array:
 def unfused(product: jax.Array) -> jax.Array:
     """Changes no value or slope, but no compiler can merge a multiply and an add across it."""
     return jnp.where(product == 0, abs(product), product)
-
-
-@jax.custom_jvp
-def ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
-    """`top / bottom`. JAX's own derivative squares the divisor, which underflows for tiny boxes."""
-    return top / bottom
-
-
-@ratio.defjvp
-def _ratio_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    quotient = ratio(*primals)
-    return quotient, (tangents[0] - quotient * tangents[1]) / primals[1]

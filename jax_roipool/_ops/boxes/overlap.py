@@ -11,6 +11,7 @@ from jax import lax
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput
+from jax_roipool._core.division import ratio
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.geometry import (
     are_finite,
@@ -18,7 +19,6 @@ from jax_roipool._ops.boxes.geometry import (
     centres,
     differentiable_where,
     intersection,
-    ratio,
     sides,
     unfused,
     unless_zero,
@@ -115,7 +115,7 @@ def overlap(a: jax.Array, b: jax.Array, kind: str = "iou") -> jax.Array:
     if kind == "diou":
         return diou
     mismatch = (2 / math.pi * (_aspect_angle(a) - _aspect_angle(b))) ** 2
-    return diou - lax.stop_gradient(mismatch / (1 - iou + mismatch + _EPSILON)) * mismatch
+    return diou - lax.stop_gradient(ratio(mismatch, 1 - iou + mismatch + _EPSILON)) * mismatch
 
 
 def _squared(vectors: jax.Array) -> jax.Array:

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_roipool._ops.boxes.geometry import ratio, unless_zero
+from jax_roipool._core.division import ratio
+from jax_roipool._ops.boxes.geometry import unless_zero
 from jax_roipool._ops.boxes.rotated_geometry import Rectangle, turn
 
 # Lengths are in units of the pair's longest side, and held within these, so that none overflows.
@@ -22,8 +23,10 @@ def paired_probiou(first: jax.Array, second: jax.Array) -> jax.Array:
     a, b = Rectangle.of(first), Rectangle.of(second)
     halves = jnp.stack([a.half_width, a.half_height, b.half_width, b.half_height])
     longest = unless_zero(lax.stop_gradient(halves.max(0)))
-    w1, h1, w2, h2 = jnp.unstack(jnp.maximum(halves / longest, _THINNEST))
-    dx, dy = (jnp.clip(d / 2 / longest, -_FURTHEST, _FURTHEST) for d in (b.x - a.x, b.y - a.y))
+    w1, h1, w2, h2 = jnp.unstack(jnp.maximum(ratio(halves, longest), _THINNEST))
+    dx, dy = (
+        jnp.clip(ratio(d / 2, longest), -_FURTHEST, _FURTHEST) for d in (b.x - a.x, b.y - a.y)
+    )
 
     cos, sin = turn(b.degrees - a.degrees)
     unlikeness = cos**2 * _unlikeness(w1, w2, h1, h2) + sin**2 * _unlikeness(w1, h2, h1, w2)
@@ -34,7 +37,7 @@ def paired_probiou(first: jax.Array, second: jax.Array) -> jax.Array:
     # The root's slope is infinite at 0. And this form of `1 - root` keeps a far box's small value.
     square = -jnp.expm1(-distance)
     root = jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
-    return jnp.where((a.area > 0) & (b.area > 0), jnp.exp(-distance) / (1 + root), 0)
+    return jnp.where((a.area > 0) & (b.area > 0), ratio(jnp.exp(-distance), 1 + root), 0)
 
 
 def _unlikeness(p: jax.Array, q: jax.Array, r: jax.Array, s: jax.Array) -> jax.Array:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_roipool._ops.boxes.geometry import ratio, unless_zero
+from jax_roipool._core.division import ratio
+from jax_roipool._ops.boxes.geometry import unless_zero
 from jax_roipool._ops.boxes.rotated_geometry import corners, turn
 
 _PAIRS = list(itertools.combinations(range(4), 2))
@@ -45,8 +46,9 @@ def least_rectangle(points: jax.Array) -> jax.Array:
 
     tried = _around(*lax.stop_gradient((x[..., None, :], y[..., None, :], slopes)))
     # In units of a power of two near the longest side, so that no area overflows or vanishes.
-    _, exponent = jnp.frexp(jnp.maximum(*tried[2:]).max(-1, keepdims=True))
-    areas = jnp.ldexp(tried[2], -exponent) * jnp.ldexp(tried[3], -exponent)
+    longest = jnp.maximum(*tried[2:]).max(-1, keepdims=True)
+    unit = unless_zero(lax.reduce_precision(longest / 2, np.finfo(longest.dtype).nexp, 0))
+    areas = ratio(tried[2], unit) * ratio(tried[3], unit)
     best = lax.argmin(areas, slopes.ndim - 1, jnp.int32)
     slope = jnp.where(best[..., None] == np.arange(len(_PAIRS), dtype="i4"), slopes, 0).sum(-1)
 

@@ -17,8 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jax_roipool._core.division import ratio
 from jax_roipool._core.staging import standard_promotion
-from jax_roipool._ops.boxes.geometry import ratio, unfused, unless_zero
+from jax_roipool._ops.boxes.geometry import unfused, unless_zero
 
 _Pair: TypeAlias = tuple[jax.Array, jax.Array]  # for x and for y
 

@@ -11,6 +11,7 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import direct
+from jax_roipool._core.division import ratio
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.staging import staged
@@ -87,8 +88,7 @@ def _overlaps(
     )
     area_a, area_b = area_a[..., :, None], area_b[..., None, :]
     whole = {"iou": area_a + (area_b - shared), "ioa": area_b, "ios": jnp.minimum(area_a, area_b)}
-    overlaps: jax.Array = shared.astype(np.float32) / jnp.maximum(whole[kind], 1).astype(np.float32)
-    return overlaps
+    return ratio(shared.astype(np.float32), jnp.maximum(whole[kind], 1).astype(np.float32))
 
 
 def _count(a: jax.Array, b: jax.Array, **_: Any) -> list[jax.Array]:

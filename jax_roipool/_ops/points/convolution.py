@@ -32,6 +32,10 @@ def deformable_conv(
 
     With zero offsets it equals `jax.lax.conv_general_dilated`. Gradients flow to every array.
 
+    Its products have JAX's default precision, as JAX's convolutions do: for float32, that is TF32
+    on NVIDIA's cards from Ampere on. For float32's own accuracy, call it inside
+    `with jax.default_matmul_precision("highest")`.
+
     Args:
       features: `[*B, H, W, C]` floats.
       offsets: `[*B, H', W', G * kh * kw * 2]` at the result's `H', W'`, each pair `(dy, dx)` in

@@ -14,12 +14,13 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import direct
+from jax_roipool._core.division import ratio
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.regions import MAX_MAP_SIDE, nan_where, pooled_type
 from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged, standard_promotion
-from jax_roipool._ops.boxes.geometry import ratio, unfused
+from jax_roipool._ops.boxes.geometry import unfused
 
 # A place that reads only zeros, and has no slope.
 _OFF_THE_MASK = -2

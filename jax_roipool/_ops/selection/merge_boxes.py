@@ -11,13 +11,14 @@ from jax.typing import ArrayLike
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.division import ratio
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.order import sort_key
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.regions import nan_where
 from jax_roipool._core.rows import add_rows, take_rows, take_selected
 from jax_roipool._core.staging import result_type, staged
-from jax_roipool._ops.boxes.geometry import are_finite, ratio, unless_zero
+from jax_roipool._ops.boxes.geometry import are_finite, unless_zero
 from jax_roipool._ops.selection.nms import check_one_score_each, group_numbers
 from jax_roipool._ops.selection.owners import owners_p
 from jax_roipool._ops.selection.rank import rank

@@ -11,6 +11,7 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import Call
+from jax_roipool._core.division import ratio
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.rows import take_rows, take_selected
@@ -165,7 +166,7 @@ def _take_one_by_one(
         )
         winner = jnp.take_along_axis(boxes, best[..., None], -2, mode="clip")
         shared = intersection(winner, boxes)
-        iou = shared / (unfused(area(winner)) + unfused(areas) - unfused(shared))
+        iou = ratio(shared, unfused(area(winner)) + unfused(areas) - unfused(shared))
         decays = iou_exceeds(shared, area(winner), areas, iou_threshold)
         decays &= groups == jnp.take_along_axis(groups, best, -1, mode="clip")
         factor = jnp.exp(-iou * iou / sigma) if sigma else 1 - iou
