@@ -80,7 +80,7 @@ CASES = [
     Case("deformable_conv train", "convolution", Convolution(), True, (3, None)),
     Case("sample_points forward", "points", Points(), False, (1.1, None)),
     Case("sample_points train", "points", Points(), True, (1.1, None)),
-    Case("COCO's AP of boxes", "evaluation", Validation(), False, (1.5, None)),
+    Case("Evaluator", "evaluation", Validation(), False, (1.5, None)),
     Case("mask_iou", "mask_iou", Ellipses(), False, (4, None)),
     Case("nms of pieces", "nms", PIECES, False, (None, None)),
     Case("merge_boxes", "merge", PIECES, False, (None, None)),

@@ -36,6 +36,13 @@ def padding(times: int) -> Work:
     return lambda *arrays: keep(*arrays, 0.5), detections(boxes=count)
 
 
+def matching(times: int) -> Work:
+    rng = np.random.default_rng(0)
+    match = functools.partial(ops.match_detections, implementation="xla")
+    arrays = [rng.random((300 * times, 20), np.float32), rng.random(300 * times, np.float32)]
+    return lambda *x: match(*x, np.linspace(0.5, 0.95, 10)), arrays
+
+
 def long_map(times: int) -> Work:
     length = 2**22 * times // 10
     gradient = jax.grad(lambda x, boxes: ops.roi_align(x, boxes, 7).sum())
@@ -68,6 +75,7 @@ CASES: dict[str, Callable[[int], Work]] = {
     "nms, 120 groups of 100 boxes: groups": functools.partial(groups, 120, 100, "native"),
     "xla nms, 8 groups of 1,000 boxes: groups": functools.partial(groups, 8, 1000, "xla"),
     "xla nms, 10 boxes padded to 2,000: padding": padding,
+    "xla match_detections, 300 by 20: detections": matching,
     "align gradient, 4 boxes on 1 x 419,430 cells: length": long_map,
     "soft_nms, 4,000 boxes: boxes": lambda n: (
         functools.partial(ops.soft_nms, size=1000),

@@ -13,15 +13,13 @@ from benchmarks.workloads import (
     place_boxes,
 )
 
-THRESHOLDS = np.linspace(0.5, 0.95, 10)
-AREAS = (0, 1e10), (0, 32**2), (32**2, 96**2), (96**2, 1e10)
-
 
 @dataclasses.dataclass(frozen=True)
 class Validation:
-    """As many images as a fifth of COCO's. A fifth of the detections lie on a truth."""
+    """As COCO's: 3 in 10 detections lie near a truth, and one truth in twenty is a crowd."""
 
-    images: int = 1000
+    images: int = 5000
+    batch: int = 32
     detections: int = 100
     truths: int = 100
     classes: int = 80
@@ -38,15 +36,20 @@ class Validation:
             np.arange(self.images)[:, None],
             rng.integers(0, valid.sum(1)[:, None], classes.shape),
         )
-        is_near = rng.random(classes.shape) < 0.2
+        is_near = rng.random(classes.shape) < 0.3
         return {
-            "boxes": np.float32(np.where(is_near[..., None], jittered(rng, truth[seen]), boxes)),
+            "found": np.float32(np.where(is_near[..., None], jittered(rng, truth[seen]), boxes)),
             "scores": distinct_scores(rng, classes.shape),
             "classes": np.where(is_near, truth_classes[seen], classes),
             "truth": np.float32(truth),
             "truth_classes": truth_classes,
             "truth_valid": valid,
+            "truth_crowd": rng.random(valid.shape) < 0.05,
         }
+
+    def batches(self, inputs: Arrays) -> list[Arrays]:
+        starts = range(0, self.images, self.batch)
+        return [{name: x[i : i + self.batch] for name, x in inputs.items()} for i in starts]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,21 +1,11 @@
-"""Scores one image's detections of one class, as COCO does."""
+"""Scores one image's nuclei as COCO would, but for its limit of 100 detections."""
 
-import jax
 import numpy as np
 
 import jax_roipool as ops
 
-THRESHOLDS = np.linspace(0.5, 0.95, 10)
 
-
-def print_scores(scores: jax.Array, overlaps: dict[str, jax.Array]) -> None:
-    """`overlaps` has the IoUs `[D, G]` with the truth, under a prefix for the lines."""
-    precisions = {}
-    for prefix, ious in overlaps.items():
-        matches = ops.match_detections(ious, scores, THRESHOLDS)
-        classes, truth_counts = np.zeros(len(scores), int), [ious.shape[1]]
-        precisions[prefix] = np.array(ops.average_precision(matches, scores, classes, truth_counts))
-    for prefix, by_threshold in precisions.items():
-        print(f"{prefix}AP@0.5: {by_threshold[0, 0]:.3f}")
-    for prefix, by_threshold in precisions.items():
-        print(f"{prefix}AP@0.5:0.95: {by_threshold.mean():.3f}")
+def print_evaluation(kind: str, found: np.ndarray, scores: np.ndarray, truth: np.ndarray) -> None:
+    evaluator = ops.Evaluator({0: "nucleus"}, kind=kind, max_detections=1000)
+    evaluator.update(found, scores, np.zeros(len(found), int), truth, np.zeros(len(truth), int))
+    print(f"\nThe {kind}, on the half that the model has not seen:\n{evaluator.compute()}")

@@ -6,11 +6,9 @@ import jax
 import nuclei
 import numpy as np
 from detector import Detector
-from evaluation import print_scores
+from evaluation import print_evaluation
 from flax import nnx
 from training import normalise, parse_arguments, save_figure, train
-
-import jax_roipool as ops
 
 
 def main() -> None:
@@ -29,10 +27,9 @@ def main() -> None:
     truth, true_masks = nuclei.boxes_around(right_labels), nuclei.masks_of(right_labels)
     sure = jax.tree.map(lambda array: array[found.scores > 0.5], (found.boxes, masks))
     save_figure(arguments.out, right, right_labels, *sure)
-    overlaps = {"": ops.box_iou(found.boxes, truth)}
+    print_evaluation("boxes", found.boxes, found.scores, truth)
     if arguments.masks:
-        overlaps["mask "] = ops.mask_iou(masks, true_masks)
-    print_scores(found.scores, overlaps)
+        print_evaluation("masks", masks, found.scores, true_masks)
 
 
 if __name__ == "__main__":

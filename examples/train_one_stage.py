@@ -4,12 +4,10 @@ import argparse
 
 import nuclei
 import numpy as np
-from evaluation import print_scores
+from evaluation import print_evaluation
 from flax import nnx
 from one_stage import OneStage
 from training import normalise, parse_arguments, save_figure, train
-
-import jax_roipool as ops
 
 
 def main() -> None:
@@ -24,7 +22,7 @@ def main() -> None:
     results = nnx.jit(OneStage.detect)(model, normalise(right)[None])
     boxes, scores = (np.asarray(array[0]) for array in results)
     save_figure(arguments.out, right, right_labels, boxes[scores > 0.3])
-    print_scores(scores, {"": ops.box_iou(boxes, nuclei.boxes_around(right_labels))})
+    print_evaluation("boxes", boxes, scores, nuclei.boxes_around(right_labels))
 
 
 if __name__ == "__main__":

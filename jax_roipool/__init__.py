@@ -9,6 +9,8 @@ __path__ = _pkgutil.extend_path(__path__, __name__)
 from jax_roipool import _saved
 from jax_roipool._core.arguments import Implementation, Layout
 from jax_roipool._core.native import build_info, export_checks
+from jax_roipool._evaluator.evaluation import Evaluation
+from jax_roipool._evaluator.evaluator import Evaluator
 from jax_roipool._ops.boxes.anchors import grid_anchors, grid_points
 from jax_roipool._ops.boxes.coding import clip_boxes, decode_boxes, encode_boxes
 from jax_roipool._ops.boxes.distances import decode_distances, encode_distances
@@ -44,6 +46,8 @@ from jax_roipool._ops.targets.task_aligned import match_task_aligned
 
 __all__ = [
     "Detections",
+    "Evaluation",
+    "Evaluator",
     "Implementation",
     "Layout",
     "Matches",

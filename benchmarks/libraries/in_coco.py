@@ -22,15 +22,16 @@ def _annotations(boxes: np.ndarray, classes: np.ndarray, valid: np.ndarray) -> l
 
 
 def evaluate(load: Any, evaluator: Any, case: Case, inputs: Arrays) -> Runner:
-    """The data sets are loaded before the timing, and only one limit on detections is used."""
+    """The data sets are loaded before the timing."""
     truths = _annotations(inputs["truth"], inputs["truth_classes"], inputs["truth_valid"])
-    found = _annotations(inputs["boxes"], inputs["classes"], inputs["scores"] > 0)
+    found = _annotations(inputs["found"], inputs["classes"], inputs["scores"] > 0)
+    crowds = inputs["truth_crowd"][inputs["truth_valid"]].astype(int).tolist()
     data_set = {
         "info": {},
         "images": [{"id": i, "height": 480, "width": 640} for i in range(case.workload.images)],
         "categories": [{"id": k, "name": str(k)} for k in range(case.workload.classes)],
         "annotations": [
-            {"id": i + 1, "iscrowd": 0, "area": x["bbox"][2] * x["bbox"][3], **x}
+            {"id": i + 1, "iscrowd": crowds[i], "area": x["bbox"][2] * x["bbox"][3], **x}
             for i, x in enumerate(truths)
         ],
     }
@@ -41,13 +42,12 @@ def evaluate(load: Any, evaluator: Any, case: Case, inputs: Arrays) -> Runner:
     def call() -> Any:
         with contextlib.redirect_stdout(io.StringIO()):
             evaluation = evaluator(labels, results, "bbox")
-            evaluation.params.maxDets = [100]
             evaluation.evaluate()
             evaluation.accumulate()
         return evaluation
 
     def arrays(evaluation: Any) -> list[np.ndarray]:
-        return [np.moveaxis(np.asarray(evaluation.eval["precision"])[..., -1].mean(1), -1, 0)]
+        return [np.asarray(evaluation.eval["precision"])[..., 0, -1].mean(1)]
 
     return Runner(call, arrays)
 

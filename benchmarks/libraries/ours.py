@@ -8,7 +8,6 @@ import numpy as np
 
 import jax_roipool
 from benchmarks.libraries.in_jax import jitted, with_gradients
-from benchmarks.results import AREAS, THRESHOLDS
 from benchmarks.timing import Runner
 from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case, turned
 
@@ -197,32 +196,19 @@ def mask_iou(_: Any, implementation: Any, a: jax.Array, b: jax.Array) -> jax.Arr
     return jax_roipool.mask_iou(a, b, implementation=implementation)
 
 
-def _match_by_area(implementation: Any, arrays: dict[str, jax.Array]) -> Any:
-    """One image's matches in each range of area, and which of its truths count there."""
-    shapes = arrays.pop("boxes"), arrays.pop("truth")
-    ious = jax_roipool.box_iou(*shapes)
+def evaluation(case: Case, inputs: Arrays, implementation: Any, layout: Any) -> Runner | None:
+    """From the first `update` to the result. The batches are on the device, as a model's are."""
+    if layout == "NCHW":
+        return None
+    batches = jax.device_put(case.workload.batches(inputs))
 
-    def among(low: float, high: float) -> Any:
-        fits, counts = ((x >= low) & (x <= high) for x in map(jax_roipool.box_area, shapes))
-        options = {"truth_ignored": ~counts, "implementation": implementation}
-        matches = jax_roipool.match_detections(ious, thresholds=THRESHOLDS, **arrays, **options)
-        return matches._replace(negative=matches.negative & fits), counts & arrays["truth_valid"]
+    def call() -> Any:
+        evaluator = jax_roipool.Evaluator(case.workload.classes, implementation=implementation)
+        for batch in batches:
+            evaluator.update(**batch)
+        return evaluator.compute()
 
-    return jax.tree.map(lambda *x: jnp.stack(x), *(among(*limits) for limits in AREAS))
-
-
-@_without_layout
-def evaluation(shape: Any, implementation: Any, **arrays: jax.Array) -> jax.Array:
-    """The images are matched in batches, as in a validation loop."""
-    match = functools.partial(_match_by_area, implementation)
-    matches, counts = jax.lax.map(match, arrays, batch_size=50)
-
-    def average(matches: Any, counts: jax.Array) -> jax.Array:
-        labels = arrays["truth_classes"].ravel()
-        totals = jax.ops.segment_sum(counts.astype(int).ravel(), labels, shape.classes)
-        return jax_roipool.average_precision(matches, arrays["scores"], arrays["classes"], totals)
-
-    return jnp.nan_to_num(jax.vmap(average, 1)(matches, counts), nan=-1)
+    return Runner(call, lambda result: [np.nan_to_num(result.average_precision, nan=-1)])
 
 
 def _differentiable(operator: Callable[..., Any]) -> Callable[..., Runner | None]:

@@ -4,6 +4,8 @@
 #include "cpu/runtime/workers.h"
 #include "cpu/solve.h"
 #include "ffi/boxes/rotated_iou.h"
+#include "ffi/evaluation/average_precision.h"
+#include "ffi/evaluation/judge.h"
 #include "ffi/evaluation/mask_counts.h"
 #include "ffi/evaluation/match_detections.h"
 #include "ffi/handlers.h"
@@ -51,7 +53,7 @@ inline ffi::Handlers living_handlers() {
       // selection
       Rank, Suppress, RotatedSuppress, MulticlassNms<false>, MulticlassNms<true>, SoftNms, Merge,
       // evaluation
-      MaskCounts, MatchDetections,
+      MaskCounts, MatchDetections, AveragePrecision, JudgeBoxes, JudgeOverlaps,
       // targets and proposals
       BestTruths, OneToOne, TaskAligned, MultiProposal>();
 }

@@ -6,6 +6,7 @@
 #include "cpu/runtime/instruction_sets.h"
 #include "cpu/runtime/tuning.h"
 #include "cpu/runtime/workers.h"
+#include "ffi/evaluation/curves.h"
 #include "ffi/python.h"
 
 namespace roipool {
@@ -36,6 +37,8 @@ NB_MODULE(_cpu, module) {
   module.attr("CUDA_BUILT") = ROIPOOL_CUDA_BUILT != 0;
   module.def("threads", max_threads);
   module.def("instruction_set", [] { return instruction_sets()[chosen_instruction_set()]; });
+  module.def("fill_curves", roipool::ffi::fill_curves<float, solve>);
+  module.def("fill_curves", roipool::ffi::fill_curves<double, solve>);
 
   // The rest is for tests.
   roipool::ffi::export_handlers(module, "living_calls", living_handlers);

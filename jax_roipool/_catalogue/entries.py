@@ -345,7 +345,9 @@ def _evaluation() -> list[Entry]:
         "matches": ops.Matches(labels("R 2 N"), mask("R 2 N", 0.1), mask("R 2 N")),  # type: ignore[arg-type]
         "scores": Array("R N"),
         "classes": labels("R N"),
-        "truth_counts": between("K", 20, 30, np.int32),
+        "truth_counts": Array(
+            "K", lambda uniform, sizes: (0.2 + uniform) * sizes["R"] * sizes["N"], np.int32
+        ),
     }
     return [
         Entry(
@@ -362,7 +364,13 @@ def _evaluation() -> list[Entry]:
             large={"B": 16, "N": 100},
             megabytes=(1, 1),
         ),
-        Entry(ops.average_precision, data_set, large={"R": 5000, "N": 100}, megabytes=(32,)),
+        Entry(
+            ops.average_precision,
+            data_set,
+            platforms=("cpu",),
+            large={"R": 5000, "N": 100},
+            megabytes=(32,),
+        ),
     ]
 
 

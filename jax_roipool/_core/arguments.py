@@ -158,7 +158,7 @@ def implementation(value: Any) -> Implementation:
     return chosen
 
 
-def _array(name: str, value: Any) -> Any:
+def as_given(name: str, value: Any) -> Any:
     """A JAX array, or a NumPy array whose 64-bit values JAX has not narrowed yet."""
     if isinstance(value, jax.Array):
         return value
@@ -209,7 +209,7 @@ def _canonical(array: Any) -> Any:
 
 
 def any_array(name: str, value: Any) -> jax.Array:
-    given = _array(name, value)
+    given = as_given(name, value)
     array = _canonical(given)
     if array.dtype != given.dtype and given.dtype.kind in "iu" and np.any(array != given):
         raise ValueError(
@@ -219,7 +219,7 @@ def any_array(name: str, value: Any) -> jax.Array:
 
 
 def float_array(name: str, value: Any, or_bytes: bool = False) -> jax.Array:
-    array = _array(name, value)
+    array = as_given(name, value)
     if array.dtype not in _FLOAT_TYPES and not (or_bytes and is_bytes(array.dtype)):
         expected = "float32, float64, bfloat16" + (
             ", float16, uint8 or bool" if or_bytes else " or float16"
@@ -237,7 +237,7 @@ def is_bytes(dtype: Any) -> bool:
 
 def score_array(name: str, value: Any) -> jax.Array:
     """Floats keep their type."""
-    array = _array(name, value)
+    array = as_given(name, value)
     return float_array(name, array) if array.dtype in _FLOAT_TYPES else real_array(name, array)
 
 
@@ -246,7 +246,7 @@ def real_array(name: str, value: Any, exact_integers: bool = True) -> jax.Array:
 
     With `exact_integers`, 64-bit mode takes integers that float32 might round as float64.
     """
-    array = _array(name, value)
+    array = as_given(name, value)
     if not (jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.integer)):
         raise TypeError(f"{name} must hold floats or integers, but got {array.dtype}.")
     if array.dtype != np.float64:
@@ -281,7 +281,7 @@ def upright_or_rotated(name: str, value: Any, rotated: bool, axes: str = "R") ->
 
 def integer_array(name: str, value: Any, shape: Shape, expected: str = "integers") -> Any:
     """Integers or booleans with one entry for each box; possibly still a NumPy array."""
-    array = _array(name, value)
+    array = as_given(name, value)
     check_shape(name, array, shape, "one entry for each box")
     if 0 in shape:
         return array.astype(np.int32)

@@ -36,6 +36,8 @@ except ModuleNotFoundError as error:
 
 # The sizes that the kernels carve their workspaces by.
 sizes = _cpu
+# The one kernel that is called on the host's own arrays.
+fill_curves = _cpu.fill_curves
 
 _REBUILD = (
     "To build them for this machine: JAX_ROIPOOL_CUDA=ON pip install --force-reinstall --no-deps "

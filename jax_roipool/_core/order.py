@@ -1,4 +1,6 @@
-"""Floats as integers that compare the way the kernels compare."""
+"""Numbers as integers that compare the way the kernels compare."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,3 +34,11 @@ def score_floor(threshold: jax.Array) -> jax.Array:
 def passes(scores: jax.Array, floor: jax.Array) -> jax.Array:
     """`scores > floor`; as keys, so that subnormal scores count as in the ranking."""
     return (sort_key(scores) > sort_key(floor)) & ~jnp.isnan(scores)
+
+
+def saturated_int32(integers: Any) -> Any:
+    """A value past int32's range becomes the nearest in it, and not another class or count."""
+    if not np.can_cast(integers.dtype, np.int32):
+        own, wanted = np.iinfo(integers.dtype), np.iinfo(np.int32)
+        integers = integers.clip(max(own.min, wanted.min), wanted.max)
+    return integers.astype(np.int32, copy=False)

@@ -12,6 +12,8 @@ from jax.sharding import AxisType
 
 import jax_roipool as ops
 from jax_roipool._catalogue.entry import LARGE
+from jax_roipool._evaluator.batch import Batch
+from jax_roipool._evaluator.step import judge_batch
 from support import LAYOUTS, detectors, with_gradient
 from support.catalogue import for_entries, has_arrays_of_its_own, split, with_gradients
 
@@ -218,3 +220,30 @@ def test_these_tests_would_see_a_long_sort_and_a_gathered_batch(compile_for_h100
             longest_sorted_row(compile_for_h100(jnp.argsort, array(images, 8400 * 80))) > SHORT_ROW
         )
     assert exchanged(compile_for_h100(lambda x: jnp.sort(x, 0), array(8, 9), cards=4))
+
+
+@pytest.mark.parametrize(
+    ("kind", "protocol", "shape"),
+    [
+        ("boxes", "coco", [4]),
+        ("boxes", "voc", [4]),
+        ("boxes", "lvis", [4]),
+        ("masks", "coco", [640, 640]),
+    ],
+)
+def test_the_evaluators_step_on_four_cards(compile_for_h100, kind, protocol, shape):
+    dtype, detections = bool if kind == "masks" else "f4", 900 if protocol == "lvis" else 100
+    lists = array(8, 20, dtype="i4") if protocol == "lvis" else None
+    batch = Batch._make([None] * len(Batch._fields))._replace(
+        found=array(8, detections, *shape, dtype=dtype),
+        scores=array(8, detections),
+        classes=array(8, detections, dtype="i4"),
+        truth=array(8, 50, *shape, dtype=dtype),
+        truth_classes=array(8, 50, dtype="i4"),
+        absent=lists,
+        incomplete=lists,
+    )
+    settings = ops.Evaluator(80, kind=kind, protocol=protocol)._settings
+    program = compile_for_h100(lambda batch: judge_batch(batch, settings), batch, cards=4)
+    assert exchanged(program) == []
+    assert temporaries(program) <= 64 * MB  # a card's masks take 123

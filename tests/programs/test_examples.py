@@ -11,14 +11,11 @@ pytestmark = [needs_cpu_kernels, pytest.mark.extras, pytest.mark.process, pytest
 PNG = b"\x89PNG"
 
 
-def assert_it_learned(output, prefixes):
-    loose, strict = (
-        dict(re.findall(rf"^(.*)AP@{name}: (\d\.\d{{3}})$", output, re.MULTILINE))
-        for name in ("0.5", "0.5:0.95")
-    )
-    assert list(loose) == list(strict) == prefixes
-    for prefix in prefixes:
-        assert 0.05 < float(strict[prefix]) < float(loose[prefix]) > 0.3
+def assert_it_learned(output, kinds):
+    rows = re.findall(r"^The (\w+), on.*?^nucleus +(\S+) +(\S+)", output, re.MULTILINE | re.DOTALL)
+    assert [kind for kind, *_ in rows] == kinds
+    for _, strict, loose in rows:
+        assert 0.05 < float(strict) < float(loose) > 0.3
 
 
 def test_quickstart(tmp_path):
@@ -32,7 +29,7 @@ def test_quickstart(tmp_path):
 def test_the_detector_learns(tmp_path, flag, devices):
     options = ["--steps", 100, flag, "--out", tmp_path]
     output = run_python("examples/train_detector.py", *options, JAX_NUM_CPU_DEVICES=devices)
-    assert_it_learned(output, ["", "mask "][: 1 + (flag == "--masks")])
+    assert_it_learned(output, ["boxes", "masks"][: 1 + (flag == "--masks")])
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
 
 
@@ -41,7 +38,7 @@ def test_the_detector_learns(tmp_path, flag, devices):
 def test_the_one_stage_detector_learns(tmp_path, matcher):
     options = ["--steps", 200, "--matcher", matcher, "--out", tmp_path]
     output = run_python("examples/train_one_stage.py", *options)
-    assert_it_learned(output, [""])
+    assert_it_learned(output, ["boxes"])
     assert (tmp_path / "detections.png").read_bytes().startswith(PNG)
 
 

@@ -16,7 +16,7 @@ NEED_EXTRAS = "recipes.md", "tutorial.md"
 FUNCTIONS = [name for name in jax_roipool.__all__ if name.islower()]
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", [*FUNCTIONS, "Evaluator"])
 def test_docstring_examples(name):
     names = {"jnp": jnp, **vars(jax_roipool)}
     examples = doctest.DocTestParser().get_doctest(names[name].__doc__, names, name, None, None)
@@ -33,6 +33,14 @@ def test_a_docstring_has_every_argument_and_section(name):
     wanted = ["Args", "Returns", "Raises", "Examples"] if parameters else ["Returns", "Examples"]
     assert list(sections) == wanted
     assert re.findall(r"^  (\w+):", sections.get("Args", ""), re.MULTILINE) == parameters
+
+
+@pytest.mark.parametrize("method", ["__init__", "update", "compute"])
+def test_the_evaluators_docstrings_have_every_argument(method):
+    function = getattr(jax_roipool.Evaluator, method)
+    text = inspect.getdoc(jax_roipool.Evaluator if method == "__init__" else function)
+    described = re.findall(r"^  ([a-z_]+):", text, re.MULTILINE)
+    assert ["self", *described] == list(inspect.signature(function).parameters)
 
 
 def test_the_reference_lists_every_public_name():

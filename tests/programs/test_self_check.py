@@ -10,7 +10,7 @@ from jax_roipool import _self_check as report
 from jax_roipool import build_info
 from jax_roipool._catalogue.entry import MEDIUM, Array, Entry
 from jax_roipool._core import native
-from support import lower_for, our_calls, run_python
+from support import EVALUATOR_CALLS, lower_for, our_calls, run_python
 
 
 @pytest.mark.long
@@ -32,7 +32,7 @@ def test_it_reaches_every_living_call(platform):
         reached |= set(
             our_calls(lower_for(platform, function, entry.shapes(MEDIUM | entry.medium)))
         )
-    assert reached == native.backends[platform].module.living_calls().keys()
+    assert reached == native.backends[platform].module.living_calls().keys() - EVALUATOR_CALLS
 
 
 def test_wrong_and_failing_kernels_are_named(monkeypatch, capsys):

@@ -11,7 +11,7 @@ import pytest
 
 from jax_roipool import Selection
 from jax_roipool._core import native
-from support import ON_HOST, ROOT, needs_cpu_kernels, our_calls, recorded
+from support import EVALUATOR_CALLS, ON_HOST, ROOT, needs_cpu_kernels, our_calls, recorded
 
 pytestmark = pytest.mark.kernels
 
@@ -60,7 +60,7 @@ def test_a_saved_function_gives_its_answers(name):
 def test_every_call_is_in_a_saved_function(platform):
     saved_for = "cuda" if ON_HOST else platform
     modules = "".join(load(case, saved_for).mlir_module() for case in CASES.values())
-    assert set(our_calls(modules)) == native.backends[platform].targets
+    assert set(our_calls(modules)) == native.backends[platform].targets - EVALUATOR_CALLS
 
 
 @needs_cpu_kernels

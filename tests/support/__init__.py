@@ -195,6 +195,10 @@ CUDA_VERSIONS = {"scatter": 3, "align_adjoint": 3, "align_slope_adjoint": 2}
 CUDA_VERSIONS |= {f"{name}_adjoint": 2 for name in ("rotated_align", "ps_align", "ps_pool")}
 
 
+# The evaluator cannot be traced, so no entry of the catalogue and no saved function has its calls.
+EVALUATOR_CALLS = {"jax_roipool_judge_boxes_v1", "jax_roipool_judge_overlaps_v1"}
+
+
 def call_names(*names):
     """The latest calls of these names on the device that the tests run on."""
     versions = {} if runs_cpu_kernels() else CUDA_VERSIONS

@@ -1,15 +1,13 @@
 """COCO's average precision.
 
-The detections are sorted by class and score, so that each class is a run. Precision rises only at a
+The plain version sorts the detections by class and score, so that each class is a run, and counts
+the positives and negatives up to each detection with cumulative sums. Precision rises only at a
 positive, so the best precision at any recall is found at one. Each positive offers its precision to
 the last of the 101 steps that its recall reaches, and each step then takes the best from there on.
-
-Few detections are positive at any threshold, so only those are visited, some at a time. How many
-positives and negatives come before each is read from bits, 32 detections to a word.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,39 +16,47 @@ from jax import lax
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
-from jax_roipool._core.arguments import ArrayInput
+from jax_roipool._core.arguments import ArrayInput, Implementation
+from jax_roipool._core.custom_call import direct
 from jax_roipool._core.operator import Operator
+from jax_roipool._core.order import saturated_int32, sort_key
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.staging import staged
-from jax_roipool._ops.evaluation.ordering import by_class_and_score
-from jax_roipool._ops.selection.indices import append, lengths, places_of
+from jax_roipool._ops.selection.indices import places_of
 from jax_roipool._ops.targets.matches import Matches
 
 _STEPS = 101
 # COCO's steps are rounded, and a recall that is exactly on a hundredth falls short of these.
 _IS_ABOVE_ITS_HUNDREDTH = np.linspace(0, 1, _STEPS) > np.arange(_STEPS) / 100
-_VISITED_AT_A_TIME = 2048
-_BITS = np.arange(32, dtype=np.int32)
 
 
 def average_precision(
-    matches: Matches, scores: ArrayInput, classes: ArrayInput, truth_counts: ArrayInput
+    matches: Matches,
+    scores: ArrayInput,
+    classes: ArrayInput,
+    truth_counts: ArrayInput,
+    *,
+    implementation: Implementation = None,
 ) -> jax.Array:
     """COCO's average precision, for each threshold and class.
 
     That is the mean, over the 101 recalls from 0 to 1, of the best precision at that recall or
     beyond. It equals pycocotools' within 1e-6. `jnp.nanmean` of the result is COCO's AP.
+    To validate a detector, `Evaluator` does all the steps.
 
     Args:
       matches: from `match_detections`, `[*B, T, D]`, for all the images of the data set.
       scores: `[*B, D]`. Equal scores go in the order of the flattened array.
-      classes: `[*B, D]` integers. Those that are not from 0 to `K - 1` take no part.
+      classes: `[*B, D]` integers. A negative class marks padding.
       truth_counts: `[K]` integers: each class's truths that are valid, and neither ignored nor a
         crowd.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists. Only the CPU has a
+        kernel; elsewhere every value means plain JAX.
 
     Returns:
-      `[T, K]` float32. A class without truths has NaN, and so has one with more positives than
-      truths.
+      `[T, K]` float32, with NaN for a class without truths. The whole result is NaN, so that
+      `nanmean` cannot hide the mistake, if a positive or negative detection has a class of `K` or
+      more, or if a class has more positives than truths.
 
     Raises:
       ValueError: if the shapes do not fit together.
@@ -71,7 +77,7 @@ def average_precision(
         raise ValueError(f"matches must have shape [..., T, D], but got {shape}.")
     scores, rows = check.real_array("scores", scores), (*shape[:-2], shape[-1])
     check.check_shape("scores", scores, rows, f"one for each detection of matches, {shape}")
-    check.check_limit("The number of detections", scores.size, check.MAX_INDEX - _VISITED_AT_A_TIME)
+    check.check_limit("The number of detections", scores.size, check.MAX_INDEX)
     counts = check.any_array("truth_counts", truth_counts)
     if counts.ndim != 1:
         raise ValueError(
@@ -83,58 +89,35 @@ def average_precision(
         scores,
         check.integer_array("classes", check.any_array("classes", classes), rows),
         check.integer_array("truth_counts", counts, counts.shape),
+        implementation=check.implementation(implementation),
     )
 
 
 @staged
-def _average(positive: Any, negative: Any, scores: Any, classes: Any, counts: Any) -> jax.Array:
+def _average(
+    positive: Any,
+    negative: Any,
+    scores: jax.Array,
+    classes: jax.Array,
+    counts: jax.Array,
+    *,
+    implementation: Implementation,
+) -> jax.Array:
     def flattened(array: jax.Array) -> jax.Array:
         return sharding.with_axes(array, ()).reshape(scores.size)
 
-    classes = flattened(classes).astype(jnp.result_type(int))
-    classes = jnp.where((classes >= 0) & (classes < counts.size), classes, counts.size).astype("i4")
-    # Apart from the rest, so that `vmap` over several matches of these detections sorts once.
-    order = by_class_and_score(classes, lax.stop_gradient(flattened(scores)))
-    flags = (
-        sharding.with_axes(x, ()).reshape(math.prod(x.shape[:-2]), *x.shape[-2:])
-        for x in (positive, negative)
-    )
-    operands = sharding.agree([*flags, order, classes, counts.astype(jnp.int32)], 0)
-    averages: jax.Array = _average_p.bind(*operands)[0]
-    return averages
+    def by_image(flags: jax.Array) -> jax.Array:
+        return sharding.with_axes(flags, ()).reshape(math.prod(flags.shape[:-2]), *flags.shape[-2:])
 
-
-def _in_order(flags: jax.Array, order: jax.Array) -> jax.Array:
-    """From `[images, T, D]` to `[T, N]`. A detection's flags move together, as bits."""
-    images, levels, detections = flags.shape
-
-    def add_level(level: jax.Array, words: jax.Array) -> jax.Array:
-        bits = flags[:, level].astype(jnp.int32) << (level & 31)
-        return words.at[level >> 5].add(bits)
-
-    words = jnp.zeros((levels // 32 + 1, images, detections), jnp.int32)
-    words = lax.fori_loop(jnp.int32(0), jnp.int32(levels), add_level, words)
-    bits: jax.Array = words.reshape(-1, 1, order.size)[..., order] >> _BITS[:, None] & 1
-    return bits.reshape(-1, order.size)[:levels] != 0
-
-
-class _Tally(NamedTuple):
-    """`[T, N]` flags, in a form that tells quickly how many are set before any detection."""
-
-    words: jax.Array  # [N / 32, T]
-    before_word: jax.Array
-
-    @classmethod
-    def of(cls, flags: jax.Array) -> "_Tally":
-        levels, count = flags.shape
-        rows = jnp.pad(flags, ((0, 0), (0, 32 * (count // 32 + 1) - count))).reshape(levels, -1, 32)
-        words = (rows.astype(jnp.int32) << _BITS).sum(-1, jnp.int32).T
-        in_word = lax.population_count(words)
-        return cls(words, in_word.cumsum(0, jnp.int32) - in_word)
-
-    def before(self, places: jax.Array) -> jax.Array:
-        earlier = self.words[places >> 5] & ~(-1 << (places & 31))[:, None]
-        return self.before_word[places >> 5] + lax.population_count(earlier)
+    operands = [
+        by_image(positive),
+        by_image(negative),
+        lax.stop_gradient(flattened(scores)),
+        saturated_int32(flattened(classes)),
+        saturated_int32(counts),
+    ]
+    [averages] = _average_p.bind(*sharding.agree(operands, 0), implementation=implementation)
+    return cast(jax.Array, averages)
 
 
 def _last_step(found: jax.Array, truths: jax.Array) -> jax.Array:
@@ -145,55 +128,51 @@ def _last_step(found: jax.Array, truths: jax.Array) -> jax.Array:
     return nearest - ((excess < 0) | ((excess == 0) & is_above))
 
 
-def _from_sorted(
+def _for_a_data_set(
     positive: jax.Array,
     negative: jax.Array,
-    order: jax.Array,
+    scores: jax.Array,
     classes: jax.Array,
     counts: jax.Array,
 ) -> jax.Array:
-    """For flags `[images, T, D]` as they were given, and the detections' order and classes."""
-    levels, class_count = positive.shape[1], counts.size
+    """The flags are `[images, T, D]`, and the scores and classes `[images * D]`."""
+    thresholds, class_count = positive.shape[1], counts.size
     if 0 in (*positive.shape, class_count):
-        return jnp.broadcast_to(
-            jnp.where(counts > 0, 0, jnp.float32(np.nan)), (levels, class_count)
-        )
-    positive, negative, classes = (
-        _in_order(positive, order),
-        _in_order(negative, order),
-        classes[order],
-    )
-    true, false = _Tally.of(positive), _Tally.of(negative)
-    run_lengths = jax.ops.segment_sum(jnp.ones_like(classes), classes, class_count + 1)
-    starts = run_lengths.cumsum(dtype=jnp.int32) - run_lengths
-    true_at_start, false_at_start = true.before(starts), false.before(starts)
-    nothing = jnp.full(order.size + _VISITED_AT_A_TIME, -1, jnp.int32)
-    visited = append(nothing, 0, places_of(order), positive.any(0) & (classes < class_count))
+        unfound = jnp.where((counts > 0) & (counts >= 0).all(), 0, jnp.float32(np.nan))
+        return jnp.broadcast_to(unfound, (thresholds, class_count))
+    labels, _, order = lax.sort((classes, ~sort_key(scores), places_of(classes)), num_keys=3)
+    is_known = (labels >= 0) & (labels < class_count)
+    run_starts = lax.cummax(jnp.where(labels != jnp.roll(labels, 1), places_of(labels), 0))
 
-    def offer(turn: jax.Array, best: jax.Array) -> jax.Array:
-        places = lax.dynamic_slice_in_dim(visited, turn * _VISITED_AT_A_TIME, _VISITED_AT_A_TIME)
-        labels = classes[places]
-        earlier, with_it = true.before(places), true.before(places + 1)
-        is_positive = (places >= 0)[:, None] & (with_it > earlier)
-        found = with_it - true_at_start[labels]
-        taken = found + false.before(places) - false_at_start[labels]
-        precision = jnp.where(is_positive, found.astype("f4") / jnp.maximum(taken, 1), 0)
-        steps = _last_step(found, counts[labels][:, None])
-        return best.at[jnp.arange(levels), labels[:, None], steps].max(precision, mode="drop")
+    def so_far_in_its_class(flags: jax.Array) -> jax.Array:
+        total = flags.cumsum(dtype=jnp.int32)
+        return total - (total - flags)[run_starts]
 
-    turns = (lengths(visited) + _VISITED_AT_A_TIME - 1) // _VISITED_AT_A_TIME
-    best = lax.fori_loop(jnp.int32(0), turns, offer, jnp.zeros((levels, class_count, _STEPS), "f4"))
-    has_meaning = (counts > 0) & (counts >= jnp.diff(true_at_start, axis=0).T)
-    return jnp.where(has_meaning, lax.cummax(best, 2, reverse=True).mean(2), jnp.nan)
+    def at_threshold(index: jax.Array) -> tuple[jax.Array, jax.Array]:
+        is_positive = positive[:, index].ravel()[order]
+        is_judged = is_positive | negative[:, index].ravel()[order]
+        found, judged = so_far_in_its_class(is_positive), so_far_in_its_class(is_judged)
+        truths = jnp.take(counts, labels, mode="clip")
+        precision = jnp.where(is_positive & is_known, found / jnp.maximum(judged, 1), 0)
+        offers = jnp.zeros((class_count, _STEPS), "f4")
+        offers = offers.at[labels, _last_step(found, truths)].max(precision.astype("f4"))
+        is_mistake = (is_judged & (labels >= class_count)) | (is_known & (found > truths))
+        return lax.cummax(offers, 1, reverse=True).mean(1), is_mistake.any()
+
+    averages, mistakes = lax.map(at_threshold, jnp.arange(thresholds, dtype=jnp.int32))
+    has_meaning = ~mistakes.any() & (counts >= 0).all()
+    return jnp.where(has_meaning & (counts > 0), averages, jnp.nan)
 
 
 _average_p = make_primitive(
     Operator(
         name="average_precision",
-        results=lambda positive, *others: [((positive.shape[-2], others[-1].shape[-1]), "f4")],
-        plain=lambda *operands: [
-            sharding.over_batch(_from_sorted, operands[-1].ndim - 1)(*operands)
+        kernels={"cpu": direct("jax_roipool_average_precision_v1")},
+        results=lambda positive, *others, **_: [((positive.shape[-2], others[-1].shape[-1]), "f4")],
+        plain=lambda *operands, **_: [
+            sharding.over_batch(_for_a_data_set, operands[-1].ndim - 1)(*operands)
         ],
         last_operand_rank=1,
+        composite=True,
     )
 )

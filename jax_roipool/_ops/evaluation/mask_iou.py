@@ -80,19 +80,28 @@ def _masks(name: str, value: Any) -> jax.Array:
 def _overlaps(
     maps: tuple[jax.Array, jax.Array], *, kind: str, implementation: Implementation
 ) -> jax.Array:
-    batch = jnp.broadcast_shapes(*(masks.shape[:-3] for masks in maps))
-    as_bytes = (masks if check.is_bytes(masks.dtype) else masks != 0 for masks in maps)
+    shared, area_a, area_b = mask_counts(*maps, implementation)
+    return mask_overlap(shared, area_a, area_b, kind)
+
+
+def mask_counts(a: jax.Array, b: jax.Array, implementation: Implementation) -> list[jax.Array]:
+    """The pixels that each pair shares, and those of each mask of `a` and of `b`."""
+    batch = jnp.broadcast_shapes(a.shape[:-3], b.shape[:-3])
+    as_bytes = (masks if check.is_bytes(masks.dtype) else masks != 0 for masks in (a, b))
     operands = [jnp.broadcast_to(masks, (*batch, *masks.shape[-3:])) for masks in as_bytes]
-    shared, area_a, area_b = _count_p.bind(
+    counts: list[jax.Array] = _count_p.bind(
         *sharding.agree(operands, len(batch)), implementation=implementation
     )
+    return counts
+
+
+def mask_overlap(shared: jax.Array, area_a: jax.Array, area_b: jax.Array, kind: str) -> jax.Array:
     area_a, area_b = area_a[..., :, None], area_b[..., None, :]
     whole = {"iou": area_a + (area_b - shared), "ioa": area_b, "ios": jnp.minimum(area_a, area_b)}
     return ratio(shared.astype(np.float32), jnp.maximum(whole[kind], 1).astype(np.float32))
 
 
 def _count(a: jax.Array, b: jax.Array, **_: Any) -> list[jax.Array]:
-    """The pixels that each pair shares, and those of each mask of `a` and of `b`."""
     pixels = a.shape[-2] * a.shape[-1]
     a, b = (masks.reshape(*masks.shape[:-2], pixels) for masks in (a, b))
     shapes = (*a.shape[:-1], b.shape[-2]), a.shape[:-1], b.shape[:-1]

@@ -16,13 +16,13 @@ from jax_roipool._core.custom_call import direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.staging import staged
-from jax_roipool._ops.selection.indices import at, lengths, places_of
+from jax_roipool._ops.selection.indices import at, lengths, places_of, put
 from jax_roipool._ops.selection.nms import group_numbers
 from jax_roipool._ops.selection.rank import rank
 from jax_roipool._ops.targets.matches import Matches, entry_mask, entry_shape
 
 # The primitive's outcome for a detection is its truth's index, or one of these.
-_NEGATIVE, _NEITHER = -1, -2
+NEGATIVE, NEITHER = -1, -2
 
 
 def match_detections(
@@ -153,10 +153,10 @@ def _match(
     [outcomes] = _outcomes_p.bind(
         overlaps, scores, thresholds, classes, truth_classes, *masks, implementation=implementation
     )
-    return Matches(jnp.maximum(outcomes, -1), outcomes >= 0, outcomes == _NEGATIVE)
+    return Matches(jnp.maximum(outcomes, -1), outcomes >= 0, outcomes == NEGATIVE)
 
 
-def _outcomes(
+def plain_outcomes(
     overlaps: jax.Array,
     scores: jax.Array,
     thresholds: jax.Array,
@@ -166,11 +166,14 @@ def _outcomes(
     truth_valid: jax.Array,
     ignored: jax.Array,
     crowd: jax.Array,
-    **_: Any,
+    **__: Any,
 ) -> list[jax.Array]:
-    """A step takes one detection of each image, and only those that have a candidate need one."""
+    """A step takes one detection of each image, and only those that have a candidate need one.
+
+    Each step writes the next column of a table, whose columns go to their detections at the end.
+    """
     shape = (*thresholds.shape, scores.shape[-1])
-    unmatched = jnp.where(valid, np.int32(_NEGATIVE), np.int32(_NEITHER))
+    unmatched = jnp.where(valid, np.int32(NEGATIVE), np.int32(NEITHER))
     outcomes = jnp.broadcast_to(unmatched[..., None, :], shape)
     if 0 in (*overlaps.shape, *shape):
         return [outcomes]
@@ -181,21 +184,23 @@ def _outcomes(
     counts = ~(ignored | crowd)[..., None, :]
 
     def visit(step: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        outcomes, is_free = state
+        by_step, is_free = state
         detection = lax.dynamic_slice_in_dim(order, step, 1, -1)
         row = jnp.take_along_axis(overlaps, detection[..., None], -2, mode="clip")
         is_of_class = (truth_classes == at(classes, detection))[..., None, :]
         candidates = is_free & is_of_class & (row >= thresholds[..., None])
         is_positive = (candidates & counts).any(-1, keepdims=True)
         chosen = _last_of_the_best(row, candidates & (counts | ~is_positive))
-        outcome = jnp.where(is_positive | (chosen < 0), chosen, _NEITHER)
+        outcome = jnp.where(is_positive | (chosen < 0), chosen, NEITHER)
         return (
-            jnp.where(places_of(outcomes) == detection[..., None], outcome, outcomes),
+            lax.dynamic_update_slice_in_dim(by_step, outcome, step, -1),
             is_free & ((places_of(is_free) != chosen) | crowd[..., None, :]),
         )
 
     is_free = jnp.broadcast_to(truth_valid[..., None, :], (*thresholds.shape, crowd.shape[-1]))
-    return [lax.fori_loop(jnp.int32(0), lengths(order).max(), visit, (outcomes, is_free))[0]]
+    by_step, _ = lax.fori_loop(jnp.int32(0), lengths(order).max(), visit, (outcomes, is_free))
+    visited = jnp.where(order < 0, shape[-1], order)[..., None, :]
+    return [put(outcomes, jnp.broadcast_to(visited, shape), by_step)]
 
 
 def _last_of_the_best(overlaps: jax.Array, candidates: jax.Array) -> jax.Array:
@@ -212,7 +217,7 @@ _outcomes_p = make_primitive(
         results=lambda _, scores, thresholds, *__, **___: [
             ((thresholds.shape[-1], scores.shape[-1]), jnp.int32)
         ],
-        plain=_outcomes,
+        plain=plain_outcomes,
         last_operand_rank=1,
         composite=True,
     )

@@ -7,11 +7,18 @@ from pycocotools.cocoeval import COCOeval
 
 def annotations(arrays, valid, kind):
     for image, row in np.argwhere(valid).tolist():
-        x1, y1, x2, y2 = box = arrays["shapes"][image, row].tolist()
-        shape = {"bbox": [x1, y1, x2 - x1, y2 - y1]}
+        own = {
+            name: x[image, row].tolist() for name, x in arrays.items() if x.shape[:2] == valid.shape
+        }
+        shape = {}
+        if kind == "keypoints":
+            points = np.array(own["shapes"])
+            shape = {"keypoints": points.ravel().tolist(), "num_keypoints": sum(points[:, 2] > 0)}
         if kind == "segm":
-            shape = {"segmentation": encoded(inputs.masks_in(np.array(box)))}
-        own = {name: array[image, row].tolist() for name, array in arrays.items()}
+            shape = {"segmentation": encoded(inputs.masks_in(np.array(own["shapes"])))}
+        elif kind == "bbox" or "boxes" in own:
+            x1, y1, x2, y2 = own.get("boxes", own["shapes"])
+            shape["bbox"] = [x1, y1, x2 - x1, y2 - y1]
         yield {"image_id": image, "category_id": own["classes"], **own, **shape}
 
 
@@ -20,7 +27,7 @@ def encoded(masks):
 
 
 def evaluated(seed, kind):
-    found, truth = inputs.validation_set(seed)
+    found, truth = (inputs.people if kind == "keypoints" else inputs.validation_set)(seed)
     side = inputs.COCO_SIDE
     labels = COCO()
     labels.dataset = {
@@ -42,12 +49,18 @@ def evaluated(seed, kind):
     evaluation.summarize()
     # [areas, thresholds, classes], with -1 for a class without truths
     precisions = np.moveaxis(evaluation.eval["precision"][..., -1].mean(1), -1, 0)
-    return {"seed": seed, "numbers": evaluation.stats, "precisions": precisions}
+    # [thresholds, classes, recalls], over all areas
+    curves, scores = (
+        evaluation.eval[x][..., 0, -1].swapaxes(1, 2) for x in ("precision", "scores")
+    )
+    recorded = {"numbers": evaluation.stats, "precisions": precisions}
+    return {"seed": seed, "curves": curves, "scores": scores, **recorded}
 
 
 def evaluation():
     """The data sets are made anew from their seeds."""
-    return {f"{kind} {seed}": evaluated(seed, kind) for kind in ("bbox", "segm") for seed in (0, 1)}
+    kinds = "bbox", "segm", "keypoints"
+    return {f"{kind} {seed}": evaluated(seed, kind) for kind in kinds for seed in (0, 1)}
 
 
 RECORDERS = {"evaluation": evaluation}

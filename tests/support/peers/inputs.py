@@ -141,6 +141,38 @@ def validation_set(seed, images=24, detections=30, truths=10):
     return found, truth
 
 
+def people(seed):
+    """`validation_set`'s boxes as one class of people with 17 points, some of them unlabelled."""
+    found, truth = validation_set(seed)
+    rng = np.random.RandomState(seed)
+    pose = rng.rand(17, 2)
+
+    def points_in(boxes):
+        low, high = boxes[..., None, :2], boxes[..., None, 2:]
+        return np.round(low + pose * (high - low) + rng.normal(0, 0.5, (*low.shape[:-2], 17, 2)))
+
+    rows = truth["valid"].shape
+    labels = rng.randint(3, size=(*rows, 17, 1)) * (rng.rand(*rows, 1, 1) < 0.8)
+    labelled = np.concatenate([points_in(truth["shapes"]) * (labels > 0), labels], -1)
+    seen = np.concatenate(
+        [points_in(found["shapes"]), np.ones((*found["scores"].shape, 17, 1))], -1
+    )
+    return (
+        found | {"shapes": seen, "classes": 0 * found["classes"]},
+        truth | {"shapes": labelled, "boxes": truth["shapes"], "classes": 0 * truth["classes"]},
+    )
+
+
+def federated(seed):
+    """Without crowds, and with LVIS's lists. Images have more detections than LVIS's 300."""
+    found, truth = validation_set(seed, detections=330)
+    rng = np.random.RandomState(seed)
+    found["scores"] = np.float32(rng.randint(1, 200, found["scores"].shape) / 256)
+    found["scores"][1] = -np.inf
+    lists = rng.randint(-1, COCO_CLASSES, (2, len(truth["valid"]), 2))
+    return found, truth | {"crowd": 0 * truth["crowd"], "absent": lists[0], "incomplete": lists[1]}
+
+
 def masks_in(boxes):
     """The ellipse in each box."""
     x1, y1, x2, y2 = np.moveaxis(boxes, -1, 0)[..., None, None]

@@ -1,7 +1,7 @@
 """Records the peers' results: `python tests/support/peers/record.py PEER [OPERATOR ...]`.
 
 Recorded with MXNet 1.9.1 (which needs NumPy 1.23), torch 2.14.1, torchvision 0.29.1, OpenVINO
-2026.5, SciPy 1.17, lap 0.5, pycocotools 2.0 and shapely 2.
+2026.5, SciPy 1.17, lap 0.5, pycocotools 2.0, lvis 0.5.3 and shapely 2.
 Results are stored with their inputs.
 """
 
