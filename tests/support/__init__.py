@@ -252,6 +252,7 @@ def megabytes_taken(setup, statement, field="VmHWM", **environment):
 import re, pathlib, numpy as np, jax, jax_roipool as ops
 read = lambda key: int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 {setup}
+jax.block_until_ready(jax.live_arrays())  # on a busy machine, a copy may still be under way
 pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets the peak
 before = read("VmRSS")
 {statement}

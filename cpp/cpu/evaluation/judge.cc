@@ -20,6 +20,13 @@ namespace {
 using Word = uint64_t;
 constexpr int64_t kLevelsInAWord = 64;
 
+// A vector that every instruction set has.
+template <class Real>
+struct SixteenBytes {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute of an alias in a template
+  typedef Real Lanes __attribute__((vector_size(16)));
+};
+
 // Which of a word's levels have each range, and which an overlap reaches.
 template <class Real>
 class LevelSets {
@@ -151,6 +158,15 @@ class ImageJudge {
       truths_.push_back({box, index, problem.truth_classes[row], is_true(problem.crowd[row]),
                          levels_.in_ranges(must_be_found + index, problem.truths)});
     }
+    lanes_.resize(round_up(static_cast<int64_t>(truths_.size()), kBlock) / kLanes);
+    for (size_t place = 0; place < truths_.size(); ++place) {
+      const Box<Real>& box = truths_[place].box;
+      Box<Lanes>& lanes = lanes_[place / kLanes];
+      lanes.x1[place % kLanes] = box.x1;
+      lanes.y1[place % kLanes] = box.y1;
+      lanes.x2[place % kLanes] = box.x2;
+      lanes.y2[place % kLanes] = box.y2;
+    }
   }
 
   void judge(int32_t detection) {
@@ -192,10 +208,27 @@ class ImageJudge {
     Word repeated = 0;  // VOC's rule: its truth was taken already
   };
 
+  using Lanes = typename SixteenBytes<Real>::Lanes;
+  static constexpr uint32_t kLanes = 16 / sizeof(Real), kBlock = 8;
   static constexpr OverlapRule<Real> kRule{};
 
   static Box<Real> box_at(const void* boxes, int64_t row) {
     return kRule.box(static_cast<const Real*>(boxes) + 4 * row);
+  }
+
+  // A bit for each truth of the block that shares enough with the box. It has no branch, as none
+  // could be foreseen.
+  uint32_t near_truths(const Box<Real>& box, Real least_shared, uint32_t first) const {
+    const Lanes zero{};
+    const Box<Lanes> spread{zero + box.x1, zero + box.y1, zero + box.x2, zero + box.y2, zero};
+    uint32_t near = 0;
+    for (uint32_t part = 0; part < kBlock / kLanes; ++part) {
+      const auto is_near = kRule.most_shared(spread, lanes_[first / kLanes + part]) >= least_shared;
+      for (uint32_t lane = 0; lane < kLanes; ++lane) {
+        near |= static_cast<uint32_t>(is_near[lane]) & 1U << (part * kLanes + lane);
+      }
+    }
+    return near;
   }
 
   void list_candidates(int64_t row) {
@@ -208,9 +241,16 @@ class ImageJudge {
     };
     if (problem_.boxes) {
       const Box<Real> box = box_at(problem_.boxes, row);
-      for (Truth& truth : truths_) {
-        const Real shared = kRule.most_shared(box, truth.box);
-        consider(truth, truth.is_crowd ? shared / box.area : kRule.iou(box, truth.box, shared));
+      // No overlap is above the part of the detection that is shared, but for rounding.
+      const Real least_shared = Real{0.99} * levels_.lowest_threshold() * box.area;
+      for (uint32_t first = 0; first < truths_.size(); first += kBlock) {
+        for (uint32_t near = near_truths(box, least_shared, first); near != 0; near &= near - 1) {
+          const size_t place = first + __builtin_ctz(near);
+          if (place >= truths_.size()) break;
+          Truth& truth = truths_[place];
+          const Real shared = kRule.most_shared(box, truth.box);
+          consider(truth, truth.is_crowd ? shared / box.area : kRule.iou(box, truth.box, shared));
+        }
       }
     } else {
       const Real* const overlaps =
@@ -265,7 +305,8 @@ class ImageJudge {
   const JudgeProblem& problem_;
   int64_t entry_, word_;
   LevelSets<Real> levels_;
-  std::vector<Truth> truths_;  // the valid ones
+  std::vector<Truth> truths_;      // the valid ones
+  std::vector<Box<Lanes>> lanes_;  // their boxes again, in vectors
   std::vector<Candidate> candidates_;
 };
 
