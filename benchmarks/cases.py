@@ -3,7 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
-from benchmarks.results import Ellipses, Pieces, Validation
+from benchmarks.results import Ellipses, Pieces, Tiles, Validation
 from benchmarks.workloads import (
     Attention,
     Case,
@@ -85,6 +85,8 @@ CASES = [
     Case("nms of pieces", "nms", PIECES, False, (None, None)),
     Case("merge_boxes", "merge", PIECES, False, (None, None)),
     Case("merge_boxes, ten times the scene", "merge", MORE_PIECES, False, (None, None)),
+    Case("merge_tiles", "merge_tiles", Tiles(), False, (None, None)),
+    Case("merge_tiles, ten times the scene", "merge_tiles", Tiles(32), False, (None, None)),
     # These have no peer worth timing: compare them with "align box".
     Case("rotated align box forward", "rotated_align", BOX, False, (None, None)),
     Case("rotated align box train", "rotated_align", BOX, True, (None, None)),
@@ -114,6 +116,8 @@ LIMITS = [
     _beside("deformable_conv train", "product", 1 / 0.72),
     Limit(("merge_boxes", "NHWC"), ("nms of pieces", "NHWC"), 5),
     Limit(("merge_boxes, ten times the scene", "NHWC"), ("merge_boxes", "NHWC"), 15),
+    Limit(("merge_tiles", "NHWC"), ("merge_boxes", "NHWC"), 2),
+    Limit(("merge_tiles, ten times the scene", "NHWC"), ("merge_tiles", "NHWC"), 15),
 ]
 
 # With four times the images and boxes, so that launches do not dominate.

@@ -13,6 +13,7 @@ import numpy as np
 
 import jax_roipool as ops
 from benchmarks.cases import BOX, RFCN
+from benchmarks.results import Tiles
 from benchmarks.timing import median_milliseconds
 from benchmarks.workloads import Detections, TurnedDetections, turned
 
@@ -34,6 +35,24 @@ def padding(times: int) -> Work:
     count = 2000 * times
     keep = functools.partial(ops.nms, valid=np.arange(count) < 10, implementation="xla")
     return lambda *arrays: keep(*arrays, 0.5), detections(boxes=count)
+
+
+def small_among_large(threshold: float, times: int) -> Work:
+    rng, count = np.random.default_rng(0), 20_000 * times
+    low = rng.uniform(0, 4000 * times**0.5, (count, 2))
+    boxes = np.float32(np.hstack([low, low + np.where(rng.random((count, 1)) < 0.08, 200, 4)]))
+    return lambda *x: ops.nms(*x, threshold), [boxes, rng.random(count, np.float32)]
+
+
+def tiles_and_the_whole_image(times: int) -> Work:
+    arrays = Tiles(round(10 * times**0.5), has_whole_image=True).inputs(np.random.default_rng(0))
+    return lambda *x: ops.merge_tiles(*x, 0.5), list(arrays.values())
+
+
+def one_tile(times: int) -> Work:
+    _, (boxes, scores) = small_among_large(0.5, times)
+    arrays = [boxes[None], scores[None], np.zeros((1, len(scores)), np.int32), [[0, 0, 1e6, 1e6]]]
+    return lambda *x: ops.merge_tiles(*x, 0.5), arrays
 
 
 def matching(times: int) -> Work:
@@ -75,6 +94,12 @@ CASES: dict[str, Callable[[int], Work]] = {
     "nms, 120 groups of 100 boxes: groups": functools.partial(groups, 120, 100, "native"),
     "xla nms, 8 groups of 1,000 boxes: groups": functools.partial(groups, 8, 1000, "xla"),
     "xla nms, 10 boxes padded to 2,000: padding": padding,
+    "nms at 0.5, 20,000 boxes of 4 pixels, 8% of 200: scene": functools.partial(
+        small_among_large, 0.5
+    ),
+    "nms at 0.2, those boxes: scene": functools.partial(small_among_large, 0.2),
+    "merge_tiles, those boxes in one tile: scene": one_tile,
+    "merge_tiles, 100 tiles, of which one is the whole image: scene": tiles_and_the_whole_image,
     "xla match_detections, 300 by 20: detections": matching,
     "align gradient, 4 boxes on 1 x 419,430 cells: length": long_map,
     "soft_nms, 4,000 boxes: boxes": lambda n: (

@@ -7,6 +7,7 @@ import numpy as np
 from benchmarks.workloads import (
     Arrays,
     Detections,
+    cells_of,
     distinct_scores,
     few_valid,
     jittered,
@@ -76,3 +77,22 @@ class Pieces(Detections):
     def inputs(self, rng: np.random.Generator) -> Arrays:
         boxes = place_boxes(rng, self.boxes, (10, 80), np.array([self.side] * 2))[None]
         return {"boxes": np.float32(boxes), "scores": distinct_scores(rng, boxes.shape[:2])}
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiles:
+    """A square grid of tiles of 500 pixels, which overlap by 100. Each finds 70 boxes."""
+
+    across: int = 10
+    has_whole_image: bool = False  # as one more tile, whose boxes are large
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        corners = 400 * cells_of(self.across, self.across)
+        tiles = np.concatenate([corners, corners + 500], 1)
+        boxes = place_boxes(rng, 70 * len(tiles), (10, 80), np.array([500] * 2)).reshape(-1, 70, 4)
+        if self.has_whole_image:
+            tiles[0], side = [0, 0, *tiles[-1, 2:]], tiles[-1, 2]
+            boxes[0] = place_boxes(rng, 70, (200, side), np.array([side] * 2))
+        scores = distinct_scores(rng, boxes.shape[:2])
+        classes = np.zeros(scores.shape, np.int32)
+        return {"boxes": np.float32(boxes), "scores": scores, "classes": classes, "tiles": tiles}

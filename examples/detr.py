@@ -130,11 +130,11 @@ class Transformer(nnx.Module):
     def __call__(self, features: jax.Array) -> tuple[jax.Array, jax.Array]:
         """After each decoder layer: logits `[L, B, Q, 92]`, and `(cx, cy, w, h)` from 0 to 1."""
         places = sine_places(*features.shape[1:3])
-        image = self.input_projection(features).reshape(len(features), -1, WIDTH)
+        image = self.input_projection(features).reshape(features.shape[0], -1, WIDTH)
         for layer in self.encoder:
             image = layer(image, places)
         query_places = self.query_position_embeddings.embedding[None]
-        states = [jnp.zeros((len(features), QUERIES, WIDTH))]
+        states = [jnp.zeros((features.shape[0], QUERIES, WIDTH))]
         for layer in self.decoder:
             states.append(layer(states[-1], query_places, image + places, image))
         x = self.layernorm(jnp.stack(states[1:]))

@@ -44,10 +44,12 @@ def random_batch(
             np.rot90(array[top : top + CROP, left : left + CROP], turns)[::mirror]
             for array in (image, labels)
         )
-        boxes = nuclei.boxes_around(crop_labels)[:MOST_NUCLEI]
+        boxes = nuclei.boxes_around(crop_labels)
+        if len(boxes) > MOST_NUCLEI:  # a label that is dropped would be trained as background
+            raise ValueError(f"A crop has {len(boxes)} nuclei: raise MOST_NUCLEI.")
         images[i] = normalise(crop * rng.uniform(0.7, 1.4))
         truth[i, : len(boxes)], real[i, : len(boxes)] = boxes, True
-        masks[i, : len(boxes), ..., 0] = nuclei.masks_of(crop_labels)[:MOST_NUCLEI]
+        masks[i, : len(boxes), ..., 0] = nuclei.masks_of(crop_labels)
     return Batch(images, truth, real, masks)
 
 

@@ -38,6 +38,7 @@ from jax_roipool._ops.selection.multiclass_nms import Detections, multiclass_nms
 from jax_roipool._ops.selection.nms import Selection, nms
 from jax_roipool._ops.selection.rotated_nms import rotated_nms
 from jax_roipool._ops.selection.soft_nms import Rescored, soft_nms
+from jax_roipool._ops.selection.tiles import grid_tiles, merge_tiles
 from jax_roipool._ops.targets.match_boxes import match_boxes
 from jax_roipool._ops.targets.matches import Matches
 from jax_roipool._ops.targets.one_to_one import match_one_to_one
@@ -72,12 +73,14 @@ __all__ = [
     "generate_proposals",
     "grid_anchors",
     "grid_points",
+    "grid_tiles",
     "mask_iou",
     "match_boxes",
     "match_detections",
     "match_one_to_one",
     "match_task_aligned",
     "merge_boxes",
+    "merge_tiles",
     "multi_proposal",
     "multiclass_nms",
     "multilevel_roi_align",

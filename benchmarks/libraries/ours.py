@@ -192,6 +192,11 @@ def merge(shape: Any, implementation: Any, **arrays: jax.Array) -> Any:
 
 
 @_without_layout
+def merge_tiles(_: Any, implementation: Any, **arrays: jax.Array) -> Any:
+    return jax_roipool.merge_tiles(**arrays, iou_threshold=0.5, implementation=implementation)
+
+
+@_without_layout
 def mask_iou(_: Any, implementation: Any, a: jax.Array, b: jax.Array) -> jax.Array:
     return jax_roipool.mask_iou(a, b, implementation=implementation)
 

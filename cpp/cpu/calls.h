@@ -40,22 +40,23 @@ struct Backend {
 
 inline ffi::Handlers living_handlers() {
   using namespace ffi;
-  return handlers_of<
-      Backend, RotatedIou,
-      // pool
-      Pool, Gather, PoolAdjoint, ScorePool,
-      // sampling
-      Sample<UprightCalls>, Sample<RotatedCalls>, Sample<PsAlignCalls>, Sample<PsPoolCalls>,
-      SampleAdjoint<UprightCalls>, SampleAdjoint<RotatedCalls>, SampleAdjoint<PsAlignCalls>,
-      SampleAdjoint<PsPoolCalls>, AlignSlope, AlignSlopeAdjoint, Paste,
-      // points
-      Points, PointsTangent, PointsSlopeAdjoint, PointsAdjoint,
-      // selection
-      Rank, Suppress, RotatedSuppress, MulticlassNms<false>, MulticlassNms<true>, SoftNms, Merge,
-      // evaluation
-      MaskCounts, MatchDetections, AveragePrecision, JudgeBoxes, JudgeOverlaps,
-      // targets and proposals
-      BestTruths, OneToOne, TaskAligned, MultiProposal>();
+  return handlers_of<Backend, RotatedIou,
+                     // pool
+                     Pool, Gather, PoolAdjoint, ScorePool,
+                     // sampling
+                     Sample<UprightCalls>, Sample<RotatedCalls>, Sample<PsAlignCalls>,
+                     Sample<PsPoolCalls>, SampleAdjoint<UprightCalls>, SampleAdjoint<RotatedCalls>,
+                     SampleAdjoint<PsAlignCalls>, SampleAdjoint<PsPoolCalls>, AlignSlope,
+                     AlignSlopeAdjoint, Paste,
+                     // points
+                     Points, PointsTangent, PointsSlopeAdjoint, PointsAdjoint,
+                     // selection
+                     Rank, Suppress, RotatedSuppress, MulticlassNms<false>, MulticlassNms<true>,
+                     SoftNms, Merge, MergeTiles,
+                     // evaluation
+                     MaskCounts, MatchDetections, AveragePrecision, JudgeBoxes, JudgeOverlaps,
+                     // targets and proposals
+                     BestTruths, OneToOne, TaskAligned, MultiProposal>();
 }
 
 inline ffi::Handlers handlers() {

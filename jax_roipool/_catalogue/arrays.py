@@ -50,6 +50,14 @@ def points(axes: str) -> Array:
     return Array(f"{axes} 2", lambda uniform, sizes: uniform * (10 + 4 * math.sqrt(sizes["N"])))
 
 
+def tiles(axes: str) -> Array:
+    """They overlap much, and cut the boxes at the far edges of a scene."""
+    far_corner = np.array([0, 0, 4, 4])
+    return Array(
+        f"{axes} 4", lambda uniform, sizes: 6 * uniform + far_corner * math.sqrt(sizes["N"])
+    )
+
+
 def labels(axes: str) -> Array:
     return Array(axes, lambda uniform, sizes: uniform * sizes["K"], np.int32)
 

@@ -20,6 +20,7 @@ from jax_roipool._catalogue.arrays import (
     labels,
     mask,
     points,
+    tiles,
     turned,
 )
 from jax_roipool._catalogue.entry import Array, Arrays, Entry
@@ -219,6 +220,14 @@ def _selections() -> list[Entry]:
         large={"B": 8},
         megabytes=(16, 16),
     )
+    tiled = {
+        "boxes": boxes("B 3 N"),
+        "scores": Array("B 3 N"),
+        "classes": labels("B 3 N"),
+        "tiles": tiles("B 3"),
+        "iou_threshold": OVERLAP,
+        "valid": mask("B 3 N"),
+    }
     return [
         nms,
         _variant(nms, "groups", grouped, size),
@@ -239,6 +248,15 @@ def _selections() -> list[Entry]:
         _variant(soft, "linear", thresholds | {"groups": between("B N", 0, 2, np.int32)}),
         merge,
         _variant(merge, "weighted", {}, {"kind": "iou", "merge": "weighted"}, large={"N": 4000}),
+        Entry(ops.grid_tiles, {}, {"image_size": (3000, 4000), "size": 640, "overlap": 128}),
+        Entry(
+            ops.merge_tiles,
+            tiled,
+            size,
+            medium={"N": 500},
+            large={"B": 8, "N": 7000},
+            megabytes=(24, 24),
+        ),
     ]
 
 

@@ -74,7 +74,7 @@ def at_full_size(entry, cards=1, **options):
     own, shared = split(entry, entry.shapes(sizes | {"B": sizes["B"] * cards}))
     function = with_gradients(lambda own, shared: entry.call(own | shared, **options))
     if not own:  # an argument puts the program on the card
-        return (lambda x, shared: entry.call(shared) + x[0]), array(1), shared
+        return (lambda x, shared: (entry.call(shared), x + 1)), array(1), shared
     return function, own, shared
 
 

@@ -91,13 +91,52 @@ def test_photographs_as_cameras_save_them(example, tmp_path, form):
     assert example.as_input(photo).shape == (800, 1200, 3)
 
 
+def test_tiles_go_in_batches_of_one_shape_and_an_object_on_a_seam_is_found_once(
+    example, monkeypatch
+):
+    shapes = []
+
+    def find_the_white_patch(_, images, size, threshold):
+        shapes.append(images.shape)
+        lines = [(images[..., 0] > 0.5).any(axis) for axis in (1, 2)]
+        low, high = (np.stack([x[:, ::step].argmax(1) for x in lines], 1) for step in (1, -1))
+        boxes = np.concatenate([low, 800 - high], 1)[:, None] / 800 * np.tile(size, 2)
+        return (
+            boxes,
+            np.where(lines[0].any(1), 1, -np.inf)[:, None],
+            np.zeros((len(images), 1), int),
+        )
+
+    monkeypatch.setattr(example, "detect", find_the_white_patch)
+    photo = example.Image.new("RGB", (250, 250))
+    photo.paste("white", (60, 70, 120, 110))
+    found = jax.device_get(example.detect_in_tiles(None, photo, 100, 0.5))
+    assert shapes == [(2, 800, 800, 3)] * 5
+    np.testing.assert_allclose(found.boxes[found.valid], [[60, 70, 120, 110]], atol=0.2)
+
+
+@pytest.mark.long
+def test_the_model_exports_with_a_symbolic_batch(example):
+    model = example.nnx.eval_shape(lambda: example.detr.Detr(example.nnx.Rngs(0)))
+    graph, state = example.nnx.split(model)
+
+    @jax.jit
+    def serve(state, images):
+        return example.detect(example.nnx.merge(graph, state), images, np.float32([96, 64]), 0.5)
+
+    images = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 64, 96, 3"), np.float32)
+    exported = jax.export.export(serve, disabled_checks=example.ops.export_checks())(state, images)
+    three = jax.eval_shape(exported.call, state, images.update(shape=(3, 64, 96, 3)))
+    assert three.boxes.shape == (3, 100, 4)
+
+
 @pytest.mark.weights
 @pytest.mark.long
 @pytest.mark.usefixtures("_weights")
 def test_the_detections_equal_transformers(example):
     case, photo = PEER["coffee"], example.open_photo(ROOT / "examples/data/coffee.png")
     model, _ = example.detr.load_pretrained()
-    found = example.detect(model, example.as_input(photo), np.float32(photo.size), 0.01)
+    found = example.detect(model, example.as_input(photo)[None], np.float32(photo.size), 0.01)
     boxes, scores, classes = (x[found.valid] for x in found[:3])
     order = np.argsort(-case["scores"])
     np.testing.assert_array_equal(classes, case["labels"][order])

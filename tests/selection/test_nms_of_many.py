@@ -48,6 +48,31 @@ def test_the_grid_of_kept_boxes_misses_no_pair(rng, dtype, outlier):
 
 
 @needs_cpu_kernels
+@pytest.mark.parametrize("threshold", [0.05, 0.6])
+def test_boxes_of_three_scales_get_a_grid_each(rng, threshold):
+    """So many are kept that the cells are also prefetched. Large boxes touch many small cells."""
+    sides = rng.choice([1, 50, 3000], (20_000, 1), p=[0.8, 0.14, 0.06]) * rng.uniform(
+        1, 2, (20_000, 2)
+    )
+    low = rng.uniform(0, 90_000, sides.shape)
+    boxes = np.float32(np.concatenate([low, low + sides], -1))
+    boxes[-4000:] = boxes[rng.integers(16_000, size=4000)] + np.float32(0.1)
+    scores = -np.arange(20_000, dtype="f4")
+    # Within a scale, as no box overlaps one of another scale by the threshold.
+    scale = np.digitize(boxes[:, 2] - boxes[:, 0], [10, 1000])
+    pairs = [np.flatnonzero(scale == k) for k in (1, 2)]
+    expected = [
+        rows[oracle.suppress(boxes[rows], np.arange(len(rows)), threshold)] for rows in pairs
+    ]
+    expected.append(np.flatnonzero(scale[:16_000] == 0))
+    for select in (nms, functools.partial(ops.merge_boxes, kind="iou")):
+        kept = select(boxes, scores, threshold)
+        np.testing.assert_array_equal(
+            np.array(kept.indices)[kept.valid], np.sort(np.hstack(expected))
+        )
+
+
+@needs_cpu_kernels
 @pytest.mark.process
 def test_100_000_boxes_need_no_quadratic_memory():
     setup = (

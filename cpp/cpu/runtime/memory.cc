@@ -47,6 +47,18 @@ void* Scratch::reserve_bytes(int64_t bytes) {
   return block_;
 }
 
+void* Arena::allocate(int64_t bytes) {
+  bytes = round_up(bytes, kCacheLine);
+  if (end_ - next_ < bytes) {
+    const int64_t doubled = chunks_.empty() ? 1 << 14 : 2 * chunks_.front().bytes();
+    Scratch& chunk = chunks_.emplace_front();
+    next_ = chunk.reserve<char>(std::max(bytes, std::min(doubled, 4 * kHugePage)));
+    end_ = next_ + chunk.bytes();
+  }
+  next_ += bytes;
+  return next_ - bytes;
+}
+
 bool prepare_result(const Team& team, void* data, int64_t bytes) {
   if (bytes < tuning().large_result_bytes) return false;
   auto* const start = static_cast<std::byte*>(data);

@@ -1,6 +1,8 @@
 // Scratch space, and the first touch of large results.
 #pragma once
 
+#include <forward_list>
+
 #include "common/portable.h"
 
 namespace roipool::cpu {
@@ -27,6 +29,17 @@ class Scratch {
  private:
   void* block_ = nullptr;
   int64_t size_ = 0;
+};
+
+// Many small, cache-aligned blocks that are freed all at once. They are cut from a few large
+// blocks, which get huge pages: reading at random from small pages is twice as slow.
+class Arena {
+ public:
+  void* allocate(int64_t bytes);
+
+ private:
+  std::forward_list<Scratch> chunks_;
+  char *next_ = nullptr, *end_ = nullptr;
 };
 
 // What a thread keeps from job to job.

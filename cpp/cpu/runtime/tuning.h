@@ -78,8 +78,11 @@ struct Tuning {
   // The widest that a cell may be, in typical boxes. It matters where boxes lie in distant
   // clusters.
   double most_cores_across_a_cell = 4;
-  // A box that touches more is in a list that every candidate meets, and itself meets every box.
+  // A kept box that touches more cells goes to a coarser grid, of which there may be so many.
   int64_t most_cells_for_a_box = 32;
+  int most_grids = 8;
+  // With more kept boxes, their cells no longer fit in the second cache.
+  int64_t boxes_that_repay_prefetching = 12000;
   // Soft-NMS: sorting a box by its place costs as much as rescoring it in this many steps.
   int64_t steps_that_repay_sorting = 32;
 

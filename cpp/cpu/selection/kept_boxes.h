@@ -8,16 +8,21 @@
 //
 // The grid has no edge. Its cells are counted row by row, and wrap around a table of fixed length.
 // So boxes far from the others spread over the table too.
+//
+// A kept box that would touch many cells is not listed in them. Such large boxes are kept apart, as
+// a set of the same kind, which gets a coarser grid of its own when they are many.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "common/boxes/rotated_iou.h"
 #include "common/regions.h"
 #include "common/selection/merge.h"
+#include "cpu/runtime/memory.h"
 #include "cpu/runtime/tuning.h"
 #include "cpu/selection/nms.h"
 
@@ -47,6 +52,12 @@ Core<Real> core_of(const NumberedBox<Real>& box, Role role, MergeRule<Real> rule
   return core_of<Real>(box, role, OverlapRule<Real>{rule.over_smaller ? 0 : rule.threshold, 0});
 }
 
+// The part that two tiles share may be a sliver of either box, so nothing can be cut.
+template <class Real>
+Core<Real> core_of(const TiledBox<Real>& box, Role /*role*/, TileRule<Real> /*rule*/) {
+  return {{box.x1, box.y1}, {box.x2, box.y2}};
+}
+
 // Nothing can be cut from the upright box around a rotated one.
 template <class Real>
 Core<Real> core_of(const RotatedBox<Real>& box, Role /*role*/, RotatedRule<Real> /*rule*/) {
@@ -66,22 +77,42 @@ class BoxList {
 
   // Looks at the boxes from the `first`th on, and perhaps at a few before it.
   bool suppress(const ShapeOf<Rule>& box, int64_t first, Rule rule) const {
-    return first < size_ && suppresses_kernel<Rule>()(blocks_.data() + first / kBlockSize,
-                                                      blocks_.data() + blocks_.size(), box, rule);
+    return first < size_ && suppresses_kernel<Rule>()(blocks_ + first / kBlockSize,
+                                                      blocks_ + block_count(), box, rule);
   }
 
   // A place, or `size()` if there is none.
   int64_t first_suppressor(const ShapeOf<Rule>& box, Rule rule) const {
-    return first_suppressor_kernel<Rule>()(blocks_.data(), size_, box, rule);
+    return first_suppressor_kernel<Rule>()(blocks_, size_, box, rule);
   }
 
-  void add(const ShapeOf<Rule>& box) {
-    if (size_ % kBlockSize == 0) blocks_.emplace_back();
-    blocks_.back().put(size_++ % kBlockSize, box);
+  // Fetches the fields that every test reads.
+  ROIPOOL_INLINE void prefetch() const {
+    for (int64_t block = 0; block < lesser<int64_t>(block_count(), 4); ++block) {
+      for (int field = 0; field < 5; ++field) __builtin_prefetch(blocks_[block].fields[field]);
+    }
+  }
+
+  // The list moves to twice the room whenever its blocks number a power of two, and are full.
+  void add(const ShapeOf<Rule>& box, Arena& arena) {
+    if (const int64_t full = size_ / kBlockSize; size_ % kBlockSize == 0) {
+      if ((full & (full - 1)) == 0) {
+        void* const room = arena.allocate(greater<int64_t>(2 * full, 1) * kBlockBytes);
+        blocks_ = std::uninitialized_copy_n(blocks_, full, static_cast<Block*>(room)) - full;
+      }
+      new (blocks_ + full) Block;
+    }
+    blocks_[size_ / kBlockSize].put(size_ % kBlockSize, box);
+    ++size_;
   }
 
  private:
-  std::vector<BoxBlock<Rule>> blocks_;
+  using Block = BoxBlock<Rule>;
+  static constexpr int64_t kBlockBytes = sizeof(Block);
+
+  int64_t block_count() const { return ceil_div(size_, kBlockSize); }
+
+  Block* blocks_ = nullptr;
   int64_t size_ = 0;
 };
 
@@ -129,9 +160,14 @@ struct GridAxis {
 };
 
 template <class Rule>
+class KeptBoxes;
+
+template <class Rule>
 class BoxGrid {
  public:
-  BoxGrid(const BoxList<Rule>& boxes, int64_t cells, Rule rule) {
+  // `depth` is how many finer grids there are.
+  BoxGrid(const BoxList<Rule>& boxes, int64_t cells, int depth, Arena& arena, Rule rule)
+      : arena_(arena), depth_(depth) {
     constexpr int64_t kSample = 128;
     std::vector<Core<typename Rule::Real>> cores;
     for (int64_t i = 0; i < boxes.size(); i += ceil_div(boxes.size(), kSample)) {
@@ -148,30 +184,36 @@ class BoxGrid {
 
   void add(const ShapeOf<Rule>& box, Rule rule) {
     const Window window = window_of(box, Role::kKept, rule);
-    if (is_large(window)) return large_.add(box);
+    if (window.cells() > tuning().most_cells_for_a_box) {
+      if (!large_) large_ = std::make_unique<KeptBoxes<Rule>>(arena_, depth_ + 1);
+      return large_->add(box, rule);
+    }
     for (int32_t y = window.y.begin; y < window.y.end; ++y) {
       for (int32_t x = window.x.begin; x < window.x.end; ++x) {
         BoxList<Rule>& cell = cells_[place_of(y, x)];
-        cell.add(box);
+        cell.add(box, arena_);
         fullest_ = std::max(fullest_, cell.size());
       }
     }
   }
 
   // About how many boxes a candidate meets.
-  int64_t typical_pairs() const { return large_.size() + fullest_ / 4; }
+  int64_t typical_pairs() const { return (large_ ? large_->cost() : 0) + fullest_ / 4; }
 
-  // Returns false, and visits nothing, if the box touches too many cells.
+  // Returns false, and visits nothing, if the box touches more than `most_cells`.
   template <class Visit>
-  bool visit_near(const ShapeOf<Rule>& box, Rule rule, const Visit& visit) const {
+  bool visit_near(const ShapeOf<Rule>& box, int64_t most_cells, Rule rule,
+                  const Visit& visit) const {
     const Window window = window_of(box, Role::kCandidate, rule);
-    if (is_large(window)) return false;
-    visit(large_);
+    if (window.cells() > most_cells) return false;
     for (int32_t y = window.y.begin; y < window.y.end; ++y) {
       for (int32_t x = window.x.begin; x < window.x.end; ++x) visit(cells_[place_of(y, x)]);
     }
     return true;
   }
+
+  // The boxes that are in no cell, or null.
+  const KeptBoxes<Rule>* large() const { return large_.get(); }
 
  private:
   // Rows have an odd length, so that a column too wraps around the whole table.
@@ -184,19 +226,19 @@ class BoxGrid {
     return {y_.cells_under(core.low[1], core.high[1]), x_.cells_under(core.low[0], core.high[0])};
   }
 
-  static bool is_large(const Window& window) {
-    return !window.empty() && window.cells() > tuning().most_cells_for_a_box;
-  }
-
   GridAxis y_{}, x_{};
   std::vector<BoxList<Rule>> cells_;
-  BoxList<Rule> large_;
+  std::unique_ptr<KeptBoxes<Rule>> large_;
+  Arena& arena_;
+  int depth_;
   int64_t fullest_ = 0;
 };
 
 template <class Rule>
 class KeptBoxes {
  public:
+  explicit KeptBoxes(Arena& arena, int depth = 0) : arena_(arena), depth_(depth) {}
+
   int64_t size() const { return all_.size(); }
 
   // The cost of a test, in pairs. Rotated boxes spend most of it on the exact IoU of near pairs,
@@ -207,7 +249,23 @@ class KeptBoxes {
   // in which its boxes were kept.
   template <class Visit>
   void visit_near(const ShapeOf<Rule>& box, Rule rule, const Visit& visit) const {
-    if (!grid_ || !grid_->visit_near(box, rule, visit)) visit(all_);
+    for (const KeptBoxes* set = this; set != nullptr; set = set->grid_->large()) {
+      // Going through a cell takes about as long as going through a block of the whole list.
+      const int64_t most_cells = set->size() / kBlockSize;
+      if (!set->grid_ || !set->grid_->visit_near(box, most_cells, rule, visit)) {
+        return visit(set->all_);
+      }
+    }
+  }
+
+  // Candidates come by score, and so from anywhere. Once the cells outgrow the cache, it pays to
+  // ask for a candidate's cells some turns before its test.
+  ROIPOOL_INLINE void prefetch_near(const ShapeOf<Rule>& box, Rule rule) const {
+    if (size() < tuning().boxes_that_repay_prefetching) return;
+    visit_near(box, rule, [](const BoxList<Rule>& list) {
+      list.prefetch();
+      asm volatile("");  // or GCC would delete the visit, which only prefetches
+    });
   }
 
   bool suppress(const ShapeOf<Rule>& box, Rule rule) const {
@@ -218,17 +276,17 @@ class KeptBoxes {
     return is_suppressed;
   }
 
-  // The same, if those before the `first`th are known not to.
+  // Like `suppress`, but skips the kept boxes before `first`, which were already tested.
   bool suppress_from(int64_t first, const ShapeOf<Rule>& box, Rule rule) const {
     return all_.suppress(box, first, rule);
   }
 
   // The grid is laid out anew, and finer, each time that the boxes have grown by a factor.
   void add(const ShapeOf<Rule>& box, Rule rule) {
-    all_.add(box);
-    if (size() == next_layout_) {
+    all_.add(box, arena_);
+    if (size() == next_layout_ && depth_ < tuning().most_grids) {
       next_layout_ *= tuning().grid_growth;
-      grid_.emplace(all_, next_layout_ / tuning().boxes_in_a_cell, rule);
+      grid_.emplace(all_, next_layout_ / tuning().boxes_in_a_cell, depth_, arena_, rule);
     } else if (grid_) {
       grid_->add(box, rule);
     }
@@ -237,6 +295,8 @@ class KeptBoxes {
  private:
   BoxList<Rule> all_;
   std::optional<BoxGrid<Rule>> grid_;
+  Arena& arena_;
+  int depth_;
   int64_t next_layout_ = tuning().boxes_that_repay_a_grid;
 };
 

@@ -7,32 +7,52 @@ namespace roipool::cpu {
 namespace {
 
 // The row of the first kept box that suppresses this one, or `otherwise`, which is above all rows.
-template <class Real>
-int32_t owner_of(const NumberedBox<Real>& box, const KeptBoxes<MergeRule<Real>>& kept,
-                 MergeRule<Real> rule, int32_t otherwise) {
-  IntegerLike<Real> owner = otherwise;
-  kept.visit_near(box, rule, [&](const BoxList<MergeRule<Real>>& list) {
+template <class Rule>
+int32_t owner_of(const ShapeOf<Rule>& box, const KeptBoxes<Rule>& kept, Rule rule,
+                 int32_t otherwise) {
+  using Row = IntegerLike<typename Rule::Real>;
+  Row owner = otherwise;
+  kept.visit_near(box, rule, [&](const BoxList<Rule>& list) {
     const int64_t place = list.first_suppressor(box, rule);
-    if (place < list.size()) owner = lesser(owner, bit_cast<IntegerLike<Real>>(list[place].row));
+    if (place < list.size()) owner = lesser(owner, bit_cast<Row>(list[place].row));
   });
   return static_cast<int32_t>(owner);
 }
 
-template <class Real>
-void merge_entry(const MergeProblem& problem, int64_t entry) {
-  const MergeRule<Real> rule{problem.rule<OverlapRule<Real>>(entry), problem.over_smaller};
+template <class Rule>
+ROIPOOL_INLINE void prefetch_candidate(const OwnersProblem& problem, int64_t entry, int64_t turn) {
+  if (turn >= problem.candidates) return;
+  const int32_t index = problem.order[entry * problem.candidates + turn];
+  if (index < 0 || index >= problem.count) return;
+  const int64_t row = entry * problem.count + index;
+  __builtin_prefetch(static_cast<const typename Rule::Real*>(problem.boxes) + Rule::kNumbers * row);
+  __builtin_prefetch(problem.groups + row);
+}
+
+template <class Rule>
+void merge_entry(const OwnersProblem& problem, int64_t entry, Rule rule) {
+  using Real = typename Rule::Real;
   int32_t* const kept = problem.kept + entry * problem.size;
   int32_t* const owners = problem.owners + entry * problem.count;
   std::fill_n(kept, problem.size, -1);
   std::fill_n(owners, problem.count, -1);
-  Groups<MergeRule<Real>> groups(problem.size);
+  Groups<Rule> groups(problem.size);
   int32_t next_row = 0;
+  const auto candidate_at = [&](int64_t turn) {
+    const bool exists = turn < problem.candidates;
+    return problem.candidate(rule, entry,
+                             exists ? problem.order[entry * problem.candidates + turn] : -1);
+  };
   // Even when the result is full, the remaining boxes may belong to its rows.
   for (int64_t turn = 0; turn < problem.candidates; ++turn) {
-    const auto [plain, group, index] = problem.candidate<OverlapRule<Real>>(
-        rule, entry, problem.order[entry * problem.candidates + turn]);
+    if (next_row >= tuning().boxes_that_repay_prefetching) {
+      prefetch_candidate<Rule>(problem, entry, turn + 4 * kTurnsAhead);
+      const Candidate<Rule> later = candidate_at(turn + kTurnsAhead);
+      if (later.index >= 0) groups[later.group].prefetch_near(later.box, rule);
+    }
+    auto [box, group, index] = candidate_at(turn);
     if (index < 0) continue;
-    const NumberedBox<Real> box{plain, bit_cast<Real>(IntegerLike<Real>{next_row})};
+    box.row = bit_cast<Real>(IntegerLike<Real>{next_row});
     auto* const rivals = rule.can_overlap(box) ? &groups[group] : nullptr;
     const int32_t row = rivals != nullptr ? owner_of(box, *rivals, rule, next_row) : next_row;
     if (row == problem.size) continue;
@@ -43,14 +63,29 @@ void merge_entry(const MergeProblem& problem, int64_t entry) {
   }
 }
 
+// `rule_from` makes the rule out of the plain one, which has the entry's threshold.
+template <class RuleFrom>
+void merge_each(const OwnersProblem& problem, const RuleFrom& rule_from) {
+  const Team team(100.0 * static_cast<double>(problem.batch * problem.candidates));
+  team.run(problem.batch, [&](int64_t entry, int /*thread*/) {
+    with_real(problem.element, [&](auto type) {
+      merge_entry(problem, entry, rule_from(problem.rule<OverlapRule<decltype(type)>>(entry)));
+    });
+  });
+}
+
 }  // namespace
 
 template <>
 void solve(const MergeProblem& problem) {
-  const Team team(100.0 * static_cast<double>(problem.batch * problem.candidates));
-  team.run(problem.batch, [&](int64_t entry, int /*thread*/) {
-    with_real(problem.element, [&](auto type) { merge_entry<decltype(type)>(problem, entry); });
+  merge_each(problem, [&](auto plain) {
+    return MergeRule<decltype(plain.threshold)>{plain, problem.over_smaller};
   });
+}
+
+template <>
+void solve(const MergeTilesProblem& problem) {
+  merge_each(problem, [](auto plain) { return TileRule<decltype(plain.threshold)>{plain}; });
 }
 
 }  // namespace roipool::cpu

@@ -42,7 +42,9 @@ int64_t first_suppressor(const BoxBlock<Rule>* blocks, int64_t count,
   const Shapes<Rule> box = in_every_lane<Rule>(candidate);
   for (int64_t first = 0; first < count; first += kLanes<typename Rule::Real>) {
     const Shapes<Rule> kept = lanes_from(blocks[first / kBlockSize], first % kBlockSize);
-    const auto overlaps = rule.iou(kept, box, rule.most_shared(kept, box));
+    const auto shared = rule.most_shared(kept, box);
+    if (!any(shared > 0)) continue;  // without reading the other fields
+    const auto overlaps = rule.iou(kept, box, shared);
     if (const uint32_t lanes = mask_bits(overlaps > rule.threshold)) {
       return first + __builtin_ctz(lanes);
     }
@@ -52,6 +54,8 @@ int64_t first_suppressor(const BoxBlock<Rule>* blocks, int64_t count,
 
 template decltype(first_suppressor<MergeRule<float>>) first_suppressor<MergeRule<float>>;
 template decltype(first_suppressor<MergeRule<double>>) first_suppressor<MergeRule<double>>;
+template decltype(first_suppressor<TileRule<float>>) first_suppressor<TileRule<float>>;
+template decltype(first_suppressor<TileRule<double>>) first_suppressor<TileRule<double>>;
 template decltype(suppresses<OverlapRule<float>>) suppresses<OverlapRule<float>>;
 template decltype(suppresses<OverlapRule<double>>) suppresses<OverlapRule<double>>;
 template decltype(suppresses<RotatedRule<float>>) suppresses<RotatedRule<float>>;

@@ -15,6 +15,9 @@ inline double suppression_nanoseconds(int64_t batch, int64_t candidates, int64_t
   return static_cast<double>(batch) * kept * (50 + 0.3 * kept);
 }
 
+// How long before its test a candidate's cells are fetched.
+constexpr int64_t kTurnsAhead = 4;
+
 // A tree, which no choice of ids makes slow, behind a table that ordinary ids all fit in.
 template <class Rule>
 class Groups {
@@ -23,11 +26,12 @@ class Groups {
 
   KeptBoxes<Rule>& operator[](int32_t id) {
     auto*& entry = recent_[static_cast<uint32_t>(id) % recent_.size()];
-    if (entry == nullptr || entry->first != id) entry = &*all_.try_emplace(id).first;
+    if (entry == nullptr || entry->first != id) entry = &*all_.try_emplace(id, arena_).first;
     return entry->second;
   }
 
  private:
+  Arena arena_;
   std::map<int32_t, KeptBoxes<Rule>> all_;
   std::vector<std::pair<const int32_t, KeptBoxes<Rule>>*> recent_;
 };
@@ -65,6 +69,9 @@ std::vector<int32_t> keep_greedily(const Team& team, Rule rule, int64_t size, co
     const int64_t slice = pairs < tuning().pairs_that_repay_helpers ? kRound : kSlice;
     team.run(ceil_div(count, slice), [&](int64_t index, int /*thread*/) {
       for (int64_t i = index * slice; i < std::min((index + 1) * slice, count); ++i) {
+        if (const Entrant& later = round[std::min(i + kTurnsAhead, count - 1)]; later.rivals) {
+          later.rivals->prefetch_near(later.candidate.box, rule);
+        }
         auto& [candidate, rivals, _, is_suppressed] = round[i];
         is_suppressed = rivals != nullptr && rivals->suppress(candidate.box, rule);
       }

@@ -4,7 +4,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
@@ -12,9 +11,6 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.division import ratio
-from jax_roipool._core.operator import Operator
-from jax_roipool._core.order import sort_key
-from jax_roipool._core.primitive import make_primitive
 from jax_roipool._core.regions import nan_where
 from jax_roipool._core.rows import add_rows, take_rows, take_selected
 from jax_roipool._core.staging import result_type, staged
@@ -22,6 +18,7 @@ from jax_roipool._ops.boxes.geometry import are_finite, unless_zero
 from jax_roipool._ops.selection.nms import check_one_score_each, group_numbers
 from jax_roipool._ops.selection.owners import owners_p
 from jax_roipool._ops.selection.rank import rank
+from jax_roipool._ops.selection.unions import unions
 
 _Kind: TypeAlias = Literal["ios", "iou"]
 _Merge: TypeAlias = Literal["union", "weighted", "best"]
@@ -62,7 +59,10 @@ def merge_boxes(
     valid: ArrayInput | None = None,
     implementation: Implementation = None,
 ) -> Merged:
-    """Joins the pieces that tiled inference or test-time augmentation finds of one object.
+    """Joins the boxes that test-time augmentation, or several models, find of one object.
+
+    By default this is SAHI's greedy rule. For tiles, `merge_tiles` gives better boxes, as it knows
+    where the tiles end.
 
     It keeps the boxes that `nms` would, with overlaps measured between the boxes as given. A kept
     box owns itself, and every box that it is the first to suppress. The boxes and scores that it
@@ -140,42 +140,10 @@ def _merge(
         over_smaller=kind == "ios",
         implementation=implementation,
     )
-    merged = _unions(boxes, owners, size) if merge == "union" else take_rows(boxes, kept)
+    merged = unions(boxes, owners, size) if merge == "union" else take_rows(boxes, kept)
     if merge == "weighted":
         merged = _weighted_means(boxes, scores.astype(boxes.dtype), owners, merged)
     return Merged(merged, take_rows(scores, kept, -jnp.inf), kept, kept >= 0, owners)
-
-
-def _unions(boxes: jax.Array, owners: jax.Array, size: Any) -> jax.Array:
-    """Each edge is taken from the box that reaches furthest, which so gets its gradient."""
-    edges = boxes.mT
-    reach = sort_key(lax.stop_gradient(edges)) * np.array([[-1], [-1], [1], [1]], np.int32)
-    [furthest] = _first_highest_p.bind(reach, owners, size=size)
-    return take_rows(edges, furthest).mT
-
-
-def _first_highest(values: jax.Array, owners: jax.Array, *, size: Any, **_: Any) -> list[jax.Array]:
-    """For `[*B, 4, R]` integers: `[*B, 4, size]` indices, which are `R` where nothing is owned."""
-    count = owners.shape[-1]
-
-    def of_one_edge(values: jax.Array, owners: jax.Array) -> jax.Array:
-        highest = jax.ops.segment_max(values, owners, size)
-        places = jnp.where(values == highest[owners], jnp.arange(count, dtype=jnp.int32), count)
-        return jnp.minimum(jax.ops.segment_min(places, owners, size), count)
-
-    if 0 in (size, count):
-        return [jnp.full((*values.shape[:-1], size), count, jnp.int32)]
-    return [sharding.over_batch(jax.vmap(of_one_edge, (0, None)), owners.ndim - 1)(values, owners)]
-
-
-_first_highest_p = make_primitive(
-    Operator(
-        name="first_highest",
-        results=lambda *_, size, **__: [((4, size), jnp.int32)],
-        plain=_first_highest,
-        last_operand_rank=1,
-    )
-)
 
 
 def _weighted_means(

@@ -19,13 +19,15 @@ from jax_roipool._ops.selection.multiclass_primitives import multiclass_nms_p
 
 @result_type
 class Detections(NamedTuple):
-    """The result of `multiclass_nms`, best score first.
+    """The result of `multiclass_nms` and `merge_tiles`, best score first.
 
     Attributes:
       boxes: `[*B, size, 4]`, or 5 if rotated; zeros where not valid.
       scores: `[*B, size]`; `-inf` where not valid.
-      classes: `[*B, size]` int32 indices along `K`; -1 where not valid.
-      indices: `[*B, size]` int32 indices along `R`; -1 where not valid.
+      classes: `[*B, size]` int32: indices along `K`, or the classes that were given; -1 where not
+        valid.
+      indices: `[*B, size]` int32 indices along `R`, or along all the tiles' rows; -1 where not
+        valid.
       valid: `[*B, size]` booleans, false on rows that only fill up the result.
     """
 

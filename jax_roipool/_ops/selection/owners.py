@@ -12,7 +12,7 @@ from jax_roipool._core.operator import Operator
 from jax_roipool._core.primitive import make_primitive
 from jax_roipool._ops.boxes.geometry import area, intersection
 from jax_roipool._ops.selection import xla as plain
-from jax_roipool._ops.selection.exact_iou import share_exceeds
+from jax_roipool._ops.selection.exact_iou import iou_exceeds, share_exceeds
 from jax_roipool._ops.selection.indices import at, lengths, marked, places_of, put, resized
 
 _KEPT_IN_A_STEP = 64
@@ -24,17 +24,24 @@ def _covers_the_smaller(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax
     return exceeds & jnp.isfinite(area_a) & jnp.isfinite(area_b)
 
 
+def _overlaps_where_both_tiles_saw(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax.Array:
+    """A row is a box and then its tile, which holds the whole box."""
+    (a, tile_a), (b, tile_b) = jnp.split(a, 2, -1), jnp.split(b, 2, -1)
+    seen_by_both = intersection(a, tile_b), intersection(b, tile_a)
+    exceeds = iou_exceeds(intersection(a, b), *seen_by_both, threshold)
+    return exceeds & jnp.isfinite(area(a)) & jnp.isfinite(area(b))
+
+
 def _keep_and_own(
+    rule: plain.Rule,
     boxes: jax.Array,
     groups: jax.Array,
     thresholds: jax.Array,
     order: jax.Array,
     *,
     size: Any,
-    over_smaller: bool,
     **_: Any,
 ) -> list[jax.Array]:
-    rule: plain.Rule = _covers_the_smaller if over_smaller else plain.overlaps
     kept = plain.keep(rule, boxes, 1, functools.partial(at, groups), thresholds, order, size)
     if 0 in (size, *groups.shape):
         return [kept, jnp.full_like(groups, -1)]
@@ -57,16 +64,29 @@ def _keep_and_own(
     return [kept, jnp.where(marked(order, count) & (owners < size), owners, -1)]
 
 
+def _results(_: Any, groups: Any, *__: Any, size: Any, **___: Any) -> Any:
+    return [((size,), jnp.int32), (groups.shape[-1:], jnp.int32)]
+
+
 # (boxes, groups, a threshold for each batch entry, order) -> the kept boxes, and each box's owner
 owners_p = make_primitive(
     Operator(
         name="merge_owners",
         kernels={"cpu": direct("jax_roipool_merge_v1", "over_smaller")},
-        results=lambda _, groups, *__, size, **___: [
-            ((size,), jnp.int32),
-            (groups.shape[-1:], jnp.int32),
-        ],
-        plain=_keep_and_own,
+        results=_results,
+        plain=lambda *operands, over_smaller, **params: _keep_and_own(
+            _covers_the_smaller if over_smaller else plain.overlaps, *operands, **params
+        ),
+        last_operand_rank=1,
+        composite=True,
+    )
+)
+tile_owners_p = make_primitive(
+    Operator(
+        name="merge_tiles_owners",
+        kernels={"cpu": direct("jax_roipool_merge_tiles_v1")},
+        results=_results,
+        plain=functools.partial(_keep_and_own, _overlaps_where_both_tiles_saw),
         last_operand_rank=1,
         composite=True,
     )

@@ -101,3 +101,34 @@ def merge_boxes(boxes, scores, threshold, size, kind, takes_part, groups):
             owners[joins], is_free[joins] = len(kept), False
             kept.append(i)
     return (kept + [-1] * size)[:size], owners
+
+
+def merge_tiles(boxes, scores, classes, tiles, threshold):
+    """For one image: the kept indices, and their boxes. It works in the boxes' type."""
+
+    def cut(box, tile):
+        return np.concatenate([np.maximum(box, tile)[..., :2], np.minimum(box, tile)[..., 2:]], -1)
+
+    def area(box):
+        return (box[..., 2:] - box[..., :2]).clip(0).prod(-1)
+
+    tiles = tiles.astype(boxes.dtype).repeat(boxes.shape[1], 0)
+    boxes = cut(boxes.reshape(-1, 4) + tiles[:, [0, 1, 0, 1]], tiles)
+    scores, classes = scores.ravel(), classes.ravel()
+    left = np.flatnonzero((area(boxes) > 0) & (classes >= 0) & (scores > -np.inf))
+    left = left[np.argsort(-scores[left], kind="stable")]
+    kept, merged = [], []
+    while len(left):
+        best, others = left[0], left[1:]
+        a, b = cut(boxes[best], tiles[others]), cut(boxes[others], tiles[best])
+        shared = area(cut(a, b))
+        overlaps = shared / np.where(shared > 0, area(a) + area(b) - shared, 1)
+        is_owned = (overlaps > boxes.dtype.type(threshold)) & (classes[others] == classes[best])
+        owned, box = boxes[[best, *others[is_owned]]], boxes[best].copy()
+        for side, sign in enumerate([-1, -1, 1, 1]):
+            if (sign * owned[:, side]).max() > sign * tiles[best, side]:
+                box[side] = sign * (sign * owned[:, side]).max()
+        kept.append(best)
+        merged.append(box)
+        left = others[~is_owned]
+    return np.array(kept, int), np.reshape(merged, (-1, 4))

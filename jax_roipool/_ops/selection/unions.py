@@ -1,0 +1,46 @@
+"""The least box around the boxes that each kept box owns."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_roipool._core import sharding
+from jax_roipool._core.operator import Operator
+from jax_roipool._core.order import sort_key
+from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.rows import take_rows
+
+
+def unions(boxes: jax.Array, owners: jax.Array, size: Any) -> jax.Array:
+    """Each edge is taken from the box that reaches furthest, which so gets its gradient."""
+    edges = boxes.mT
+    reach = sort_key(lax.stop_gradient(edges)) * np.array([[-1], [-1], [1], [1]], np.int32)
+    [furthest] = _first_highest_p.bind(reach, owners, size=size)
+    return take_rows(edges, furthest).mT
+
+
+def _first_highest(values: jax.Array, owners: jax.Array, *, size: Any, **_: Any) -> list[jax.Array]:
+    """For `[*B, 4, R]` integers: `[*B, 4, size]` indices, which are `R` where nothing is owned."""
+    count = owners.shape[-1]
+
+    def of_one_edge(values: jax.Array, owners: jax.Array) -> jax.Array:
+        highest = jax.ops.segment_max(values, owners, size)
+        places = jnp.where(values == highest[owners], jnp.arange(count, dtype=jnp.int32), count)
+        return jnp.minimum(jax.ops.segment_min(places, owners, size), count)
+
+    if 0 in (size, count):
+        return [jnp.full((*values.shape[:-1], size), count, jnp.int32)]
+    return [sharding.over_batch(jax.vmap(of_one_edge, (0, None)), owners.ndim - 1)(values, owners)]
+
+
+_first_highest_p = make_primitive(
+    Operator(
+        name="first_highest",
+        results=lambda *_, size, **__: [((4, size), jnp.int32)],
+        plain=_first_highest,
+        last_operand_rank=1,
+    )
+)
