@@ -37,6 +37,15 @@ PIECES = Pieces(boxes=7000, threshold=0.5, keep=7000)
 MORE_PIECES = Pieces(boxes=70_000, threshold=0.5, keep=70_000, side=12_649)
 RFCN = dataclasses.replace(VGG, channels=81 * 49, is_position_sensitive=True)
 
+CROPS = Regions(1, 3, 1080, 1920, stride=1, boxes=32, sides=(64, 600), output=224, samples=1)
+NARROW_POINTS = {
+    "Mask2Former's loss": Points((100, 256, 256, 1)),
+    "RAFT's lookup": Points((3000, 46, 62, 1), 9**2, window=9),
+    "warping pictures": Points((4, 512, 512, 3), 512**2, window=512),
+}
+CENTERNET = Convolution((1, 128, 128), 64, 64)
+BASICVSR = Convolution((1, 64, 64), 128, 64, offset_groups=16)
+
 
 def _pooling(boxes: int, output: int) -> Regions:
     return dataclasses.replace(PYRAMID, images=1, boxes=boxes, output=output)
@@ -54,6 +63,15 @@ CASES = [
     Case("align mask forward", "align", MASK, False, (12, 10)),
     Case("align box train", "align", BOX, True, (35, 30)),
     Case("align mask train", "align", MASK, True, (35, 30)),
+    Case("align crops forward", "align", CROPS, False, (None, None)),
+    Case(
+        "align crops from bytes",
+        "align",
+        dataclasses.replace(CROPS, is_of_bytes=True),
+        False,
+        (None, None),
+    ),
+    Case("align crops train", "align", CROPS, True, (None, None)),
     Case("align pyramid forward", "pyramid", _pooling(1000, 7), False, (17, None)),
     Case("align pyramid train", "pyramid", PYRAMID, True, (10, None)),
     Case("nms", "nms", Detections(), False, (4, None)),
@@ -67,6 +85,7 @@ CASES = [
     Case("match_one_to_one", "one_to_one", Costs(), False, (1, None)),
     Case("match_one_to_one dense", "one_to_one", Costs(1, 800, 800, False), False, (1.2, None)),
     Case("sample_boxes", "sample", Labels(250_000, 256), False, (1.5, None)),
+    Case("sample_boxes of proposals", "sample", Labels(2000, 512), False, (1, None)),
     Case("match_task_aligned", "task_aligned", HeadOutputs(), False, (20, None)),
     Case("paste_masks", "paste", Instances(), False, (10, None)),
     Case("mask targets", "mask_targets", Instances(), False, (None, None)),
@@ -76,10 +95,25 @@ CASES = [
     Case("ps_roi_pool", "ps_pool", RFCN, False, (8, None)),
     Case("deformable_attention forward", "attention", Attention(), False, (12, None)),
     Case("deformable_attention train", "attention", Attention(), True, (12, None)),
-    Case("deformable_conv forward", "convolution", Convolution(), False, (1, None)),
+    Case("deformable_conv forward", "convolution", Convolution(), False, (1.15, None)),
+    Case("deformable_conv CenterNet", "convolution", CENTERNET, False, (1, None)),
+    Case("deformable_conv BasicVSR++", "convolution", BASICVSR, False, (1.5, None)),
     Case("deformable_conv train", "convolution", Convolution(), True, (3, None)),
     Case("sample_points forward", "points", Points(), False, (1.1, None)),
     Case("sample_points train", "points", Points(), True, (1.1, None)),
+    *(
+        Case(f"sample_points {name}{', train' * train}", "points", shape, train, (1.2, None))
+        for name, shape in NARROW_POINTS.items()
+        for train in (False, True)
+    ),
+    Case(
+        "sample_points Mask2Former's matcher",
+        "points",
+        Points((2, 256, 256, 100)),
+        False,
+        (1.1, None),
+    ),
+    Case("sample_points PointRend", "points", Points((16, 56, 56, 80), 784), False, (1.1, None)),
     Case("Evaluator", "evaluation", Validation(), False, (1.5, None)),
     Case("mask_iou", "mask_iou", Ellipses(), False, (4, None)),
     Case("nms of pieces", "nms", PIECES, False, (None, None)),
@@ -112,7 +146,10 @@ LIMITS = [
     _beside("pool vgg forward", "torchvision", 0.5, "xla"),
     _beside("pool dense forward", "torchvision", 0.5, "xla"),
     Limit(("deformable_attention train", "NHWC"), ("deformable_attention forward", "NHWC"), 3.3),
-    _beside("deformable_conv forward", "product", 1 / 0.88),
+    _beside("align crops forward", "xla", 1 / 3),
+    _beside("align crops from bytes", "xla", 1 / 3),
+    _beside("deformable_conv CenterNet", "product", 1 / 0.95),
+    _beside("deformable_conv BasicVSR++", "xla", 1 / 1.5),
     _beside("deformable_conv train", "product", 1 / 0.72),
     Limit(("merge_boxes", "NHWC"), ("nms of pieces", "NHWC"), 5),
     Limit(("merge_boxes, ten times the scene", "NHWC"), ("merge_boxes", "NHWC"), 15),

@@ -55,6 +55,8 @@ class Regions:
     output: int
     levels: int = 1
     objects: int | None = None  # if given, the boxes of an image crowd on this many
+    samples: int = SAMPLING_RATIO
+    is_of_bytes: bool = False  # whether the features are whole numbers that we read as uint8
     is_position_sensitive: bool = False  # whether each bin has channels of its own
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
@@ -73,7 +75,8 @@ class Regions:
         arrays = {"boxes": np.column_stack([image, corners]).astype(np.float32)}
         for level in range(self.levels):
             shape = (self.images, self.channels, self.height >> level, self.width >> level)
-            arrays[f"features{level}"] = rng.random(shape, np.float32)
+            values = rng.random(shape, np.float32)
+            arrays[f"features{level}"] = np.floor(112 + 32 * values) if self.is_of_bytes else values
         channels = self.channels // self.output**2 if self.is_position_sensitive else self.channels
         shape = (self.boxes, channels, self.output, self.output)
         arrays["cotangent"] = rng.random(shape, np.float32)
@@ -308,29 +311,42 @@ class Convolution:
 
     pixels: tuple[int, int, int] = (2, 50, 84)
     channels: int = 256
+    outputs: int = 256
+    offset_groups: int = 1
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
+        taps = 9 * self.offset_groups
         return {
             "features": rng.random((*self.pixels, self.channels), np.float32),
-            "offsets": 2 * rng.standard_normal((*self.pixels, 18), np.float32),
-            "kernel": rng.random((3, 3, self.channels, self.channels), np.float32) / self.channels,
-            "mask": rng.random((*self.pixels, 9), np.float32),
-            "cotangent": rng.random((*self.pixels, self.channels), np.float32) / 8,
+            "offsets": 2 * rng.standard_normal((*self.pixels, 2 * taps), np.float32),
+            "kernel": rng.random((3, 3, self.channels, self.outputs), np.float32) / self.channels,
+            "mask": rng.random((*self.pixels, taps), np.float32),
+            "cotangent": rng.random((*self.pixels, self.outputs), np.float32) / 8,
         }
 
 
 @dataclasses.dataclass(frozen=True)
 class Points:
-    """Mask2Former's uniform points on a map, channels last."""
+    """Points on a map, channels last: uniform, or in a square window of cells for each image."""
 
     shape: tuple[int, int, int, int] = (2, 200, 304, 256)
     points: int = 12_544
+    window: int | None = None  # its side
+
+    def places(self, rng: np.random.Generator) -> np.ndarray:
+        images, height, width, _ = self.shape
+        if self.window is None:
+            return rng.random((images, self.points, 2)) * (width, height)
+        around = cells_of(self.window, self.window) + 0.5
+        if self.window == height:  # a warp: each pixel moves a little
+            return around + rng.normal(0, 2, (images, self.points, 2))
+        return around - self.window / 2 + rng.random((images, 1, 2)) * (width, height)
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
-        images, height, width, channels = self.shape
+        images, *_, channels = self.shape
         return {
             "features": rng.random(self.shape, np.float32),
-            "points": np.float32(rng.random((images, self.points, 2)) * (width, height)),
+            "points": np.float32(self.places(rng)),
             "cotangent": rng.random((images, self.points, channels), np.float32) / channels,
         }
 

@@ -4,7 +4,7 @@ from typing import Any
 import mxnet as mx
 
 from benchmarks.timing import Runner
-from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
+from benchmarks.workloads import Arrays, Case
 
 VERSION = mx.__version__
 
@@ -41,7 +41,7 @@ def pool(case: Case, inputs: Arrays) -> Runner:
 
 
 def align(case: Case, inputs: Arrays) -> Runner:
-    return _regions(mx.nd.contrib.ROIAlign, case, inputs, sample_ratio=SAMPLING_RATIO)
+    return _regions(mx.nd.contrib.ROIAlign, case, inputs, sample_ratio=case.workload.samples)
 
 
 def proposal(case: Case, inputs: Arrays) -> Runner:

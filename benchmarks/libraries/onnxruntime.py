@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import Runner, channels_first, padded, with_channels_last
-from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
+from benchmarks.workloads import Arrays, Case
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -53,7 +53,7 @@ def align(case: Case, inputs: Arrays) -> Runner | None:
         [inputs["features0"], boxes[:, 1:].copy(), boxes[:, 0].astype(np.int64)],
         output_height=case.workload.output,
         output_width=case.workload.output,
-        sampling_ratio=SAMPLING_RATIO,
+        sampling_ratio=case.workload.samples,
         spatial_scale=1 / case.workload.stride,
         coordinate_transformation_mode="output_half_pixel",
     )
@@ -71,7 +71,9 @@ def convolution(case: Case, inputs: Arrays) -> Runner | None:
     features, offsets, mask = (channels_first(inputs[x]) for x in ("features", "offsets", "mask"))
     kernel = inputs["kernel"].transpose(3, 2, 0, 1).copy()
     arrays = [features, kernel, offsets, np.zeros(len(kernel), np.float32), mask]
-    return with_channels_last(_runner("DeformConv", arrays, pads=[1] * 4))
+    return with_channels_last(
+        _runner("DeformConv", arrays, pads=[1] * 4, offset_group=case.workload.offset_groups)
+    )
 
 
 def points(case: Case, inputs: Arrays) -> Runner | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import Runner, channels_first, padded, with_channels_last
-from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
+from benchmarks.workloads import Arrays, Case
 
 # Importing OpenVINO sends telemetry through these.
 sys.modules.update(dict.fromkeys(["openvino.tools", "openvino.tools.ovc", "openvino_telemetry"]))
@@ -46,7 +46,7 @@ def align(case: Case, inputs: Arrays) -> Runner | None:
     size, scale, boxes = case.workload.output, 1 / case.workload.stride, inputs["boxes"]
     return _runner(
         lambda *nodes: ops.roi_align(
-            *nodes, size, size, SAMPLING_RATIO, scale, "avg", "asymmetric"
+            *nodes, size, size, case.workload.samples, scale, "avg", "asymmetric"
         ),
         inputs["features0"],
         boxes[:, 1:].copy(),
@@ -112,7 +112,11 @@ def pyramid(case: Case, inputs: Arrays) -> Runner | None:
     shape = case.workload
     if case.train or shape.images > 1:
         return None
-    settings = {"output_size": shape.output, "sampling_ratio": SAMPLING_RATIO, "aligned": False}
+    settings = {
+        "output_size": shape.output,
+        "sampling_ratio": case.workload.samples,
+        "aligned": False,
+    }
     settings["pyramid_scales"] = [shape.stride << level for level in range(shape.levels)]
     name = "ExperimentalDetectronROIFeatureExtractor"
     return _runner(
@@ -127,7 +131,13 @@ def convolution(case: Case, inputs: Arrays) -> Runner | None:
         kernel = ops.constant(inputs["kernel"].transpose(3, 2, 0, 1).copy())
         ones = [[1, 1]] * 4  # the strides, the padding on both sides, and the dilation
         return ops.deformable_convolution(
-            features, offsets, kernel, *ones, mask, bilinear_interpolation_pad=True
+            features,
+            offsets,
+            kernel,
+            *ones,
+            mask,
+            deformable_group=case.workload.offset_groups,
+            bilinear_interpolation_pad=True,
         )
 
     if case.train:

@@ -23,6 +23,7 @@ def _on_device(array: np.ndarray, layout: str, dtype: Any = np.float32) -> jax.A
 def _regions(
     operator: Callable[..., jax.Array], case: Case, inputs: Arrays, layout: str, dtype: Any
 ) -> Runner:
+    dtype = np.uint8 if case.workload.is_of_bytes else dtype
     maps = [_on_device(features, layout, dtype) for features in case.workload.features(inputs)]
     boxes = jnp.asarray(inputs["boxes"])
     if not case.train:
@@ -92,7 +93,7 @@ def align(
             boxes,
             case.workload.output,
             [1 / (case.workload.stride << level) for level in range(len(maps))],
-            sampling_ratio=SAMPLING_RATIO,
+            sampling_ratio=case.workload.samples,
             aligned=False,
             layout=layout,
             implementation=implementation,

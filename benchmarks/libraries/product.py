@@ -14,7 +14,7 @@ def convolution(case: Case, inputs: Arrays) -> Runner:
     channels = case.workload.channels
     matrices = {
         "columns": jnp.tile(inputs["features"].reshape(-1, channels), 9),
-        "kernel": inputs["kernel"].reshape(-1, channels),
-        "cotangent": inputs["cotangent"].reshape(-1, channels),
+        "kernel": inputs["kernel"].reshape(-1, case.workload.outputs),
+        "cotangent": inputs["cotangent"].reshape(-1, case.workload.outputs),
     }
     return with_gradients(lambda _, a, b: a @ b, case, matrices)._replace(arrays=lambda _: [])

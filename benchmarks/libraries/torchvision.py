@@ -11,7 +11,7 @@ from torchvision.models.detection.rpn import RegionProposalNetwork
 
 from benchmarks.libraries import in_torch
 from benchmarks.timing import Runner, padded
-from benchmarks.workloads import SAMPLING_RATIO, Arrays, Case
+from benchmarks.workloads import Arrays, Case
 
 VERSION = torchvision.__version__
 
@@ -53,7 +53,7 @@ def pool(case: Case, inputs: Arrays, device: str) -> Runner:
 
 
 def align(case: Case, inputs: Arrays, device: str) -> Runner:
-    settings = case.workload.output, 1 / case.workload.stride, SAMPLING_RATIO
+    settings = case.workload.output, 1 / case.workload.stride, case.workload.samples
     return _regions(
         lambda maps, boxes: torchvision.ops.roi_align(*maps, boxes, *settings), case, inputs, device
     )
@@ -62,7 +62,7 @@ def align(case: Case, inputs: Arrays, device: str) -> Runner:
 def pyramid(case: Case, inputs: Arrays, device: str) -> Runner:
     shape = case.workload
     names = [str(level) for level in range(shape.levels)]
-    pooler = torchvision.ops.MultiScaleRoIAlign(names, shape.output, SAMPLING_RATIO)
+    pooler = torchvision.ops.MultiScaleRoIAlign(names, shape.output, case.workload.samples)
     sizes = [(shape.height * shape.stride, shape.width * shape.stride)] * shape.images
 
     def operator(maps: list[torch.Tensor], boxes: torch.Tensor) -> torch.Tensor:
@@ -166,7 +166,7 @@ def mask_targets(case: Case, inputs: Arrays, device: str) -> Runner:
 
 
 def ps_align(case: Case, inputs: Arrays, device: str) -> Runner:
-    settings = case.workload.output, 1 / case.workload.stride, SAMPLING_RATIO
+    settings = case.workload.output, 1 / case.workload.stride, case.workload.samples
     return _regions(
         lambda maps, boxes: torchvision.ops.ps_roi_align(*maps, boxes, *settings),
         case,

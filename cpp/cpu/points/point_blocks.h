@@ -114,6 +114,27 @@ struct BlockCorners {
   }
 };
 
+template <class Real>
+__attribute__((noinline)) void find_corners(const PointsProblem& problem, const LevelTable& levels,
+                                            const PointBlock& block, BlockCorners<Real>& corners) {
+  using Corners = Corner<ManyPoints<Real>>;
+  PointArrays<Real> points;
+  points.read(problem, block, problem.points, problem.weights);
+  if (problem.point_tangents == nullptr) {
+    for_stencils(problem, levels, block, points, [&](int i, const auto& stencil) ROIPOOL_LAMBDA {
+      unrolled<4>([&](int k) ROIPOOL_LAMBDA { corners.put(k, i, Corners::of_sum(stencil, k)); });
+    });
+    return;
+  }
+  PointArrays<Real> tangents;
+  tangents.read(problem, block, problem.point_tangents, problem.weight_tangents);
+  for_stencils(problem, levels, block, points, [&](int i, const auto& stencil) ROIPOOL_LAMBDA {
+    unrolled<4>([&](int k) ROIPOOL_LAMBDA {
+      corners.put(k, i, Corners::of_tangent(stencil, k, tangents.at(i)));
+    });
+  });
+}
+
 // One head's channels of each cell. Cell -1 is zeros, so that the border needs no branch, which the
 // processor could not predict.
 template <class T>
@@ -130,22 +151,8 @@ struct HeadCells {
   }
 };
 
-// A row of one point reads cells that no earlier read leads up to, so their starts are fetched some
-// rows ahead. The processor follows a long cell by itself.
-template <class T, class Index>
-ROIPOOL_INLINE void prefetch_cells(const PointBlock& block, int row, const HeadCells<T>& cells,
-                                   const Index (&corners)[4][kPointBlock]) {
-  constexpr int kAhead = 4;
-  constexpr int kLines = 4;
-  if (block.row_points != 1 || cells.stride < kLines * kLine<T> || row + kAhead >= block.rows)
-    return;
-  for (const auto& corner : corners) {
-    prefetch<Cache::kSecond>(cells[corner[row + kAhead]], kLines * kLine<T>);
-  }
-}
-
 template <class T>
-ROIPOOL_INLINE const T* zeros_in(Scratch& scratch, int64_t count) {
+ROIPOOL_INLINE T* zeros_in(Scratch& scratch, int64_t count) {
   T* const zeros = scratch.reserve<T>(count);
   memset(zeros, 0, count * sizeof(T));
   return zeros;

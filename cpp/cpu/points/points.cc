@@ -113,10 +113,11 @@ void solve(const PointsProblem& problem) {
   const KeepSubnormals exact_copies;
   const Team team(nanoseconds_for(problem));
   const bool bypass_cache = prepare_result(team, problem.sums, bytes);
-  for_runs_of_rows(problem, team, rows_from_the_top(problem),
-                   [&](const PointJob& job, Workspace& space) {
-                     sum_points_kernel(problem.element)(problem, job, bypass_cache, space);
-                   });
+  const auto kernel = problem.row_points() == 1 ? sum_single_points_kernel(problem.element)
+                                                : sum_points_kernel(problem.element);
+  for_runs_of_rows(
+      problem, team, rows_from_the_top(problem),
+      [&](const PointJob& job, Workspace& space) { kernel(problem, job, bypass_cache, space); });
 }
 
 template <>
@@ -126,9 +127,13 @@ void solve(const PointsSlopeAdjointProblem& problem) {
   const Team team(nanoseconds_for(problem));
   prepare_result(team, problem.point_gradient, 2 * bytes);
   prepare_result(team, problem.weight_gradient, bytes);
-  for_runs_of_rows(problem, team, {}, [&](const PointJob& job, Workspace& space) {
-    point_gradients_kernel(problem.element)(problem, job, space);
-  });
+  const int64_t cell_bytes = problem.channels * real_bytes(problem.element);
+  const bool is_narrow =
+      problem.row_points() == 1 && cell_bytes > 0 && cell_bytes <= vector_bytes(problem.element);
+  const auto kernel = is_narrow ? narrow_point_gradients_kernel(problem.element)
+                                : point_gradients_kernel(problem.element);
+  for_runs_of_rows(problem, team, {},
+                   [&](const PointJob& job, Workspace& space) { kernel(problem, job, space); });
 }
 
 template <>

@@ -26,7 +26,12 @@ struct PointJob {
 
 ROIPOOL_KERNEL(sum_points,
                void(const PointsProblem&, const PointJob&, bool bypass_cache, Workspace&))
+ROIPOOL_KERNEL(sum_single_points,
+               void(const PointsProblem&, const PointJob&, bool bypass_cache, Workspace&))
 ROIPOOL_KERNEL(point_gradients, void(const PointsSlopeAdjointProblem&, const PointJob&, Workspace&))
+// For rows of a single point, whose channels fit in one vector.
+ROIPOOL_KERNEL(narrow_point_gradients,
+               void(const PointsSlopeAdjointProblem&, const PointJob&, Workspace&))
 
 // The job has all the rows of one head of one batch entry, and writes these cells of that head.
 ROIPOOL_KERNEL(points_adjoint, void(const PointsAdjointProblem&, const PointJob&, Range cells,

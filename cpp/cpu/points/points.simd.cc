@@ -1,29 +1,8 @@
-// The weighted sums of points, and their tangents.
+// The weighted sums of rows that have several points, and their tangents.
 #include "cpu/points/point_blocks.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
 namespace {
-
-template <class Real>
-__attribute__((noinline)) void find_corners(const PointsProblem& problem, const LevelTable& levels,
-                                            const PointBlock& block, BlockCorners<Real>& corners) {
-  using Corners = Corner<ManyPoints<Real>>;
-  PointArrays<Real> points;
-  points.read(problem, block, problem.points, problem.weights);
-  if (problem.point_tangents == nullptr) {
-    for_stencils(problem, levels, block, points, [&](int i, const auto& stencil) ROIPOOL_LAMBDA {
-      unrolled<4>([&](int k) ROIPOOL_LAMBDA { corners.put(k, i, Corners::of_sum(stencil, k)); });
-    });
-    return;
-  }
-  PointArrays<Real> tangents;
-  tangents.read(problem, block, problem.point_tangents, problem.weight_tangents);
-  for_stencils(problem, levels, block, points, [&](int i, const auto& stencil) ROIPOOL_LAMBDA {
-    unrolled<4>([&](int k) ROIPOOL_LAMBDA {
-      corners.put(k, i, Corners::of_tangent(stencil, k, tangents.at(i)));
-    });
-  });
-}
 
 // Sums K vectors of channels, from the `first_vector`th on, over some of a block's points.
 template <int K, int N, class T, class Real>
@@ -71,7 +50,6 @@ void sum_rows(const PointsProblem& problem, const PointJob& job, bool bypass_cac
     for (int i = 0; i < block.rows; ++i, head = head + 1 == problem.heads ? 0 : head + 1) {
       const HeadCells<T> cells{values + (entry + head) * channels, problem.cell_stride(), zeros};
       const Range points{i * block.row_points, (i + 1) * block.row_points};
-      prefetch_cells(block, i, cells, corners.cells);
       for_vector_groups<4, N>(width, [&](auto count, int channel) ROIPOOL_LAMBDA {
         sum_vectors<count.value, N>(cells, corners, points, channel / N, channels,
                                     continues_row ? further_sums : sums);

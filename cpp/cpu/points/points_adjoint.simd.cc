@@ -1,5 +1,5 @@
 // The gradient of the values that points read, for one band of one head's cells.
-#include "cpu/points/point_blocks.h"
+#include "cpu/points/single_points.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
 namespace {
@@ -43,7 +43,7 @@ struct BandPoints {
 template <int N, class T, class Real>
 ROIPOOL_INLINE void add_point(const BlockCorners<Real>& corners, int i, const T* cotangent,
                               int64_t channels, int64_t width, Real* sums) {
-  using V = Channels<Real, N>;
+  using V = Vector<Real, N>;
   Real* cells[4];
   V weights[4];
   unrolled<4>([&](int k) ROIPOOL_LAMBDA {
@@ -51,50 +51,104 @@ ROIPOOL_INLINE void add_point(const BlockCorners<Real>& corners, int i, const T*
     weights[k] = broadcast<V>(corners.weights[k][i]);
   });
   for (int64_t c = 0; c < width; c += N) {
-    const V values = load_channels<Real, N>(cotangent + lesser(c, channels - N));
+    const V values = load<Real, N>(cotangent + lesser(c, channels - N));
     unrolled<4>([&](int k) ROIPOOL_LAMBDA {
-      store(cells[k] + c, add_product(weights[k], values, load_channels<Real, N>(cells[k] + c)));
+      store(cells[k] + c, multiply_add(weights[k], values, load<Real, N>(cells[k] + c)));
     });
   }
 }
 
-template <class T, int N>
-void add_to_band(const PointsAdjointProblem& problem, const PointJob& job, Range band,
-                 bool bypass_cache, Workspace& space) {
+// Calls add(the point's place in the block, its row's) for the points of a block that touch the
+// band.
+template <class Real, class Add>
+ROIPOOL_INLINE void for_points_in_band(const PointsAdjointProblem& problem, const PointJob& job,
+                                       const PointBlock& block, Range band,
+                                       BandPoints<Real>& points, const Add& add) {
+  points.find(problem, *job.levels, block, band);
+  // For each point of a block, multiplying by this and shifting divides exactly.
+  const uint32_t inverse = (1U << 16) / block.row_points + 1;
+  points.for_each(block.size(),
+                  [&](int i) ROIPOOL_LAMBDA { add(i, static_cast<int>(i * inverse >> 16)); });
+}
+
+template <class T>
+T* gradient_of_band(const PointsAdjointProblem& problem, const PointJob& job, Range band) {
+  return static_cast<T*>(problem.gradient) + problem.first_head(job.first_row) * problem.channels +
+         band.begin * problem.cell_stride();
+}
+
+// For cells of more than one vector.
+template <class T>
+void add_wide_cells(const PointsAdjointProblem& problem, const PointJob& job, Range band,
+                    bool bypass_cache, Workspace& space) {
   using Real = RealOf<T>;
+  constexpr int N = kLanes<Real>;
   const int64_t channels = problem.channels;
   const int64_t width = round_up(channels, N);
-  const int64_t count = (band.size() + 4) * width;
-  Real* const sums = space.values.reserve<Real>(count);
-  memset(sums, 0, count * sizeof(Real));
+  Real* const sums = zeros_in<Real>(space.values, (band.size() + 4) * width);
   BandPoints<Real> points;
   for_blocks(problem, job, [&](const PointBlock& block) {
-    points.find(problem, *job.levels, block, band);
-    // For each point of a block, multiplying by this and shifting divides exactly.
-    const uint32_t inverse = (1U << 16) / block.row_points + 1;
-    points.for_each(block.size(), [&](int i) ROIPOOL_LAMBDA {
-      const int64_t row = block.row(static_cast<int>(i * inverse >> 16));
-      add_point<N>(points.corners, i, static_cast<const T*>(problem.cotangent) + row * channels,
-                   channels, width, sums);
+    for_points_in_band(problem, job, block, band, points, [&](int i, int row) ROIPOOL_LAMBDA {
+      const T* const cotangent =
+          static_cast<const T*>(problem.cotangent) + block.row(row) * channels;
+      add_point<N>(points.corners, i, cotangent, channels, width, sums);
     });
   });
-  T* const gradient =
-      static_cast<T*>(problem.gradient) + problem.first_head(job.first_row) * channels;
+  T* const gradient = gradient_of_band<T>(problem, job, band);
   for (int64_t cell = 0; cell < band.size(); ++cell) {
     Real* const own = sums + cell * width;
-    store(own + channels - N, load_channels<Real, N>(own + width - N));
-    store_run(own, channels, gradient + (band.begin + cell) * problem.cell_stride(), bypass_cache);
+    store(own + channels - N, load<Real>(own + width - N));
+    store_run(own, channels, gradient + cell * problem.cell_stride(), bypass_cache);
   }
-  finish_streams();
+}
+
+// A cell's sums are one vector of N lanes. Those past the channels hold anything.
+template <class T, int N>
+void add_narrow_cells(const PointsAdjointProblem& problem, const PointJob& job, Range band,
+                      bool bypass_cache, Workspace& space) {
+  using Real = RealOf<T>;
+  const int64_t channels = problem.channels;
+  Real* const sums = zeros_in<Real>(space.values, (band.size() + 4) * N);
+  alignas(64) Real run[(kPointBlock + 1) * N] = {};
+  BandPoints<Real> points;
+  for_blocks(problem, job, [&](const PointBlock& block) {
+    const int rows_in_a_run = block.step == 1 ? block.rows : 1;
+    for (int row = 0; row < block.rows; row += rows_in_a_run) {
+      widen_run(static_cast<const T*>(problem.cotangent) + block.row(row) * channels,
+                rows_in_a_run * channels, run + row * channels);
+    }
+    for_points_in_band(problem, job, block, band, points, [&](int i, int row) ROIPOOL_LAMBDA {
+      add_point<N>(points.corners, i, run + row * channels, N, N, sums);
+    });
+  });
+
+  T* const gradient = gradient_of_band<T>(problem, job, band);
+  if (problem.heads == 1 && channels == N)
+    return store_run(sums, band.size() * channels, gradient, bypass_cache);
+  const int64_t cells_in_a_run = problem.heads == 1 ? kPointBlock : 1;
+  for (int64_t first = 0; first < band.size(); first += cells_in_a_run) {
+    const int64_t count = lesser(cells_in_a_run, band.size() - first);
+    for (int64_t i = 0; i < count; ++i)
+      store(run + i * channels, load<Real, N>(sums + (first + i) * N));
+    store_run(run, count * channels, gradient + first * problem.cell_stride(), bypass_cache);
+  }
 }
 
 }  // namespace
 
 void points_adjoint(const PointsAdjointProblem& problem, const PointJob& job, Range cells,
                     bool bypass_cache, Workspace& space) {
-  with_channel_vectors(problem, [&](auto type, auto lanes) {
-    add_to_band<decltype(type), lanes.value>(problem, job, cells, bypass_cache, space);
+  with_built_element(problem.element, [&](auto type) {
+    using T = decltype(type);
+    if (problem.channels > kLanes<RealOf<T>>)
+      return add_wide_cells<T>(problem, job, cells, bypass_cache, space);
+    if (problem.channels == 1)
+      return add_narrow_cells<T, 1>(problem, job, cells, bypass_cache, space);
+    with_covering_vectors<RealOf<T>>(problem.channels, [&](auto lanes) {
+      add_narrow_cells<T, lanes.value>(problem, job, cells, bypass_cache, space);
+    });
   });
+  finish_streams();
 }
 
 }  // namespace roipool::cpu::ROIPOOL_ISA

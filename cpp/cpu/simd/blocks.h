@@ -58,6 +58,17 @@ ROIPOOL_INLINE void store_run(const Lane* source, int64_t count, T* target, bool
   copy(tail, count);
 }
 
+// The opposite of `store_run`.
+template <class T, class Lane>
+ROIPOOL_INLINE void widen_run(const T* source, int64_t count, Lane* target) {
+  constexpr int N = kLanes<Lane>;
+  if (count < N) {
+    for (int64_t i = 0; i < count; ++i) target[i] = convert<Lane>(source[i]);
+    return;
+  }
+  in_overlapping_steps<N>(count, [&](int64_t i) { store(target + i, load<Lane>(source + i)); });
+}
+
 // Lanes past the slice's channels become zero. `width` is whole vectors.
 template <class T, class Lane>
 void pack(const Slice<const T>& source, int64_t cells, Lane* block, int width) {

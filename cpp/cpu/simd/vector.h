@@ -187,6 +187,8 @@ ROIPOOL_INLINE V multiply_add(V a, V b, V c) {
 #if defined(__FMA__) || defined(__aarch64__)
 #ifdef ROIPOOL_X86
   if constexpr (kIsFloats<V>) return ROIPOOL_X86(fmadd_ps)(a, b, c);
+  if constexpr (std::is_same_v<V, Vector<float, 4>>) return _mm_fmadd_ps(a, b, c);
+  if constexpr (std::is_same_v<V, Vector<float, 8>>) return _mm256_fmadd_ps(a, b, c);
 #endif
   unrolled<sizeof(V) / sizeof(a[0])>([&](int lane) ROIPOOL_LAMBDA {
     if constexpr (sizeof(a[0]) == sizeof(float)) {

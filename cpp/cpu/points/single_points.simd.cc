@@ -1,0 +1,195 @@
+// The sums of rows that have a single point, and with narrow cells their points' gradients.
+#include "cpu/points/single_points.h"
+#include "cpu/points/block_products.h"
+
+namespace roipool::cpu::ROIPOOL_ISA {
+namespace {
+
+template <class T>
+PaddedCells<T> cells_of(const PointGeometry& geometry, const void* values, const PointJob& job,
+                        Scratch& scratch) {
+  const int64_t entry = job.first_row / (geometry.queries * geometry.heads);
+  const int64_t stride = geometry.cell_stride();
+  return {static_cast<const T*>(values) + entry * geometry.cells * stride, geometry.cells, stride,
+          geometry.channels, scratch};
+}
+
+template <class Real>
+ROIPOOL_INLINE void send_blanks_to_zeros(IntegerLike<Real> (&cells)[4][kPointBlock], int count,
+                                         int64_t cell_count) {
+  for (auto& corner : cells) {
+    for (int i = 0; i < count; i += kLanes<Real>) {
+      store(corner + i, or_zeros(load<IntegerLike<Real>>(corner + i), cell_count));
+    }
+  }
+}
+
+// No earlier read leads up to a wide cell, so its start is fetched some points ahead. The processor
+// follows the rest of the cell by itself.
+template <class T, class Real>
+ROIPOOL_INLINE void prefetch_points(const PaddedCells<T>& cells, const BlockCorners<Real>& corners,
+                                    Range points, int64_t channels) {
+  for (int i = points.begin; i < points.end; ++i) {
+    for (const auto& corner : corners.cells) {
+      prefetch<Cache::kSecond>(cells[corner[i]], lesser(channels, 4 * kLine<T>));
+    }
+  }
+}
+
+// Fetches the upper and the lower line of each point. A loop that does nothing else waits for many
+// more lines at a time than the sums would.
+template <class T, class Index>
+ROIPOOL_INLINE void prefetch_narrow_cells(const PaddedCells<T> cells,
+                                          const Index (&corners)[4][kPointBlock], int count) {
+  for (int i = 0; i < count; ++i) {
+    prefetch<Cache::kFirst>(cells[corners[0][i]]);
+    prefetch<Cache::kFirst>(cells[corners[3][i]]);
+  }
+}
+
+// With one channel, the corners' values are copied side by side, and vectors run across the points.
+template <class T, class Index, class Real>
+ROIPOOL_INLINE void copy_corners(const PaddedCells<T> cells, const Index (&corners)[4][kPointBlock],
+                                 int count, Real (&values)[4][kPointBlock]) {
+  for (int i = 0; i < round_up(count, kLanes<Real>); ++i) {
+    unrolled<4>([&](int k) ROIPOOL_LAMBDA { values[k][i] = convert<Real>(*cells[corners[k][i]]); });
+  }
+}
+
+template <class T>
+void sum_one_channel(const PointsProblem& problem, const PointJob& job, bool bypass_cache,
+                     Workspace& space) {
+  using Real = RealOf<T>;
+  const PaddedCells<T> cells = cells_of<T>(problem, problem.values, job, space.tile);
+  BlockCorners<Real> corners;
+  alignas(64) Real values[4][kPointBlock];
+  for_blocks(problem, job, [&](const PointBlock& block) {
+    find_corners(problem, *job.levels, block, corners);
+    send_blanks_to_zeros<Real>(corners.cells, block.rows, problem.cells);
+    copy_corners(cells, corners.cells, block.rows, values);
+    for (int i = 0; i < block.rows; i += kLanes<Real>) {
+      store(&values[0][i],
+            weighted_sum([&](int k) ROIPOOL_LAMBDA { return load<Real>(&corners.weights[k][i]); },
+                         [&](int k) ROIPOOL_LAMBDA { return load<Real>(&values[k][i]); }));
+    }
+    store_run(values[0], block.rows, static_cast<T*>(problem.sums) + block.first_row, bypass_cache);
+  });
+  finish_streams();
+}
+
+template <class T>
+void gradients_of_one_channel(const PointsSlopeAdjointProblem& problem, const PointJob& job,
+                              Workspace& space) {
+  using Real = RealOf<T>;
+  const PaddedCells<T> cells = cells_of<T>(problem, problem.values, job, space.tile);
+  BlockProducts<Real> found;
+  alignas(64) Real cotangent[kPointBlock] = {};
+  for_blocks(problem, job, [&](const PointBlock& block) {
+    found.find_cells(problem, *job.levels, block);
+    send_blanks_to_zeros<Real>(found.cells, block.rows, problem.cells);
+    copy_corners(cells, found.cells, block.rows, found.products);
+    widen_run(static_cast<const T*>(problem.cotangent) + block.first_row, block.rows, cotangent);
+    for (Real* const products : found.products) {
+      for (int i = 0; i < block.rows; i += kLanes<Real>) {
+        store(products + i, load<Real>(products + i) * load<Real>(cotangent + i));
+      }
+    }
+    found.write_gradients(problem, *job.levels, block);
+  });
+}
+
+template <class T, int N>
+void sum_rows(const PointsProblem& problem, const PointJob& job, bool bypass_cache,
+              Workspace& space) {
+  using Real = RealOf<T>;
+  constexpr int kAhead = 4;
+  const int64_t channels = problem.channels;
+  const PaddedCells<T> cells = cells_of<T>(problem, problem.values, job, space.tile);
+  const bool is_wide = channels >= 4 * kLine<T> && problem.heads == 1;
+  // The sums of a run of rows wait in the first cache, and leave it together.
+  const int run =
+      job.list != nullptr
+          ? 1
+          : static_cast<int>(clip<int64_t>((is_wide ? 512 : 4096) / channels, 1, kPointBlock));
+  Real* const sums = space.values.reserve<Real>(run * channels + N);
+  BlockCorners<Real> corners;
+  for_blocks(problem, job, [&](const PointBlock& block) {
+    find_corners(problem, *job.levels, block, corners);
+    send_blanks_to_zeros<Real>(corners.cells, block.rows, problem.cells);
+    if (channels <= N) prefetch_narrow_cells(cells, corners.cells, block.rows);
+    for (int first = 0; first < block.rows; first += run) {
+      const Range rows{first, lesser(first + run, block.rows)};
+      if (is_wide) {
+        prefetch_points(cells, corners, {first + kAhead, lesser(rows.end + kAhead, block.rows)},
+                        channels);
+      }
+      const int64_t head = problem.heads == 1 ? 0 : block.row(first) % problem.heads;
+      sum_corners<N>(cells, corners, rows, head, problem.heads, channels, sums);
+      store_run(sums, rows.size() * channels,
+                static_cast<T*>(problem.sums) + block.row(first) * channels, bypass_cache);
+    }
+  });
+  finish_streams();
+}
+
+// The products of N points are summed across their lanes together.
+template <class T, int N>
+void gradients_of_rows(const PointsSlopeAdjointProblem& problem, const PointJob& job,
+                       Workspace& space) {
+  using Real = RealOf<T>;
+  using V = Vector<Real, N>;
+  const int64_t channels = problem.channels;
+  const PaddedCells<T> cells = cells_of<T>(problem, problem.values, job, space.tile);
+  V lanes{};
+  for (int lane = 0; lane < N; ++lane) lanes[lane] = static_cast<Real>(lane);
+  const auto is_channel = lanes < static_cast<Real>(channels);
+  alignas(64) Real cotangent[(kPointBlock + 1) * N] = {};
+  BlockProducts<Real> found;
+  for_blocks(problem, job, [&](const PointBlock& block) {
+    found.find_cells(problem, *job.levels, block);
+    send_blanks_to_zeros<Real>(found.cells, block.rows, problem.cells);
+    widen_run(static_cast<const T*>(problem.cotangent) + block.first_row * channels,
+              block.rows * channels, cotangent);
+    prefetch_narrow_cells(cells, found.cells, block.rows);
+    int64_t head = block.first_row % problem.heads;
+    for (int first = 0; first < block.rows; first += N) {
+      V products[4][N];
+      for (int i = 0; i < N; ++i, head = head + 1 == problem.heads ? 0 : head + 1) {
+        const V factors = load<Real, N>(cotangent + (first + i) * channels);
+        unrolled<4>([&](int k) ROIPOOL_LAMBDA {
+          const V product =
+              factors * load<Real, N>(cells[found.cells[k][first + i]] + head * channels);
+          products[k][i] = is_channel ? product : V{};
+        });
+      }
+      for (int k = 0; k < 4; ++k) store(&found.products[k][first], sum_of_each<N>(products[k]));
+    }
+    found.write_gradients(problem, *job.levels, block);
+  });
+}
+
+}  // namespace
+
+void sum_single_points(const PointsProblem& problem, const PointJob& job, bool bypass_cache,
+                       Workspace& space) {
+  with_built_element(problem.element, [&](auto type) {
+    using T = decltype(type);
+    if (problem.cell_stride() == 1) return sum_one_channel<T>(problem, job, bypass_cache, space);
+    with_covering_vectors<RealOf<T>>(problem.channels, [&](auto lanes) {
+      sum_rows<T, lanes.value>(problem, job, bypass_cache, space);
+    });
+  });
+}
+
+void narrow_point_gradients(const PointsSlopeAdjointProblem& problem, const PointJob& job,
+                            Workspace& space) {
+  with_built_element(problem.element, [&](auto type) {
+    using T = decltype(type);
+    if (problem.cell_stride() == 1) return gradients_of_one_channel<T>(problem, job, space);
+    with_covering_vectors<RealOf<T>>(problem.channels, [&](auto lanes) {
+      gradients_of_rows<T, lanes.value>(problem, job, space);
+    });
+  });
+}
+
+}  // namespace roipool::cpu::ROIPOOL_ISA
