@@ -9,6 +9,7 @@
 #include "ffi/evaluation/mask_counts.h"
 #include "ffi/evaluation/match_detections.h"
 #include "ffi/handlers.h"
+#include "ffi/points/convolution.h"
 #include "ffi/points/points.h"
 #include "ffi/pool/pool.h"
 #include "ffi/pool/score_pool.h"
@@ -47,9 +48,10 @@ inline ffi::Handlers living_handlers() {
                      Sample<UprightCalls>, Sample<RotatedCalls>, Sample<PsAlignCalls>,
                      Sample<PsPoolCalls>, SampleAdjoint<UprightCalls>, SampleAdjoint<RotatedCalls>,
                      SampleAdjoint<PsAlignCalls>, SampleAdjoint<PsPoolCalls>, AlignSlope,
-                     AlignSlopeAdjoint, Paste,
+                     AlignSlopeAdjoint, BoxSlope<RotatedSlopeCalls>, BoxSlope<PsAlignSlopeCalls>,
+                     BoxSlopeAdjoint<RotatedSlopeCalls>, BoxSlopeAdjoint<PsAlignSlopeCalls>, Paste,
                      // points
-                     Points, PointsTangent, PointsSlopeAdjoint, PointsAdjoint,
+                     Points, PointsTangent, PointsSlopeAdjoint, PointsAdjoint, Convolution,
                      // selection
                      Rank, Suppress, RotatedSuppress, MulticlassNms<false>, MulticlassNms<true>,
                      SoftNms, Merge, MergeTiles,

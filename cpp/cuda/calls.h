@@ -28,6 +28,8 @@ ffi::Handlers living_handlers() {
                      Sample<PsPoolCalls>, TiledSampleAdjoint<UprightCalls>,
                      TiledSampleAdjoint<RotatedCalls>, TiledSampleAdjoint<PsAlignCalls>,
                      TiledSampleAdjoint<PsPoolCalls>, AlignSlope, SharedAlignSlopeAdjoint,
+                     BoxSlope<RotatedSlopeCalls>, BoxSlope<PsAlignSlopeCalls>,
+                     BoxSlopeAdjoint<RotatedSlopeCalls>, BoxSlopeAdjoint<PsAlignSlopeCalls>,
                      // points
                      Points, PointsTangent, PointsSlopeAdjoint, FixedPointsAdjoint,
                      // selection

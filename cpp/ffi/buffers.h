@@ -9,6 +9,7 @@
 #include <string>
 
 #include "common/regions.h"
+#include "common/sharing.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace roipool::ffi {
@@ -96,6 +97,15 @@ class Batch {
                 std::equal(trailing.begin(), trailing.end(), axes.begin() + axes_.size()),
             name, "has the wrong shape");
     return static_cast<T*>(buffer.untyped_data());
+  }
+
+  // For an operand whose leading axes are the batch's, or have length 1.
+  Sharing sharing(const char* name, const Buffer& buffer, size_t trailing_axes) const {
+    const auto own = Batch(buffer, trailing_axes).axes_;
+    const auto fits = [](int64_t length, int64_t whole) { return length == 1 || length == whole; };
+    require(std::equal(own.begin(), own.end(), axes_.begin(), axes_.end(), fits), name,
+            "has the wrong shape");
+    return {static_cast<int>(own.size()), axes_.begin(), own.begin()};
   }
 
   // Words in pairs, so that each entry's part is aligned for 64-bit values.

@@ -90,8 +90,9 @@ def _poolers() -> list[Entry]:
     for_each_bin, rfcn = {"features": Array("B H W 6*C")}, {"H": 38, "W": 50, "C": 171}
     pool = pooler(ops.roi_pool, {}, has_forward_mode=False, megabytes=(20, 256))
     argmax = pooler(ops.roi_pool_with_argmax, {})
-    align = pooler(ops.roi_align, {}, adjoints=("features", "boxes"))
-    rotated = pooler(ops.rotated_roi_align, {"boxes": turned(REGIONS)}, **many)
+    both = "features", "boxes"
+    align = pooler(ops.roi_align, {}, adjoints=both)
+    rotated = pooler(ops.rotated_roi_align, {"boxes": turned(REGIONS)}, adjoints=both, **many)
     pyramid = {"features": [Array("B 2*H 2*W C"), MAP], "levels": between("B R", 0, 2, np.int32)}
     return [
         pool,
@@ -113,7 +114,7 @@ def _poolers() -> list[Entry]:
             ops.multilevel_roi_align,
             pyramid,
             {"spatial_scales": (2, 1)},
-            adjoints=("features", "boxes"),
+            adjoints=both,
             megabytes=(17, 1024),
             **many,
         ),
@@ -122,7 +123,7 @@ def _poolers() -> list[Entry]:
         ),
         rotated,
         _variant(rotated, "bytes", {"features": between("B H W 3", 0, 256, np.uint8)}, adjoints=()),
-        pooler(ops.ps_roi_align, for_each_bin, medium={"C": 24}, large=rfcn),
+        pooler(ops.ps_roi_align, for_each_bin, adjoints=both, medium={"C": 24}, large=rfcn),
         pooler(ops.ps_roi_pool, for_each_bin, medium={"C": 24}, large=rfcn),
     ]
 

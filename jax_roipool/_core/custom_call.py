@@ -16,18 +16,22 @@ Result: TypeAlias = tuple[Shape, Any]
 
 
 class Call(NamedTuple):
-    """The leading axes and the results of the operator that is being lowered."""
+    """Makes custom calls that have the batch and the results of the operator being lowered."""
 
     batch: Shape
     results: Sequence[Result]
 
     def giving(self, *results: Result) -> "Call":
+        """For a call whose results are not the operator's."""
         return self._replace(results=results)
 
     def __call__(
         self, target: str, *operands: Any, workspaces: Sequence[Result] = (), **attributes: Any
     ) -> list[jax.Array]:
-        """Exported functions hold the target, its operands and attributes: these never change."""
+        """Exported functions hold the target's name, operands and attributes, so none may change.
+
+        `workspaces` are further results, which only the kernel uses.
+        """
         arrays: list[jax.Array] = _call_p.bind(
             *operands,
             target=target,
@@ -46,15 +50,20 @@ def workspace(size: Any) -> Result:
     return ((size + 7) // 8, 2), np.int32
 
 
-# (call, operands, **params) -> the operator's results
-Kernel: TypeAlias = Callable[..., Sequence[jax.Array]]
+# (call, the operator's operands, its settings) -> the operator's results
+Kernel: TypeAlias = Callable[[Call, Any, Any], Sequence[jax.Array]]
 
 
-def direct(target: str, *attributes: str, operands: int | None = None) -> Kernel:
-    """A call that takes the first `operands` (by default all) and these parameters as they are."""
-    return lambda call, *arrays, **params: call(
-        target, *arrays[:operands], **{name: params[name] for name in attributes}
+def direct(target: str, *attributes: str) -> Kernel:
+    """A kernel of one call, which takes the operands in their order, and the named settings."""
+    return lambda call, operands, settings: call(
+        target, *jax.tree.leaves(operands), **picked(settings, *attributes)
     )
+
+
+def picked(settings: Any, *names: str) -> dict[str, Any]:
+    """Some of an operator's settings, as attributes for a call."""
+    return {name: getattr(settings, name) for name in names}
 
 
 def _attribute(value: Any) -> Any:

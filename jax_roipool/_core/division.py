@@ -4,25 +4,27 @@ XLA's own division can be a unit off in two ways. It multiplies by the reciproca
 is a constant or a broadcast. And on a GPU, its float32 division is an approximate instruction.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.interpreters import ad
 
 from jax_roipool._core import sharding
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import has_tangent, make_primitive
+from jax_roipool._core.primitive import NamedPrimitive, has_tangent
 from jax_roipool._core.staging import standard_promotion
+
+
+class _Fraction(NamedTuple):
+    top: jax.Array
+    bottom: jax.Array
 
 
 def ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
     """`top / bottom`, correctly rounded on a CPU and on a GPU."""
-    operands = sharding.broadcast_together(top, bottom)
-    quotient: jax.Array = _ratio_p.bind(*sharding.agree(operands, operands[0].ndim))[0]
-    return quotient
+    return _ratio_p(_Fraction(*sharding.broadcast_together(top, bottom)), None)[0]
 
 
 def _as_written(top: jax.Array, bottom: jax.Array) -> jax.Array:
@@ -38,29 +40,31 @@ def _through_float64(top: jax.Array, bottom: jax.Array) -> jax.Array:
     return (top.astype(np.float64) * (1 / bottom.astype(np.float64))).astype(np.float32)
 
 
-def _divide(top: jax.Array, bottom: jax.Array) -> list[jax.Array]:
-    if top.dtype != np.float32:
-        return [_as_written(top, bottom)]
+def _divide(fraction: _Fraction, _: None) -> list[jax.Array]:
+    if fraction.top.dtype != np.float32:
+        return [_as_written(*fraction)]
     with jax.enable_x64():
-        return [lax.platform_dependent(top, bottom, cuda=_through_float64, default=_as_written)]
+        return [lax.platform_dependent(*fraction, cuda=_through_float64, default=_as_written)]
 
 
 @standard_promotion()
-def _ratio_jvp(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
+def _ratio_jvp(fraction: _Fraction, tangents: _Fraction, _: None) -> tuple[Any, Any]:
     """JAX's own derivative squares the divisor, which underflows for tiny boxes."""
-    [quotient], (top_change, bottom_change) = _ratio_p.bind(*primals), tangents
-    if not has_tangent(bottom_change):
-        return [quotient], [top_change / primals[1]]
-    change = -quotient * bottom_change
-    return [quotient], [(top_change + change if has_tangent(top_change) else change) / primals[1]]
+    [quotient] = _ratio_p(fraction, None)
+    if not has_tangent(tangents.bottom):
+        return [quotient], [tangents.top / fraction.bottom]
+    change = -quotient * tangents.bottom
+    if has_tangent(tangents.top):
+        change = tangents.top + change
+    return [quotient], [change / fraction.bottom]
 
 
-_ratio_p = make_primitive(
-    Operator(
+_ratio_p = NamedPrimitive(
+    Operator[_Fraction, None](
         name="ratio",
-        results=lambda top, _: [((), top.dtype)],
+        batch_rank=lambda fraction: fraction.top.ndim,
+        results=lambda fraction, _: [((), fraction.top.dtype)],
         plain=_divide,
-        last_operand_rank=0,
     )
 )
-ad.primitive_jvps[_ratio_p] = _ratio_jvp
+_ratio_p.define_jvp(_ratio_jvp)

@@ -12,42 +12,67 @@ from jax.interpreters import mlir
 from jax_roipool._core import native
 from jax_roipool._core.arguments import Implementation
 from jax_roipool._core.custom_call import Call
+from jax_roipool._core.names import Tree, named
 from jax_roipool._core.operator import Operator
+from jax_roipool._core.repeats import Repeats, without_repeats
 from jax_roipool._core.staging import standard_promotion
 
 
-def register(operator: Operator, primitive: Primitive) -> None:
+def register(operator: Operator[Any, Any], primitive: Primitive) -> None:
     for platform in ("cpu", "cuda", None):
         rule = functools.partial(_lower, operator, platform)
         mlir.register_lowering(primitive, rule, platform=platform)
 
 
 def _lower(
-    operator: Operator,
+    operator: Operator[Any, Any],
     platform: str | None,
     context: Any,
     *operands: Any,
-    implementation: Implementation = "xla",
-    **params: Any,
+    tree: Tree,
+    settings: Any,
+    repeats: Repeats,
 ) -> Any:
+    kernel = _chosen_kernel(operator, platform, getattr(settings, "implementation", "xla"))
+
+    def by_plain_jax(*arrays: jax.Array) -> Sequence[jax.Array]:
+        return operator.plain(named(tree, arrays), settings)
+
+    def by_kernel(*arrays: jax.Array) -> Any:
+        rank = len(repeats[0])
+        results = [(aval.shape[rank:], aval.dtype) for aval in context.avals_out]
+        call = Call(context.avals_out[0].shape[:rank], results)
+        shares = any(map(any, repeats)) and _is_for_one_device(context)
+        return kernel(
+            call, named(tree, without_repeats(arrays, repeats) if shares else arrays), settings
+        )
+
+    return _inline(by_kernel if kernel else by_plain_jax, context, operands)
+
+
+def _chosen_kernel(
+    operator: Operator[Any, Any], platform: str | None, implementation: Implementation
+) -> Any:
+    """The operator's kernel for this platform, or None for plain JAX."""
     backend = native.backends.get(platform or "")
     kernel = operator.kernels.get(backend.kind) if backend else None
-    if implementation != "xla" and (kernel or not operator.composite):
-        obstacle = native.obstacle(platform)
-        if kernel and not obstacle:
-            rank = operator.batch_rank(context.avals_in)
-            results = [(aval.shape[rank:], aval.dtype) for aval in context.avals_out]
-            call = Call(context.avals_out[0].shape[:rank], results)
-            return _inline(functools.partial(kernel, call, **params), context, operands)
-        if implementation == "native":
-            raise ValueError(
-                f"implementation='native' is not available here; pass None or 'xla', as {obstacle}"
-            )
-        if platform == "cuda" and not operator.composite:
-            _warn_once(f"Using slower plain-XLA operators, as {obstacle}")
-    if operator.composite:
-        params["implementation"] = implementation
-    return _inline(functools.partial(operator.plain, **params), context, operands)
+    if implementation == "xla" or (operator.composite and not kernel):
+        return None
+    obstacle = native.obstacle(platform)
+    if kernel and not obstacle:
+        return kernel
+    if implementation == "native":
+        raise ValueError(
+            f"implementation='native' is not available here; pass None or 'xla', as {obstacle}"
+        )
+    if platform == "cuda" and not operator.composite:
+        _warn_once(f"Using slower plain-XLA operators, as {obstacle}")
+    return None
+
+
+def _is_for_one_device(context: Any) -> bool:
+    devices = context.module_context.axis_context
+    return isinstance(devices, mlir.ShardingContext) and devices.num_devices == 1
 
 
 @functools.cache
@@ -56,8 +81,8 @@ def _warn_once(message: str) -> None:
 
 
 def _inline(function: Callable[..., Any], context: Any, operands: Sequence[Any]) -> Any:
-    # Sharding types were settled by abstract evaluation. Without them, gathers and loop carries
-    # need no annotations, and XLA's partitioner works out the inside.
+    # Abstract evaluation has settled the sharding types. So the function is traced without them:
+    # its gathers and loops then need no annotations, and XLA's partitioner works out the inside.
     avals = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in context.avals_in]
     with (
         jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),

@@ -2,32 +2,49 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 
-from jax_roipool._core.custom_call import Kernel, Result
+from jax_roipool._core.arguments import Implementation
+from jax_roipool._core.custom_call import Call, Result
+
+# A named tuple of arrays. A field may also be a tuple of arrays, or None. All of the arrays, and
+# the operator's results, share zero or more leading axes: the batch.
+Operands = TypeVar("Operands")
+# A named tuple of static values, or None. If the operator has kernels, one of the fields is
+# `implementation`.
+Settings = TypeVar("Settings")
+
+
+class Choice(NamedTuple):
+    """The settings of an operator that has no other setting than its implementation."""
+
+    implementation: Implementation
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Operator:
-    """All operands and results share zero or more leading batch axes."""
+class Operator(Generic[Operands, Settings]):
+    """In `batch_rank` and `results`, an operand has only its `shape`, `ndim` and `dtype`."""
 
     name: str
-    # The custom calls for "cpu" and for "cuda". Plain JAX can be a primitive without any, for the
-    # sake of its sharding types: those of gathers and loops would otherwise need annotations.
-    kernels: Mapping[str, Kernel] = dataclasses.field(default_factory=dict)
-    # (operand avals, **params) -> the axes after the batch's, and the type, of each result.
-    results: Callable[..., Sequence[Result]]
-    # (operands, **params) -> the same results from JAX operations.
-    plain: Callable[..., Sequence[jax.Array]]
-    # How many axes the last operand has after the batch's.
-    last_operand_rank: int
-    # How many operands, at the end, have a row for each box, if every result has one too.
-    box_operands: int = 0
-    # Whether only some backends have this kernel. On the others `plain` is the native way:
-    # it takes `implementation`, and hands it to the primitives that it is made of.
+    # How many leading axes the batch has.
+    batch_rank: Callable[[Operands], int]
+    # For each result, its axes after the batch's, and its type.
+    results: Callable[[Operands, Settings], Sequence[Result]]
+    # Computes the results with JAX's own operations.
+    plain: Callable[[Operands, Settings], Sequence[jax.Array]]
+    # For "cpu" and for "cuda", a function that computes the results with custom calls. Plain JAX
+    # may be a primitive without kernels, to spare its gathers and loops their sharding annotations.
+    kernels: Mapping[str, Callable[[Call, Operands, Settings], Sequence[jax.Array]]] = (
+        dataclasses.field(default_factory=dict)
+    )
+    # Whether `plain` is the native way on a backend without a kernel, and so no reason to warn.
+    # `plain` then hands `implementation` to the primitives that it is made of.
     composite: bool = False
-
-    def batch_rank(self, operands: Sequence[Any]) -> int:
-        return len(operands[-1].shape) - self.last_operand_rank
+    # The operands that have a row for each box, if every result has such rows too. When `vmap`
+    # maps only these operands, its axis becomes more boxes, and the features are not copied.
+    per_box: tuple[str, ...] = ()
+    # The operands whose batch axes may have length 1, to be shared along those axes. The kernels
+    # must accept such an operand. See repeats.py.
+    shareable: tuple[str, ...] = ()

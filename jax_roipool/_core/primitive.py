@@ -1,117 +1,115 @@
-"""The one place that makes a primitive: abstract evaluation, batching and derivative rules."""
+"""The one place that makes a primitive. The rules that operators give it get named operands."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, NoReturn
 
 import jax
-import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, xla
 
 from jax_roipool._core import lowering, sharding
-from jax_roipool._core.operator import Operator
+from jax_roipool._core.batching import batch
+from jax_roipool._core.names import Tree, are_among, flat_or_none, named
+from jax_roipool._core.operator import Operands, Operator, Settings
+from jax_roipool._core.repeats import Repeats, broadcast_shared
 
 
-def make_primitive(operator: Operator) -> Primitive:
-    """Its parameters are the operator's, and `implementation`. It returns a list."""
-    primitive = Primitive(operator.name)
-    primitive.multiple_results = True
-    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
-    primitive.def_abstract_eval(functools.partial(_abstract_eval, operator))
-    batching.fancy_primitive_batchers[primitive] = functools.partial(_batch, operator, primitive)
-    lowering.register(operator, primitive)
-    return primitive
+class NamedPrimitive(Generic[Operands, Settings]):
+    """An operator as a JAX primitive, with abstract evaluation, batching, sharding and lowering.
 
-
-def _abstract_eval(operator: Operator, *operands: Any, **params: Any) -> list[Any]:
-    batch_rank = operator.batch_rank(operands)
-    return [
-        sharding.result_aval(operands, batch_rank, trailing, dtype)
-        for trailing, dtype in operator.results(*operands, **params)
-    ]
-
-
-def _batch(
-    operator: Operator,
-    primitive: Primitive,
-    axis: Any,
-    operands: Sequence[Any],
-    dims: Sequence[int | None],
-    **params: Any,
-) -> tuple[list[jax.Array], list[int | None]]:
-    if all(dim is None for dim in dims):
-        results = primitive.bind(*operands, **params)
-        return results, [None] * len(results)
-
-    def at_front(start: int) -> list[jax.Array]:
-        return [
-            batching.bdim_at_front(operand, dim, axis.size, mesh_axis=axis.explicit_mesh_axis)
-            for operand, dim in zip(operands[start:], dims[start:], strict=True)
-        ]
-
-    shared = len(operands) - operator.box_operands
-    if operator.box_operands == 0 or any(dim is not None for dim in dims[:shared]):
-        mapped = at_front(0)
-        results = primitive.bind(*sharding.agree(mapped, operator.batch_rank(mapped)), **params)
-        return results, [0] * len(results)
-
-    # Only the boxes are mapped: they become more boxes, and the features are not copied.
-    mapped = at_front(shared)
-    rank = operator.batch_rank(mapped) - 1
-    boxes = mapped[0].shape[rank + 1]
-    split = sharding.explicit_axes(jax.typeof(mapped[0]))[1 : rank + 1]
-
-    def fold(array: jax.Array) -> jax.Array:
-        array = sharding.with_axes(jnp.moveaxis(array, 0, rank), split)
-        return array.reshape(*array.shape[:rank], axis.size * boxes, *array.shape[rank + 2 :])
-
-    def unfold(array: jax.Array) -> jax.Array:
-        array = array.reshape(*array.shape[:rank], axis.size, boxes, *array.shape[rank + 1 :])
-        return sharding.with_axes(array, (*split, axis.explicit_mesh_axis))
-
-    folded = sharding.agree([*operands[:shared], *map(fold, mapped)], rank)
-    results = [unfold(result) for result in primitive.bind(*folded, **params)]
-    return results, [rank] * len(results)
-
-
-def define_linear(
-    primitive: Primitive,
-    fixed_operands: int,
-    transpose: Callable[..., Sequence[jax.Array]],
-    slope: Callable[..., jax.Array | None] = lambda *_, **__: None,
-) -> None:
-    """Declares a primitive linear in all but its last `fixed_operands` operands.
-
-    `transpose(cotangents, fixed, avals, **params)` returns a cotangent for each linear operand.
-    `slope(primals, tangents, **params)` is what the fixed operands' tangents add to that of the one
-    result, or None.
+    It has no derivative until one of the `define` methods gives it one.
     """
 
-    def split(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
-        count = len(operands) - fixed_operands
-        return operands[:count], operands[count:]
+    def __init__(self, operator: Operator[Operands, Settings]) -> None:
+        self._operator = operator
+        self._primitive = primitive = Primitive(operator.name)
+        primitive.multiple_results = True
+        primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
+        primitive.def_abstract_eval(self._abstract_eval)
+        batching.fancy_primitive_batchers[primitive] = functools.partial(batch, operator, primitive)
+        lowering.register(operator, primitive)
 
-    def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
-        results = primitive.bind(*primals, **params)
-        linear, fixed = split(tangents)[0], split(primals)[1]
-        moved = slope(primals, tangents, **params)
-        if not has_tangent(*linear):
-            return results, [*map(zero_tangent, results)] if moved is None else [moved]
-        pushed = primitive.bind(*map(ad.instantiate_zeros, linear), *fixed, **params)
-        return results, pushed if moved is None else [pushed[0] + moved]
+    def __call__(self, operands: Operands, settings: Settings) -> list[jax.Array]:
+        arrays, tree = jax.tree.flatten(operands)
+        rank = self._operator.batch_rank(operands)
+        arrays, repeats = broadcast_shared(arrays, are_among(tree, self._operator.shareable), rank)
+        results: list[jax.Array] = self._primitive.bind(
+            *sharding.agree(arrays, rank), tree=tree, settings=settings, repeats=repeats
+        )
+        return results
 
-    def transpose_rule(cotangents: Sequence[Any], *operands: Any, **params: Any) -> list[Any]:
-        linear, fixed = split(operands)
-        if not has_tangent(*cotangents):
-            return [None] * len(operands)
-        avals = [x.aval if ad.is_undefined_primal(x) else jax.typeof(x) for x in linear]
-        results = transpose([*map(ad.instantiate_zeros, cotangents)], fixed, avals, **params)
-        wanted = zip(results, map(ad.is_undefined_primal, linear), strict=True)
-        return [result if needed else None for result, needed in wanted] + [None] * len(fixed)
+    def _abstract_eval(self, *avals: Any, tree: Tree, settings: Settings, repeats: Repeats) -> Any:
+        return [
+            sharding.result_aval(avals, len(repeats[0]), trailing, dtype)
+            for trailing, dtype in self._operator.results(named(tree, avals), settings)
+        ]
 
-    ad.primitive_jvps[primitive] = jvp
-    ad.primitive_transposes[primitive] = transpose_rule
+    def define_jvp(
+        self, rule: Callable[[Operands, Operands, Settings], tuple[Sequence[Any], Sequence[Any]]]
+    ) -> None:
+        """`rule(operands, their tangents, settings)` returns the results and their tangents.
+
+        An operand that does not move has a symbolic zero for a tangent: see `has_tangent`.
+        """
+
+        def jvp(primals: Any, tangents: Any, *, tree: Tree, settings: Settings, **_: Any) -> Any:
+            return rule(named(tree, primals), named(tree, tangents), settings)
+
+        ad.primitive_jvps[self._primitive] = jvp
+
+    def define_no_jvp(self, message: str) -> None:
+        """Asking for a derivative then raises, with this message."""
+
+        def refuse(*_: Any) -> NoReturn:
+            raise NotImplementedError(message)
+
+        self.define_jvp(refuse)
+
+    def define_transpose(
+        self, rule: Callable[[list[jax.Array], Operands, Settings], Mapping[str, Any]]
+    ) -> None:
+        """`rule(the results' cotangents, operands, settings)` returns cotangents by operand name.
+
+        Of the operands that the primitive is linear in, the rule may read only shapes and types.
+        """
+
+        def transpose(
+            cotangents: Any, *given: Any, tree: Tree, settings: Settings, **_: Any
+        ) -> Any:
+            if not has_tangent(*cotangents):
+                return [None] * len(given)
+            operands = named(tree, [x.aval if ad.is_undefined_primal(x) else x for x in given])
+            by_name = rule([*map(ad.instantiate_zeros, cotangents)], operands, settings)
+            found = zip(flat_or_none(tree, by_name), given, strict=True)
+            return [cotangent if ad.is_undefined_primal(x) else None for cotangent, x in found]
+
+        ad.primitive_transposes[self._primitive] = transpose
+
+    def define_linear(
+        self,
+        field: str,
+        transpose: Callable[[list[jax.Array], Operands, Settings], Any],
+        slope: Callable[[Operands, Operands, Settings], jax.Array | None] = lambda *_: None,
+    ) -> None:
+        """Declares the primitive linear in the operand `field`.
+
+        `transpose(the results' cotangents, operands, settings)` returns that operand's cotangent.
+        `slope(operands, their tangents, settings)` returns what the other operands' tangents add to
+        the tangent of the only result, or None if they add nothing.
+        """
+
+        def jvp(operands: Any, tangents: Any, settings: Settings) -> tuple[Any, Any]:
+            results, from_others = self(operands, settings), slope(operands, tangents, settings)
+            linear = getattr(tangents, field)
+            if not jax.tree.leaves(linear):  # A symbolic zero has no leaves.
+                zeros = [*map(zero_tangent, results)]
+                return results, zeros if from_others is None else [from_others]
+            pushed = self(operands._replace(**{field: as_arrays(linear)}), settings)
+            return results, pushed if from_others is None else [pushed[0] + from_others]
+
+        self.define_jvp(jvp)
+        self.define_transpose(lambda *arguments: {field: transpose(*arguments)})
 
 
 def zero_tangent(array: jax.Array) -> Any:
@@ -119,4 +117,10 @@ def zero_tangent(array: jax.Array) -> Any:
 
 
 def has_tangent(*tangents: Any) -> bool:
+    """Whether any of the tangents is more than a symbolic zero."""
     return not all(isinstance(tangent, ad.Zero) for tangent in tangents)
+
+
+def as_arrays(tangents: Any) -> Any:
+    """A tangent, or a tuple of tangents, with arrays of zeros in place of symbolic zeros."""
+    return jax.tree.map(ad.instantiate_zeros, tangents, is_leaf=lambda x: isinstance(x, ad.Zero))

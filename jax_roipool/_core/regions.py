@@ -42,11 +42,11 @@ class Grid(NamedTuple):
 
 
 def pooled_shape(
-    features: Any, per_box: Any, *, output_size: tuple[int, int], channels_last: bool, **_: Any
+    features: jax.Array, image: jax.Array, output_size: tuple[int, int], channels_last: bool
 ) -> Shape:
-    """The last four axes of the result."""
+    """The last four axes of the result. `image` has an entry for each box."""
     channels = Grid.of(features.shape, channels_last).channels
-    return Grid(per_box.shape[-1], *output_size, channels).shape(channels_last)
+    return Grid(image.shape[-1], *output_size, channels).shape(channels_last)
 
 
 def pooled_type(dtype: Any) -> Any:

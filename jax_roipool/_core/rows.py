@@ -1,6 +1,6 @@
 """Taking and adding rows at indices: primitives, as JAX cannot type them on Explicit meshes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,23 +9,32 @@ from jax import lax
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
+from jax_roipool._core.custom_call import Result
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import define_linear, make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.staging import staged
 
 
+class _Rows(NamedTuple):
+    array: jax.Array  # [*B, rows, ...]
+    indices: jax.Array  # [*B, K]
+
+
+class _Settings(NamedTuple):
+    count: Any  # the rows of the array that is taken from, or added to
+    in_order: bool = False  # whether a sum must have the same bits on every run
+
+
 def take_rows(array: jax.Array, indices: jax.Array, fill: Any = None) -> jax.Array:
-    """Rows of `[*B, R, ...]` at `[*B, K]` indices; `fill`, or else 0, for those out of range."""
+    """Rows of `[*B, R, ...]` at `[*B, K]` indices. An index out of range gives `fill`, or 0."""
     array, indices = sharding.agree([array, indices], indices.ndim - 1)
-    rows: jax.Array = _take_p.bind(array, indices)[0]
+    [rows] = _take_p(_Rows(array, indices), _Settings(array.shape[indices.ndim - 1]))
     return rows if fill is None else jnp.where(_in_range(array, indices), rows, fill)
 
 
 def add_rows(rows: jax.Array, indices: jax.Array, count: Any) -> jax.Array:
     """Adds `[*B, K, N]` into `count` rows at `[*B, K]` indices, with the same bits on every run."""
-    operands = sharding.agree([rows, indices], indices.ndim - 1)
-    sums: jax.Array = _add_p.bind(*operands, count=count, in_order=True)[0]
-    return sums
+    return _add_p(_Rows(rows, indices), _Settings(count, in_order=True))[0]
 
 
 def take_selected(indices: Any, valid: Any, array: Any, fill: Any) -> jax.Array:
@@ -61,29 +70,27 @@ def _in_range(array: jax.Array, indices: jax.Array) -> jax.Array:
     return jnp.expand_dims(found, tuple(range(indices.ndim, array.ndim)))
 
 
-def _take(array: jax.Array, indices: jax.Array, **_: Any) -> Any:
+def _take(operands: _Rows, _: _Settings) -> list[jax.Array]:
     def take(array: jax.Array, indices: jax.Array) -> jax.Array:
         if array.shape[0] == 0:
             return jnp.zeros((*indices.shape, *array.shape[1:]), array.dtype)
         return array.at[indices].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
-    return [sharding.over_batch(take, indices.ndim - 1)(array, indices)]
+    return [sharding.over_batch(take, _batch_rank(operands))(*operands)]
 
 
-def _add(
-    rows: jax.Array, indices: jax.Array, *, count: Any, in_order: bool = False, **_: Any
-) -> Any:
+def _add(operands: _Rows, settings: _Settings) -> list[jax.Array]:
     def add(rows: jax.Array, indices: jax.Array) -> jax.Array:
-        zeros = jnp.zeros((count, *rows.shape[1:]), rows.dtype)
-        if count == 0:
+        zeros = jnp.zeros((settings.count, *rows.shape[1:]), rows.dtype)
+        if settings.count == 0:
             return zeros
-        if in_order:
+        if settings.in_order:
             rows, indices = lax.platform_dependent(
                 rows, indices, cpu=lambda *given: given, default=one_row_for_an_index
             )
         return zeros.at[indices].add(rows, mode="drop", wrap_negative_indices=False)
 
-    return [sharding.over_batch(add, indices.ndim - 1)(rows, indices)]
+    return [sharding.over_batch(add, _batch_rank(operands))(*operands)]
 
 
 def one_row_for_an_index(rows: jax.Array, indices: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -108,24 +115,39 @@ def one_row_for_an_index(rows: jax.Array, indices: jax.Array) -> tuple[jax.Array
     return sums, jnp.where(jnp.roll(reaches_back(one), -1), -1, indices)
 
 
-def _results(array: Any, indices: Any, *, count: Any = None, **_: Any) -> Any:
-    rows = indices.shape[-1] if count is None else count
-    return [((rows, *array.shape[indices.ndim :]), array.dtype)]
+def _batch_rank(operands: _Rows) -> int:
+    return operands.indices.ndim - 1
 
 
-_take_p, _add_p = (
-    make_primitive(Operator(name=name, results=_results, plain=plain, last_operand_rank=1))
-    for name, plain in (("take_rows", _take), ("add_rows", _add))
+def _rows_like(operands: _Rows, count: Any) -> list[Result]:
+    return [((count, *operands.array.shape[operands.indices.ndim :]), operands.array.dtype)]
+
+
+_take_p = NamedPrimitive(
+    Operator[_Rows, _Settings](
+        name="take_rows",
+        batch_rank=_batch_rank,
+        results=lambda operands, _: _rows_like(operands, operands.indices.shape[-1]),
+        plain=_take,
+    )
+)
+_add_p = NamedPrimitive(
+    Operator[_Rows, _Settings](
+        name="add_rows",
+        batch_rank=_batch_rank,
+        results=lambda operands, settings: _rows_like(operands, settings.count),
+        plain=_add,
+    )
 )
 
 
-def _transpose_take(cotangents: Any, fixed: Any, avals: Any, **params: Any) -> Any:
-    return _add_p.bind(*cotangents, *fixed, count=avals[0].shape[fixed[0].ndim - 1], **params)
+def _transpose_take(cotangents: list[jax.Array], operands: _Rows, settings: _Settings) -> jax.Array:
+    return _add_p(_Rows(cotangents[0], operands.indices), settings)[0]
 
 
-def _transpose_add(cotangents: Any, fixed: Any, avals: Any, *, count: Any, **params: Any) -> Any:
-    return _take_p.bind(*cotangents, *fixed, **params)
+def _transpose_add(cotangents: list[jax.Array], operands: _Rows, settings: _Settings) -> jax.Array:
+    return _take_p(_Rows(cotangents[0], operands.indices), settings)[0]
 
 
-define_linear(_take_p, 1, _transpose_take)
-define_linear(_add_p, 1, _transpose_add)
+_take_p.define_linear("array", _transpose_take)
+_add_p.define_linear("array", _transpose_add)

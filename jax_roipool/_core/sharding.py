@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.extend.mlir import ir
 from jax.sharding import PartitionSpec
 
 Shape: TypeAlias = tuple[Any, ...]
+Arrays = TypeVar("Arrays")
 
 
 def explicit_axes(aval: Any) -> tuple[Any, ...]:
@@ -57,22 +58,24 @@ def broadcast_together(a: jax.Array, b: jax.Array) -> list[jax.Array]:
     return [with_axes(x, explicit_axes(like), like) for x in arrays]
 
 
-def agree(operands: Sequence[jax.Array], batch_rank: int) -> list[jax.Array]:
-    """Gives all operands one sharding type.
+def agree(operands: Arrays, batch_rank: int) -> Arrays:
+    """Gives all arrays of a list or a tuple one sharding type. Every primitive does so too.
 
-    Call it outside any custom_vjp: the transposes of these casts are what sums the gradient of
+    Call `agree` before any custom_vjp: the transposes of its casts are what sums the gradient of
     replicated features over the devices.
     """
-    avals = [jax.typeof(operand) for operand in operands]
+    avals = [jax.typeof(operand) for operand in jax.tree.leaves(operands)]
     like = next((aval for aval in avals if any(explicit_axes(aval)[:batch_rank])), avals[0])
     leading = explicit_axes(like)[:batch_rank]
     varying = frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
-    agreed = []
-    for operand, aval in zip(operands, avals, strict=True):
-        if missing := varying - aval.manual_axis_type.varying:
+
+    def agreed(operand: jax.Array) -> jax.Array:
+        if missing := varying - jax.typeof(operand).manual_axis_type.varying:
             operand = lax.pcast(operand, tuple(sorted(missing, key=str)), to="varying")
-        agreed.append(with_axes(operand, leading, like))
-    return agreed
+        return with_axes(operand, leading, like)
+
+    result: Arrays = jax.tree.map(agreed, operands)
+    return result
 
 
 def result_aval(operands: Sequence[Any], batch_rank: int, trailing: Shape, dtype: Any) -> Any:
@@ -100,7 +103,9 @@ def partitioner_attributes(
     lengths = [length for aval in (*operands, *results) for length in aval.shape]
     if batch_rank == 0 or not all(isinstance(length, int) and length > 0 for length in lengths):
         return {}
-    sizes = list(operands[0].shape[:batch_rank])
+    sizes = list(results[0].shape[:batch_rank])
+    if any(list(aval.shape[:batch_rank]) != sizes for aval in operands):
+        return {}  # The batch shares an operand, which happens only on one device.
 
     def factors(aval: Any) -> str:
         own = range(len(sizes), len(sizes) + aval.ndim - batch_rank)

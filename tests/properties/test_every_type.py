@@ -125,8 +125,7 @@ def test_derivatives_in_the_boxes(rng, dtype, channels, size):
     @functools.partial(jax.jit, static_argnums=2)
     def derivatives(features, boxes, implementation):
         def crop(boxes):
-            options = {"box_gradients": True, "implementation": implementation}
-            return ops.roi_align(features, boxes, size, **options)
+            return ops.roi_align(features, boxes, size, implementation=implementation)
 
         pooled, tangent = jax.jvp(crop, [boxes], [boxes % 1])
         cotangent = np.arange(pooled.size).reshape(pooled.shape) % 5 - 2

@@ -150,11 +150,11 @@ def test_a_pyramid_with_both_gradients(implementation):
 
 
 def test_only_what_is_differentiated_is_computed():
-    def calls(argnums, **options):
-        gradient = jax.grad(lambda x, b: align(x, b, **options).sum(), argnums)
+    def calls(argnums, prepare=lambda boxes: boxes):
+        gradient = jax.grad(lambda x, b: align(x, prepare(b)).sum(), argnums)
         return our_calls(jax.jit(gradient).lower(*small_problem(1)[:2]))
 
-    assert calls(0) == calls((0, 1), box_gradients=False) == call_names("align_adjoint")
+    assert calls(0) == calls((0, 1), jax.lax.stop_gradient) == call_names("align_adjoint")
     assert calls(1) == call_names("align_slope_adjoint")
 
 
@@ -211,7 +211,7 @@ def test_a_rotated_box_and_a_position_sensitive_one_follow_the_same_rules(implem
 
 @pytest.mark.parametrize(("pooler", "numbers"), [(rotated_roi_align, 5), (ps_roi_align, 4)])
 def test_plain_slopes_take_a_few_times_the_results_memory(pooler, numbers):
-    call = functools.partial(pooler, output_size=7)
+    call = functools.partial(pooler, output_size=7, implementation="xla")
     arrays = [jax.ShapeDtypeStruct(x, jnp.float32) for x in [(16, 16, 49 * 16), (2000, numbers)]]
     result = jax.eval_shape(call, *arrays)
     memory = jax.jit(in_boxes(call)).lower(*arrays, result).compile().memory_analysis()

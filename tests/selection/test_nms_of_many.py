@@ -180,8 +180,10 @@ def test_plain_xla_tests_only_as_many_pairs_as_its_size_calls_for(size):
         return plain.overlaps(a, b, threshold)
 
     order = jnp.arange(40_000, dtype="i4")
-    operands = jnp.zeros((40_000, 4)), order % 4, jnp.float32(0.5), order
-    [kept] = jax.jit(lambda *x: plain.keep_in_groups(counting, *x, size=size))(*operands)
+    boxes, threshold = jnp.zeros((40_000, 4)), jnp.float32(0.5)
+    kept = jax.jit(lambda x: plain.keep(counting, boxes, 1, lambda i: i % 4, threshold, x, size))(
+        order
+    )
     assert kept.tolist() == list(range(size))
     jax.effects_barrier()
     assert size < len(tiles) * 128**2 < 2 * size**2

@@ -125,6 +125,11 @@ struct AlignAxis {
     return {cell, on_map(t) - static_cast<Real>(cell)};
   }
 
+  // Whether moving a sample changes what it reads. Past the outer cells' centres it does not.
+  ROIPOOL_INLINE bool has_slope(Real t, Between<Real> place) const {
+    return t >= 0 && place.cell < length - 1;
+  }
+
   template <class Index>
   ROIPOOL_INLINE Real kth_lowest(int32_t bin, Index k, Index count) const {
     return position(bin, static_cast<Real>(step < 0 ? count - 1 - k : k));

@@ -18,6 +18,30 @@ struct SlopeAdjointProblem : SlopeProblem {
   void* shares = nullptr;
 };
 
+// The two problems for the other samplers. `Sloping` is `Slopes` if each bin has channels of its
+// own, or `RotatedSlopes`. On a GPU, `shares` is a workspace for each bin's share of a gradient.
+template <class Sloping>
+struct BoxSlopeProblem : SlopeProblem {};
+
+template <class Sloping>
+struct BoxSlopeAdjointProblem : SlopeProblem {
+  Bytes shares;
+};
+
+// The derivatives of a cell's weight in the numbers of its box. Callers must pass over a derivative
+// of 0, so that a NaN in the cell spoils no other derivative.
+template <class Real, int kNumbers>
+struct CellSlopes {
+  Real by[kNumbers];
+
+  ROIPOOL_INLINE Real weight_tangent(const Real* box_tangent) const {
+    Real sum = 0;
+    ROIPOOL_UNROLL
+    for (int number = 0; number < kNumbers; ++number) sum += by[number] * box_tangent[number];
+    return sum;
+  }
+};
+
 // A weight, and its derivatives in the low and the high corner of its axis.
 template <class Real>
 struct Sloped {
@@ -33,22 +57,10 @@ ROIPOOL_INLINE bool matters(const Sloped<Real>& weight) {
   return weight.value > 0 || weight.by_low != 0 || weight.by_high != 0;
 }
 
-// Calls visit(corner, the derivative of a cell's weight in it) for x1, y1, x2 and y2. Callers
-// must pass over a cell whose derivative is 0, so that a NaN in it spoils no other.
-template <class Real, class Visit>
-ROIPOOL_INLINE void for_corners(const Sloped<Real>& y, const Sloped<Real>& x, const Visit& visit) {
-  visit(0, y.value * x.by_low);
-  visit(1, y.by_low * x.value);
-  visit(2, y.value * x.by_high);
-  visit(3, y.by_high * x.value);
-}
-
+// In x1, y1, x2 and y2, from a cell's weights along the two axes.
 template <class Real>
-ROIPOOL_INLINE Real weight_tangent(const Sloped<Real>& y, const Sloped<Real>& x,
-                                   const Real* corners) {
-  Real sum = 0;
-  for_corners(y, x, [&](int corner, Real slope) { sum += slope * corners[corner]; });
-  return sum;
+ROIPOOL_INLINE CellSlopes<Real, 4> corner_slopes(const Sloped<Real>& y, const Sloped<Real>& x) {
+  return {{y.value * x.by_low, y.by_low * x.value, y.value * x.by_high, y.by_high * x.value}};
 }
 
 template <class Real>
@@ -64,7 +76,7 @@ struct SlopeAxis : AlignAxis<Real> {
       const Real in_bin = (lower + Real{0.5}) / this->samples;
       const Real along =
           (static_cast<Real>(bin) + (this->step < 0 ? 1 - in_bin : in_bin)) * stretch;
-      const Real slope = t >= 0 && place.cell < this->length - 1 ? share * scale : 0;
+      const Real slope = this->has_slope(t, place) ? share * scale : 0;
       const Real by_low = slope * (1 - along);
       const Real by_high = slope * along;
       taps.add(place.cell, {place.weight(0) * share, -by_low, -by_high},
@@ -75,6 +87,8 @@ struct SlopeAxis : AlignAxis<Real> {
 };
 
 struct Slopes {
+  static constexpr int kNumbers = 4;
+
   template <class Real>
   ROIPOOL_INLINE static SeparableBox<SlopeAxis<Real>> box(const AlignProblem& problem,
                                                           int64_t index) {
@@ -89,6 +103,15 @@ struct Slopes {
     };
     return {box.kind, box.level, box.image, sloped(box.y, 1, problem.regions.bins_y),
             sloped(box.x, 0, problem.regions.bins_x)};
+  }
+
+  // Calls visit(y, x, CellSlopes) for each cell of the window that is in a bin.
+  template <class Box, class Visit>
+  ROIPOOL_INLINE static void for_slopes(const Box& box, int32_t bin_y, int32_t bin_x,
+                                        const Window& cells, const Visit& visit) {
+    box.for_pairs(bin_y, bin_x, cells, [&](int32_t y, int32_t x, auto down, auto across) {
+      visit(y, x, corner_slopes(down, across));
+    });
   }
 };
 

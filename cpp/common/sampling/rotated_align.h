@@ -6,6 +6,14 @@
 
 namespace roipool {
 
+// One sample of a bin.
+template <class Real>
+struct TurnedSample {
+  int32_t down, across;  // its row and column among the bin's samples
+  Real y, x;             // its place on the map
+  Real share;            // of the bin
+};
+
 // Unless the box is live, its axes have no samples.
 template <class Real>
 struct TurnedBins {
@@ -54,11 +62,32 @@ struct TurnedBins {
     for_cells_from(0, bin_y, bin_x, cells, visit, [] { return false; });
   }
 
-  // The same from one sample on, `row << 32 | column`, until `is_full()`. Returns the next, or -1.
+  // Like `for_cells`, for the samples that `for_samples_from` visits. Returns what that returns.
   template <class Visit, class IsFull>
   ROIPOOL_INLINE int64_t for_cells_from(int64_t first, int32_t bin_y, int32_t bin_x,
                                         const Window& cells, const Visit& visit,
                                         const IsFull& is_full) const {
+    return for_samples_from(first, bin_y, bin_x, cells, is_full, [&](TurnedSample<Real> sample) {
+      const Between<Real> row = v.between(sample.y);
+      const Between<Real> column = u.between(sample.x);
+      ROIPOOL_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        const Real weight = row.weight(k / 2) * sample.share * column.weight(k % 2);
+        if (weight > 0 && cells.y.contains(row.cell + k / 2) &&
+            cells.x.contains(column.cell + k % 2)) {
+          visit(row.cell + k / 2, column.cell + k % 2, weight);
+        }
+      }
+    });
+  }
+
+  // Calls visit(TurnedSample) for a bin's samples that reach the window, from the sample `first` on
+  // and until `is_full()`. A sample's number is `row << 32 | column`. Returns the number of the
+  // first sample that is left, or -1.
+  template <class IsFull, class Visit>
+  ROIPOOL_INLINE int64_t for_samples_from(int64_t first, int32_t bin_y, int32_t bin_x,
+                                          const Window& cells, const IsFull& is_full,
+                                          const Visit& visit) const {
     const auto first_row = static_cast<int32_t>(first >> 32);
     const bool are_many = u.samples * v.samples > 64;
     const Real share = 1 / greater(u.samples * v.samples, Real{1});
@@ -73,16 +102,7 @@ struct TurnedBins {
         const Real at_y = y_of(across, down);
         const Real at_x = x_of(across, down);
         if (!v.reaches(at_y, cells.y) || !u.reaches(at_x, cells.x)) continue;
-        const Between<Real> row = v.between(at_y);
-        const Between<Real> column = u.between(at_x);
-        ROIPOOL_UNROLL
-        for (int k = 0; k < 4; ++k) {
-          const Real weight = row.weight(k / 2) * share * column.weight(k % 2);
-          if (weight > 0 && cells.y.contains(row.cell + k / 2) &&
-              cells.x.contains(column.cell + k % 2)) {
-            visit(row.cell + k / 2, column.cell + k % 2, weight);
-          }
-        }
+        visit(TurnedSample<Real>{i, j, at_y, at_x, share});
       }
     }
     return -1;

@@ -9,15 +9,6 @@
 
 namespace roipool::cpu::ROIPOOL_ISA {
 
-// Calls body(Count<N>) with the narrowest vectors that hold the channels, or else the widest.
-template <class Real, int N = 16 / sizeof(Real), class Body>
-ROIPOOL_INLINE void with_covering_vectors(int64_t channels, const Body& body) {
-  if constexpr (N < kLanes<Real>) {
-    if (channels > N) return with_covering_vectors<Real, 2 * N>(channels, body);
-  }
-  body(Count<N>{});
-}
-
 // One batch entry's cells, and then a cell of zeros that stands in for corners off the map. A
 // vector may be read from any place in any cell, as the last cells are read from a padded copy.
 template <class T>

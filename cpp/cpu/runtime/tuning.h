@@ -54,9 +54,11 @@ struct Tuning {
 
   // Align: the taps that are listed at a time, a few megabytes.
   int64_t listed_taps = 1 << 18;
-  // With a few channels: past these, adding up whole rows reads far more than the taps do, or takes
-  // much scratch.
-  int64_t row_cells_for_a_tap = 32;
+  // With no more channels than this, a map whose channels come first is narrow.
+  int64_t narrow_channels_first = 4;
+  // With a few channels: past these limits, adding up whole rows reads far more than the taps do,
+  // or takes much scratch.
+  int64_t row_vectors_for_a_tap = 2;
   int64_t row_elements = 1 << 20;
 
   // Points: the most that a thread's sums take, where smaller parts would mean too many scans.
@@ -65,6 +67,11 @@ struct Tuning {
   int64_t cell_bytes_to_sort_points = 256;
   // Looking through the points once more costs as much as adding this many channels of each.
   int64_t channels_for_a_scan = 4;
+
+  // Deformable convolution: a panel's pixels, and the channels of each that a step samples. Such
+  // columns, and a strip of their weights, stay in the second cache.
+  int64_t panel_pixels = 96;
+  int64_t panel_depth = 640;
 
   // Ranking: if only one score in so many takes part, all of those are sorted.
   int64_t scores_for_one_picked_out = 64;

@@ -3,25 +3,45 @@
 #include "cpu/sampling/passes.h"
 
 namespace roipool::cpu {
+namespace {
+
+// Whether vectors across the channels would be partly empty. Channels that come first are taken one
+// at a time, which pays only for very few.
+bool is_narrow(const Regions& regions) {
+  const int64_t lanes = vector_bytes(regions.element) / real_bytes(regions.element);
+  return regions.size() != 0 && tuning().forced_access == 0 &&
+         regions.channels <= (regions.channels_last ? lanes : tuning().narrow_channels_first);
+}
+
+// A cell's sums are a single number, or the narrowest vector that holds its channels.
+SumCells narrow_cells(const Regions& regions) {
+  if (!regions.channels_last || regions.channels == 1) return {1, 1};
+  int64_t lanes = 16 / real_bytes(regions.element);
+  while (lanes < regions.channels) lanes *= 2;
+  return {regions.channels, lanes};
+}
+
+}  // namespace
 
 template <>
 void solve(const AlignProblem& problem) {
   const Regions& regions = problem.regions;
-  if (regions.size() == 0 || regions.channels > kFewChannels || tuning().forced_access != 0) {
-    return sum_taps<Upright>(problem);
-  }
+  if (!is_narrow(regions)) return sum_taps<Upright>(problem);
   with_real(regions.element, [&](auto type) {
     ReadingPass<Upright, decltype(type)> pass(problem);
     pass.writing_pooled().for_lists_of_whole_boxes(
-        [&](const Job& /*job*/, const TapList& list, Workspace& space) {
-          align_rows_kernel(problem.regions.element)(problem, list, space);
+        [&](const Job& job, const TapList& list, Workspace& space) {
+          align_rows_kernel(regions.element)(problem, list, job.bypass_cache, space);
         });
   });
 }
 
 template <>
 void solve(const AlignAdjointProblem& problem) {
-  adjoint_of_taps<Upright>(problem);
+  const Regions& regions = problem.regions;
+  if (!is_narrow(regions)) return adjoint_of_taps<Upright>(problem);
+  adjoint_of_taps<Upright>(problem, narrow_cells(regions), narrow_adjoint_kernel(regions.element),
+                           write_narrow_sums_kernel(regions.element));
 }
 
 }  // namespace roipool::cpu

@@ -19,16 +19,17 @@ struct TapList {
 
 ROIPOOL_KERNEL(align, void(const AlignProblem&, const Job&, const TapList&, Workspace&))
 
-// With no more channels than this, vectors across them would be mostly empty.
-constexpr int kFewChannels = 4;
-
-// For maps of a few channels, with vectors along their rows. The boxes may be of any levels and
-// images.
-ROIPOOL_KERNEL(align_rows, void(const AlignProblem&, const TapList&, Workspace&))
+// For narrow maps. The boxes may be of any levels and images.
+ROIPOOL_KERNEL(align_rows, void(const AlignProblem&, const TapList&, bool bypass_cache, Workspace&))
 
 // Adds the boxes' cotangents to the sums of the job's window, which `write_sums` then stores.
 ROIPOOL_KERNEL(align_adjoint,
                void(const AlignProblem&, const Job&, const TapList&, void* sums, Workspace&))
 ROIPOOL_KERNEL(write_sums, void(const AlignProblem&, const Job&, const void* sums))
+
+// Those two kernels for narrow maps.
+ROIPOOL_KERNEL(narrow_adjoint,
+               void(const AlignProblem&, const Job&, const TapList&, void* sums, Workspace&))
+ROIPOOL_KERNEL(write_narrow_sums, void(const AlignProblem&, const Job&, void* sums))
 
 }  // namespace roipool::cpu

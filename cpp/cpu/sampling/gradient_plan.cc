@@ -66,6 +66,13 @@ struct NearBoxes {
 
 }  // namespace
 
+SumCells wide_cells(const Regions& regions) {
+  const int64_t lanes = vector_bytes(regions.element) / real_bytes(regions.element);
+  const int64_t most =
+      regions.channels_last ? tuning().gradient_channels_last : tuning().gradient_channels_first;
+  return {regions.depth > 1 ? lanes : std::min(round_up(regions.channels, lanes), most), lanes};
+}
+
 Team gradient_team(const AlignProblem& problem, const std::vector<Footprint>& footprints) {
   int64_t size = 0;
   for (int32_t i = 0; i < problem.level_count; ++i)
@@ -74,27 +81,23 @@ Team gradient_team(const AlignProblem& problem, const std::vector<Footprint>& fo
               0.3 * static_cast<double>(size));
 }
 
-void for_gradient_jobs(const AlignProblem& problem, const std::vector<Footprint>& footprints,
-                       const Team& team,
+void for_gradient_jobs(const AlignProblem& problem, SumCells cells,
+                       const std::vector<Footprint>& footprints, const Team& team,
                        const std::function<void(const GradientJob&, int, Workspace&)>& body) {
   const Regions& regions = problem.regions;
   const std::vector<int64_t> order = order_by_place(footprints);
   const Workspaces spaces(team);
   std::vector<NearBoxes> near(team.size());
   const int64_t real = real_bytes(regions.element);
-  const int64_t lanes = vector_bytes(regions.element) / real;
-  const int64_t block = regions.depth > 1
-                            ? lanes
-                            : std::min(round_up(regions.channels, lanes),
-                                       regions.channels_last ? tuning().gradient_channels_last
-                                                             : tuning().gradient_channels_first);
+  const int64_t block = cells.channels;
+  const int64_t lanes = cells.lanes;
   for (int32_t level = 0; level < problem.level_count; ++level) {
     const MapShape& map = problem.levels[level].map;
     if (regions.size(map) == 0) continue;
     const bool large = prepare_result(team, problem.levels[level].data,
                                       regions.size(map) * element_bytes(regions.element));
     const int64_t blocks = ceil_div(regions.channels, block);
-    const Tiling tiling(regions, map, block, team);
+    const Tiling tiling(regions, map, round_up(block, lanes), team);
     team.run(tiling.count() * blocks, [&](int64_t index, int thread) {
       const int64_t tile = index / blocks;
       const int64_t channel = index % blocks * block;

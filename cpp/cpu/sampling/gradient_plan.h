@@ -15,11 +15,20 @@ struct GradientJob : Job {
   void* sums;
 };
 
+// A job has up to `channels` channels, and a cell of its sums has those in whole vectors of
+// `lanes`.
+struct SumCells {
+  int64_t channels, lanes;
+};
+
+// For kernels whose vectors run across the channels.
+SumCells wide_cells(const Regions& regions);
+
 Team gradient_team(const AlignProblem& problem, const std::vector<Footprint>& footprints);
 
 // Calls body(job, thread, its workspace) for every part of every level's gradient.
-void for_gradient_jobs(const AlignProblem& problem, const std::vector<Footprint>& footprints,
-                       const Team& team,
+void for_gradient_jobs(const AlignProblem& problem, SumCells cells,
+                       const std::vector<Footprint>& footprints, const Team& team,
                        const std::function<void(const GradientJob&, int, Workspace&)>& body);
 
 }  // namespace roipool::cpu

@@ -62,7 +62,7 @@ class ReadingPass {
     team_.run(ceil_div(boxes, share), [&](int64_t task, int thread) {
       const Window any_map{{0, kMaxMapSide}, {0, kMaxMapSide}};
       const int64_t count = std::min(share, boxes - task * share);
-      const Job job{0, 0, any_map, Access::kInPlace, &order[task * share], count, 0, 0, false};
+      const Job job{0, 0, any_map, Access::kInPlace, &order[task * share], count, 0, 0, is_large_};
       list(job, thread, body);
     });
   }
@@ -101,21 +101,29 @@ void sum_taps(const AlignProblem& problem) {
   });
 }
 
-template <class Sampling>
-void adjoint_of_taps(const AlignProblem& problem) {
+// `add` adds a list's cotangents to a job's sums, and `write` stores the sums.
+template <class Sampling, class Add, class Write>
+void adjoint_of_taps(const AlignProblem& problem, SumCells cells, Add* add, Write* write) {
   with_real(problem.regions.element, [&](auto type) {
     using Real = decltype(type);
     const std::vector<Footprint> footprints = footprints_of<Sampling, Real>(problem);
     const Team team = gradient_team(problem, footprints);
     std::vector<TapSchedule<Sampling, Real>> schedules(team.size());
-    for_gradient_jobs(
-        problem, footprints, team, [&](const GradientJob& job, int thread, Workspace& space) {
-          schedules[thread].for_lists(problem, job, job.key, [&](const TapList& list) {
-            align_adjoint_kernel(problem.regions.element)(problem, job, list, job.sums, space);
-          });
-          write_sums_kernel(problem.regions.element)(problem, job, job.sums);
-        });
+    for_gradient_jobs(problem, cells, footprints, team,
+                      [&](const GradientJob& job, int thread, Workspace& space) {
+                        schedules[thread].for_lists(
+                            problem, job, job.key,
+                            [&](const TapList& list) { add(problem, job, list, job.sums, space); });
+                        write(problem, job, job.sums);
+                      });
   });
+}
+
+template <class Sampling>
+void adjoint_of_taps(const AlignProblem& problem) {
+  const Element element = problem.regions.element;
+  adjoint_of_taps<Sampling>(problem, wide_cells(problem.regions), align_adjoint_kernel(element),
+                            write_sums_kernel(element));
 }
 
 }  // namespace roipool::cpu

@@ -21,12 +21,12 @@ void solve(const SampleAdjointProblem<Rotated>& problem) {
   const std::vector<Footprint> footprints = with_real(problem.regions.element, [&](auto type) {
     return footprints_of<Rotated, decltype(type)>(problem);
   });
-  for_gradient_jobs(problem, footprints, gradient_team(problem, footprints),
-                    [&](const GradientJob& job, int /*thread*/, Workspace& space) {
-                      rotated_align_adjoint_kernel(problem.regions.element)(problem, job, job.sums,
-                                                                            space);
-                      write_sums_kernel(problem.regions.element)(problem, job, job.sums);
-                    });
+  for_gradient_jobs(
+      problem, wide_cells(problem.regions), footprints, gradient_team(problem, footprints),
+      [&](const GradientJob& job, int /*thread*/, Workspace& space) {
+        rotated_align_adjoint_kernel(problem.regions.element)(problem, job, job.sums, space);
+        write_sums_kernel(problem.regions.element)(problem, job, job.sums);
+      });
 }
 
 }  // namespace roipool::cpu

@@ -27,6 +27,15 @@ Slice<T> slice_of(Void* array, const Regions& regions, int64_t item, int64_t cel
           regions.strides(cells), channels};
 }
 
+// Calls body(Count<N>) with the narrowest vectors that hold the channels, or else the widest.
+template <class Real, int N = 16 / sizeof(Real), class Body>
+ROIPOOL_INLINE void with_covering_vectors(int64_t channels, const Body& body) {
+  if constexpr (N < kLanes<Real>) {
+    if (channels > N) return with_covering_vectors<Real, 2 * N>(channels, body);
+  }
+  body(Count<N>{});
+}
+
 // Covers [0, count) with body(start) in steps of N <= count. The last step overlaps its neighbour.
 template <int N, class Body>
 ROIPOOL_INLINE void in_overlapping_steps(int64_t count, const Body& body) {

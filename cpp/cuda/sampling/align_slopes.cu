@@ -3,8 +3,8 @@
 // Both directions read what the forward pass reads, a patch of bins and a slab of channels at a
 // time. The grid is (boxes, blocks that share a box's patches and slabs).
 #include "common/sampling/align_slopes.h"
-#include "cuda/runtime/warp.cuh"
 #include "cuda/sampling/patch.cuh"
+#include "cuda/sampling/shares.cuh"
 
 namespace roipool::cuda {
 namespace {
@@ -127,7 +127,7 @@ struct BinTangent {
   }
   __device__ __forceinline__ void add(const Packet<Real, N>& values, const Sloped<Real>& down,
                                       const Sloped<Real>& across) {
-    const Real weight = weight_tangent(down, across, corners);
+    const Real weight = corner_slopes(down, across).weight_tangent(corners);
     if (weight != 0) sums.add(weight, values);
   }
   __device__ __forceinline__ void end(const SlopeProblem& problem, int64_t element) const {
@@ -161,14 +161,15 @@ struct CornerGradients {
                                       const Sloped<Real>& across) {
     Real product = 0;
     for (int i = 0; i < N; ++i) product = fma(cotangent.lanes[i], values.lanes[i], product);
-    const auto add_to = [&](int corner, Real slope) {
-      sums[corner] = fma(slope, product, sums[corner]);
-    };
+    const CellSlopes<Real, 4> slopes = corner_slopes(down, across);
     // One test in place of four, as a slope of 0 times a finite product adds nothing.
-    if (product - product == 0) return for_corners(down, across, add_to);
-    for_corners(down, across, [&](int corner, Real slope) {
-      if (slope != 0) add_to(corner, slope);
-    });
+    if (product - product == 0) {
+      for (int i = 0; i < 4; ++i) sums[i] = fma(slopes.by[i], product, sums[i]);
+      return;
+    }
+    for (int i = 0; i < 4; ++i) {
+      if (slopes.by[i] != 0) sums[i] = fma(slopes.by[i], product, sums[i]);
+    }
   }
   __device__ __forceinline__ void end(const SlopeProblem& /*problem*/, int64_t /*element*/) const {}
 };
@@ -192,18 +193,6 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   Real total = 0;
   for (const auto& warp : of_warps) total += warp[threadIdx.x];
   shares[4 * (int64_t{blockIdx.x} * gridDim.y + blockIdx.y) + threadIdx.x] = total;
-}
-
-// A block takes one box, and each of its four warps one corner.
-template <class Real>
-__global__ void add_up_shares(const Real* shares, int64_t parts, Real* corners) {
-  const unsigned corner = threadIdx.x / 32;
-  Real sum = 0;
-  for (int64_t i = threadIdx.x % 32; i < parts; i += 32) {
-    sum += shares[4 * (blockIdx.x * parts + i) + corner];
-  }
-  sum = sum_of_warp(sum);
-  if (threadIdx.x % 32 == 0) corners[int64_t{4} * blockIdx.x + corner] = sum;
 }
 
 }  // namespace
@@ -233,7 +222,7 @@ void solve(const SlopeAdjointProblem& problem, Stream stream) {
         {regions.boxes(), problem.parts}, kThreads, stream, SlopeProblem{problem},
         Pieces(regions, N), shares);
     if (problem.parts == 1) return;
-    launch<add_up_shares<Real>>({regions.boxes()}, 4 * 32, stream, shares, problem.parts, corners);
+    add_up_shares(shares, regions.boxes(), problem.parts, 4, corners, stream);
   });
 }
 

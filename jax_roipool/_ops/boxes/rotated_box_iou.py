@@ -1,20 +1,18 @@
 """The IoU of all pairs of rotated boxes. docs/walkthrough.md includes the marked parts."""
 
-import functools
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.interpreters import ad
 
 from jax_roipool._core import arguments as check
-from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import direct
-from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import has_tangent, make_primitive, zero_tangent
-from jax_roipool._core.staging import staged, standard_promotion
+from jax_roipool._core.operator import Choice, Operator
+from jax_roipool._core.primitive import NamedPrimitive, as_arrays
+from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes import rotated_geometry as plain
+from jax_roipool._ops.boxes.rotated_slopes import iou_tangent
 
 
 # --8<-- [start:function]
@@ -24,7 +22,7 @@ def rotated_box_iou(
     """The intersection over union of every pair of rotated boxes.
 
     Boxes without area, or not finite, overlap nothing. It has the first derivatives of
-    `paired_rotated_box_iou`, for which it holds ten tables of the result's size.
+    `paired_rotated_box_iou`, whose time goes with the pairs that overlap.
 
     Args:
       a: `[*B, N, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
@@ -50,55 +48,32 @@ def rotated_box_iou(
 @staged
 def _all_pairs(a: jax.Array, b: jax.Array, *, implementation: Implementation) -> jax.Array:
     batch, real = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2]), jnp.result_type(a, b)
-    operands = [jnp.broadcast_to(x.astype(real), (*batch, *x.shape[-2:])) for x in (a, b)]
-    agreed = sharding.agree(operands, len(batch))
-    iou: jax.Array = iou_p.bind(*agreed, implementation=implementation)[0]
-    return iou
+    a, b = (jnp.broadcast_to(x.astype(real), (*batch, *x.shape[-2:])) for x in (a, b))
+    return iou_p(Pairs(a, b), Choice(implementation))[0]
     # --8<-- [end:function]
 
 
 # --8<-- [start:primitive]
-def _tables(count: int, a: Any, b: Any, **_: Any) -> Any:
-    return [((a.shape[-2], b.shape[-2]), a.dtype)] * count
+class Pairs(NamedTuple):
+    a: jax.Array  # [*B, N, 5]
+    b: jax.Array  # [*B, M, 5]
 
 
-iou_p = make_primitive(
-    Operator(
+iou_p = NamedPrimitive(
+    Operator[Pairs, Choice](
         name="rotated_box_iou",
+        batch_rank=lambda pairs: pairs.a.ndim - 2,
+        results=lambda pairs, _: [((pairs.a.shape[-2], pairs.b.shape[-2]), pairs.a.dtype)],
+        plain=lambda pairs, _: [plain.all_pairs(pairs.a, pairs.b)],
         kernels=dict.fromkeys(["cpu", "cuda"], direct("jax_roipool_rotated_iou_v1")),
-        results=functools.partial(_tables, 1),
-        plain=functools.partial(plain.all_pairs, lambda a, b: [plain.paired_iou(a, b)], 1),
-        last_operand_rank=2,
     )
 )
+
+
+def _iou_jvp(pairs: Pairs, tangents: Pairs, choice: Choice) -> tuple[Any, Any]:
+    [iou] = iou_p(pairs, choice)
+    return [iou], [iou_tangent(pairs, iou, as_arrays(tangents))]
+
+
+iou_p.define_jvp(_iou_jvp)
 # --8<-- [end:primitive]
-_slopes_p = make_primitive(
-    Operator(
-        name="rotated_box_iou_slopes",
-        results=functools.partial(_tables, 10),
-        plain=functools.partial(plain.all_pairs, plain.paired_iou_slopes, 10),
-        last_operand_rank=2,
-    )
-)
-
-
-@standard_promotion()
-def _iou_jvp(primals: Any, tangents: Any, **params: Any) -> Any:
-    [iou], slopes = iou_p.bind(*primals, **params), _slopes_p.bind(*primals)
-    terms = [
-        jnp.where(slope != 0, slope * jnp.expand_dims(tangent[..., number], partners), 0)
-        for tangent, own, partners in zip(tangents, (slopes[:5], slopes[5:]), (-1, -2), strict=True)
-        if has_tangent(tangent)
-        for number, slope in enumerate(own)
-    ]
-    return [iou], [functools.reduce(jnp.add, terms) if terms else zero_tangent(iou)]
-
-
-def _refuse(*_: Any, **__: Any) -> NoReturn:
-    raise NotImplementedError(
-        "rotated_box_iou has no second derivative. Pass the boxes through jax.lax.stop_gradient."
-    )
-
-
-ad.primitive_jvps[iou_p] = _iou_jvp
-ad.primitive_jvps[_slopes_p] = _refuse

@@ -9,7 +9,6 @@ most four times. So the outline is always 4 x 5 points, and the shoelace formula
 """
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -175,22 +174,12 @@ def _no_side_separates(a: Rectangle, b: Rectangle, centre: _Pair, cos: Any, sin:
     return meet(a, b, u, v) & meet(b, a, u * cos - v * sin, u * sin + v * cos)
 
 
-def paired_iou_slopes(first: jax.Array, second: jax.Array) -> list[jax.Array]:
-    """Each pair's slopes in the five numbers of its first box, and then in those of its second."""
-    slopes = jax.grad(lambda *pair: paired_iou(*pair).sum(), (0, 1))
-    return [
-        *jnp.unstack(jnp.concatenate(slopes(*jnp.broadcast_arrays(first, second)), -1), axis=-1)
-    ]
-
-
-def all_pairs(
-    formula: Callable[..., Sequence[jax.Array]], count: int, a: jax.Array, b: jax.Array
-) -> list[jax.Array]:
-    """A table of all pairs for each of the formula's `count` results."""
+def all_pairs(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The table of `paired_iou` for each box of `a` with each box of `b`."""
     *batch, rows, _ = a.shape
     columns, axis = b.shape[-2], len(batch)
-    empty = [jnp.zeros((*batch, rows, columns), a.dtype)] * count
-    if 0 in empty[0].shape:
+    empty = jnp.zeros((*batch, rows, columns), a.dtype)
+    if 0 in empty.shape:
         return empty
     width = jax.core.min_dim(columns, _PAIRS_IN_A_STEP)
     height = jax.core.min_dim(rows, _PAIRS_IN_A_STEP // width if isinstance(width, int) else 1)
@@ -198,14 +187,15 @@ def all_pairs(
         jnp.int32((n + side - 1) // side) for n, side in [(rows, height), (columns, width)]
     )
 
-    def add_tile(step: jax.Array, tables: list[jax.Array]) -> list[jax.Array]:
+    def add_tile(step: jax.Array, table: jax.Array) -> jax.Array:
         # The slices move a last tile back, so that it overlaps its neighbour.
         top, left = step // across * height, step % across * width
-        tiles = formula(
+        tile = paired_iou(
             lax.dynamic_slice_in_dim(a, top, height, axis)[..., None, :],
             lax.dynamic_slice_in_dim(b, left, width, axis)[..., None, :, :],
         )
         corner = [*[jnp.int32(0)] * axis, top, left]
-        return [lax.dynamic_update_slice(*pair, corner) for pair in zip(tables, tiles, strict=True)]
+        return lax.dynamic_update_slice(table, tile, corner)
 
-    return list(lax.fori_loop(jnp.int32(0), down * across, add_tile, empty))
+    table: jax.Array = lax.fori_loop(jnp.int32(0), down * across, add_tile, empty)
+    return table

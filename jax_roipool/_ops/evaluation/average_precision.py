@@ -7,7 +7,7 @@ the last of the 101 steps that its recall reaches, and each step then takes the 
 """
 
 import math
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,9 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import direct
-from jax_roipool._core.operator import Operator
+from jax_roipool._core.operator import Choice, Operator
 from jax_roipool._core.order import saturated_int32, sort_key
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.selection.indices import places_of
 from jax_roipool._ops.targets.matches import Matches
@@ -109,15 +109,24 @@ def _average(
     def by_image(flags: jax.Array) -> jax.Array:
         return sharding.with_axes(flags, ()).reshape(math.prod(flags.shape[:-2]), *flags.shape[-2:])
 
-    operands = [
+    data_set = _DataSet(
         by_image(positive),
         by_image(negative),
         lax.stop_gradient(flattened(scores)),
         saturated_int32(flattened(classes)),
         saturated_int32(counts),
-    ]
-    [averages] = _average_p.bind(*sharding.agree(operands, 0), implementation=implementation)
-    return cast(jax.Array, averages)
+    )
+    return _average_p(data_set, Choice(implementation))[0]
+
+
+class _DataSet(NamedTuple):
+    """Only `vmap` gives these arrays leading axes."""
+
+    positive: jax.Array  # [images, T, D]
+    negative: jax.Array
+    scores: jax.Array  # [images * D]
+    classes: jax.Array
+    truth_counts: jax.Array  # [K]
 
 
 def _last_step(found: jax.Array, truths: jax.Array) -> jax.Array:
@@ -128,14 +137,8 @@ def _last_step(found: jax.Array, truths: jax.Array) -> jax.Array:
     return nearest - ((excess < 0) | ((excess == 0) & is_above))
 
 
-def _for_a_data_set(
-    positive: jax.Array,
-    negative: jax.Array,
-    scores: jax.Array,
-    classes: jax.Array,
-    counts: jax.Array,
-) -> jax.Array:
-    """The flags are `[images, T, D]`, and the scores and classes `[images * D]`."""
+def _for_a_data_set(data_set: _DataSet) -> jax.Array:
+    positive, negative, scores, classes, counts = data_set
     thresholds, class_count = positive.shape[1], counts.size
     if 0 in (*positive.shape, class_count):
         unfound = jnp.where((counts > 0) & (counts >= 0).all(), 0, jnp.float32(np.nan))
@@ -164,15 +167,17 @@ def _for_a_data_set(
     return jnp.where(has_meaning & (counts > 0), averages, jnp.nan)
 
 
-_average_p = make_primitive(
-    Operator(
+def _batch_rank(data_set: _DataSet) -> int:
+    return data_set.truth_counts.ndim - 1
+
+
+_average_p = NamedPrimitive(
+    Operator[_DataSet, Choice](
         name="average_precision",
+        batch_rank=_batch_rank,
+        results=lambda x, _: [((x.positive.shape[-2], x.truth_counts.shape[-1]), "f4")],
+        plain=lambda x, _: [sharding.over_batch(_for_a_data_set, _batch_rank(x))(x)],
         kernels={"cpu": direct("jax_roipool_average_precision_v1")},
-        results=lambda positive, *others, **_: [((positive.shape[-2], others[-1].shape[-1]), "f4")],
-        plain=lambda *operands, **_: [
-            sharding.over_batch(_for_a_data_set, operands[-1].ndim - 1)(*operands)
-        ],
-        last_operand_rank=1,
         composite=True,
     )
 )

@@ -6,22 +6,20 @@ matrix. It has the first range and the first threshold, and only the detections 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Primitive
 
-from jax_roipool._core import sharding
 from jax_roipool._core.arguments import Implementation
-from jax_roipool._core.custom_call import direct
+from jax_roipool._core.custom_call import Result, direct
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.order import sort_key
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._ops.boxes.overlap import overlap, without_negative_sides
-from jax_roipool._ops.evaluation.match_detections import NEGATIVE, NEITHER, plain_outcomes
+from jax_roipool._ops.evaluation.match_detections import NEGATIVE, NEITHER, Judged, plain_outcomes
 from jax_roipool._ops.selection.indices import at, places_of, put
 
 
@@ -59,12 +57,19 @@ def judge(
 ) -> Verdicts:
     """`geometry` is the overlaps `[*B, D, G]` alone, or the detections' boxes and the truths'."""
     primitive = _judge_overlaps_p if len(geometry) == 1 else _judge_boxes_p
-    operands = sharding.agree([*geometry, *labels], labels.scores.ndim - 1)
-    return Verdicts(
-        *primitive.bind(
-            *operands, limit=limit, by_voc_rule=by_voc_rule, implementation=implementation
-        )
-    )
+    settings = _Settings(limit, by_voc_rule, implementation)
+    return Verdicts(*primitive(_Images(geometry, labels), settings))
+
+
+class _Images(NamedTuple):
+    geometry: tuple[jax.Array, ...]
+    labels: Labels
+
+
+class _Settings(NamedTuple):
+    limit: int  # the most detections of an image and class that count at the last level
+    by_voc_rule: bool
+    implementation: Implementation
 
 
 def _ranks(labels: Labels) -> jax.Array:
@@ -81,7 +86,7 @@ def _coco_outcomes(overlaps: jax.Array, labels: Labels) -> jax.Array:
     """`[*B, A, T, D]`, as `match_detections`' primitive has them."""
 
     def in_range(must_be_found: jax.Array) -> jax.Array:
-        return plain_outcomes(
+        detections = Judged(
             overlaps,
             labels.scores,
             labels.thresholds,
@@ -91,7 +96,8 @@ def _coco_outcomes(overlaps: jax.Array, labels: Labels) -> jax.Array:
             labels.truth_valid,
             ~must_be_found,
             labels.crowd,
-        )[0]
+        )
+        return plain_outcomes(detections)
 
     return jax.vmap(in_range, -2, -3)(labels.must_be_found)
 
@@ -115,16 +121,14 @@ def _voc_outcomes(overlaps: jax.Array, labels: Labels) -> jax.Array:
     return jnp.where(is_near[..., None, :, :], matched, unmatched[..., None, None, :])
 
 
-def _judge_overlaps(
-    overlaps: jax.Array, *operands: jax.Array, limit: int, by_voc_rule: bool, **_: Any
-) -> list[jax.Array]:
-    labels = Labels(*operands)
-    outcomes_of = _voc_outcomes if by_voc_rule else _coco_outcomes
+def _judge_overlaps(images: _Images, settings: _Settings) -> list[jax.Array]:
+    [overlaps], labels = images
+    outcomes_of = _voc_outcomes if settings.by_voc_rule else _coco_outcomes
     ranks = _ranks(labels)
     without_classes = labels._replace(
         classes=0 * labels.classes,
         truth_classes=0 * labels.truth_classes,
-        valid=labels.valid & (ranks < limit),
+        valid=labels.valid & (ranks < settings.limit),
         must_be_found=labels.must_be_found[..., :1, :],
         thresholds=labels.thresholds[..., :1],
     )
@@ -147,31 +151,31 @@ def _judge_overlaps(
     ]
 
 
-def _judge_boxes(
-    boxes: jax.Array, truth: jax.Array, *operands: jax.Array, **settings: Any
-) -> list[jax.Array]:
-    boxes = without_negative_sides(boxes)[..., :, None, :]
-    truth = without_negative_sides(truth)[..., None, :, :]
-    is_crowd = Labels(*operands).crowd[..., None, :]
+def _judge_boxes(images: _Images, settings: _Settings) -> list[jax.Array]:
+    boxes, truth = map(without_negative_sides, images.geometry)
+    boxes, truth = boxes[..., :, None, :], truth[..., None, :, :]
+    is_crowd = images.labels.crowd[..., None, :]
     overlaps = jnp.where(is_crowd, overlap(truth, boxes, "ioa"), overlap(boxes, truth))
-    return _judge_overlaps(overlaps, *operands, **settings)
+    return _judge_overlaps(images._replace(geometry=(overlaps,)), settings)
 
 
-def _results(*operands: Any, **_: Any) -> Any:
-    labels = Labels(*operands[-len(Labels._fields) :])
+def _results(images: _Images, _: _Settings) -> list[Result]:
+    labels = images.labels
     ranges, detections = labels.may_be_negative.shape[-2:]
     levels = ranges * labels.thresholds.shape[-1] + 1
     return [((detections,), np.int32)] * 2 + [((detections, (levels + 7) // 8), np.uint8)] * 2
 
 
-def _judging(name: str, target: str, plain: Callable[..., list[jax.Array]]) -> Primitive:
-    return make_primitive(
-        Operator(
+def _judging(
+    name: str, target: str, plain: Callable[[_Images, _Settings], list[jax.Array]]
+) -> NamedPrimitive[_Images, _Settings]:
+    return NamedPrimitive(
+        Operator[_Images, _Settings](
             name=name,
-            kernels={"cpu": direct(target, "limit", "by_voc_rule")},
+            batch_rank=lambda images: images.labels.scores.ndim - 1,
             results=_results,
             plain=plain,
-            last_operand_rank=1,
+            kernels={"cpu": direct(target, "limit", "by_voc_rule")},
             composite=True,
         )
     )

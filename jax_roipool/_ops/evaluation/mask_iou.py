@@ -1,6 +1,6 @@
 """How much masks overlap."""
 
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +8,11 @@ import numpy as np
 from jax import lax
 
 from jax_roipool._core import arguments as check
-from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.custom_call import direct
+from jax_roipool._core.custom_call import Result, direct
 from jax_roipool._core.division import ratio
-from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.operator import Choice, Operator
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.staging import staged
 
 _Kind: TypeAlias = Literal["iou", "ioa", "ios"]
@@ -86,13 +85,10 @@ def _overlaps(
 
 def mask_counts(a: jax.Array, b: jax.Array, implementation: Implementation) -> list[jax.Array]:
     """The pixels that each pair shares, and those of each mask of `a` and of `b`."""
-    batch = jnp.broadcast_shapes(a.shape[:-3], b.shape[:-3])
+    rank = max(a.ndim, b.ndim)
     as_bytes = (masks if check.is_bytes(masks.dtype) else masks != 0 for masks in (a, b))
-    operands = [jnp.broadcast_to(masks, (*batch, *masks.shape[-3:])) for masks in as_bytes]
-    counts: list[jax.Array] = _count_p.bind(
-        *sharding.agree(operands, len(batch)), implementation=implementation
-    )
-    return counts
+    operands = _Masks(*(lax.expand_dims(x, range(rank - x.ndim)) for x in as_bytes))
+    return _count_p(operands, Choice(implementation))
 
 
 def mask_overlap(shared: jax.Array, area_a: jax.Array, area_b: jax.Array, kind: str) -> jax.Array:
@@ -101,7 +97,13 @@ def mask_overlap(shared: jax.Array, area_a: jax.Array, area_b: jax.Array, kind: 
     return ratio(shared.astype(np.float32), jnp.maximum(whole[kind], 1).astype(np.float32))
 
 
-def _count(a: jax.Array, b: jax.Array, **_: Any) -> list[jax.Array]:
+class _Masks(NamedTuple):
+    a: jax.Array  # [*B, M, H, W] of bytes
+    b: jax.Array  # [*B, N, H, W]
+
+
+def _count(operands: _Masks, _: Choice) -> list[jax.Array]:
+    a, b = operands
     pixels = a.shape[-2] * a.shape[-1]
     a, b = (masks.reshape(*masks.shape[:-2], pixels) for masks in (a, b))
     shapes = (*a.shape[:-1], b.shape[-2]), a.shape[:-1], b.shape[:-1]
@@ -127,18 +129,19 @@ def _count(a: jax.Array, b: jax.Array, **_: Any) -> list[jax.Array]:
     return counts
 
 
-def _results(a: Any, b: Any, **_: Any) -> Any:
-    rows, columns = a.shape[-3], b.shape[-3]
+def _results(operands: _Masks, _: Choice) -> list[Result]:
+    rows, columns = operands.a.shape[-3], operands.b.shape[-3]
     return [(shape, jnp.int32) for shape in ((rows, columns), (rows,), (columns,))]
 
 
-_count_p = make_primitive(
-    Operator(
+_count_p = NamedPrimitive(
+    Operator[_Masks, Choice](
         name="mask_counts",
-        kernels={"cpu": direct("jax_roipool_mask_counts_v1")},
+        batch_rank=lambda operands: operands.a.ndim - 3,
         results=_results,
         plain=_count,
-        last_operand_rank=3,
+        kernels={"cpu": direct("jax_roipool_mask_counts_v1")},
         composite=True,
+        shareable=("a", "b"),
     )
 )

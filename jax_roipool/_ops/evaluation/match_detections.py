@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,8 @@ from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation, Shape
 from jax_roipool._core.custom_call import direct
-from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.operator import Choice, Operator
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.selection.indices import at, lengths, places_of, put
 from jax_roipool._ops.selection.nms import group_numbers
@@ -133,50 +133,54 @@ def _match(
         return jnp.broadcast_to(default if array is None else array, (*batch, count))
 
     thresholds = jnp.atleast_1d(jnp.asarray(thresholds, overlaps.dtype))
-    overlaps, scores, thresholds, classes, truth_classes, *masks = sharding.agree(
-        [
-            *lax.stop_gradient((overlaps, scores, for_each(thresholds.shape[0], thresholds))),
-            for_each(detections, both_classes[0], np.int32(0)),
-            for_each(truths, both_classes[1], np.int32(0)),
-            for_each(detections, valid, True),
-            for_each(truths, truth_valid, True),
-            for_each(truths, ignored, False),
-            for_each(truths, crowd, False),
-        ],
-        len(batch),
+    judged = Judged(
+        overlaps=overlaps,
+        scores=scores,
+        thresholds=for_each(thresholds.shape[0], thresholds),
+        classes=for_each(detections, both_classes[0], np.int32(0)),
+        truth_classes=for_each(truths, both_classes[1], np.int32(0)),
+        valid=for_each(detections, valid, True),
+        truth_valid=for_each(truths, truth_valid, True),
+        ignored=for_each(truths, ignored, False),
+        crowd=for_each(truths, crowd, False),
     )
-    if not classes.dtype == truth_classes.dtype == np.int32:
-        numbers = jnp.concatenate([classes, truth_classes], -1)
+    judged = sharding.agree(lax.stop_gradient(judged), len(batch))
+    if not judged.classes.dtype == judged.truth_classes.dtype == np.int32:
+        numbers = jnp.concatenate([judged.classes, judged.truth_classes], -1)
         numbers = group_numbers(numbers, numbers.shape).astype(np.int32)
-        classes, truth_classes = numbers[..., :detections], numbers[..., detections:]
-    masks[0] &= scores > -jnp.inf
-    [outcomes] = _outcomes_p.bind(
-        overlaps, scores, thresholds, classes, truth_classes, *masks, implementation=implementation
-    )
+        judged = judged._replace(
+            classes=numbers[..., :detections], truth_classes=numbers[..., detections:]
+        )
+    judged = judged._replace(valid=judged.valid & (judged.scores > -jnp.inf))
+    [outcomes] = _outcomes_p(judged, Choice(implementation))
     return Matches(jnp.maximum(outcomes, -1), outcomes >= 0, outcomes == NEGATIVE)
 
 
-def plain_outcomes(
-    overlaps: jax.Array,
-    scores: jax.Array,
-    thresholds: jax.Array,
-    classes: jax.Array,
-    truth_classes: jax.Array,
-    valid: jax.Array,
-    truth_valid: jax.Array,
-    ignored: jax.Array,
-    crowd: jax.Array,
-    **__: Any,
-) -> list[jax.Array]:
+class Judged(NamedTuple):
+    overlaps: jax.Array  # [*B, D, G]
+    scores: jax.Array  # [*B, D]
+    thresholds: jax.Array  # [*B, T]
+    classes: jax.Array  # [*B, D]
+    truth_classes: jax.Array  # [*B, G]
+    valid: jax.Array  # [*B, D]
+    truth_valid: jax.Array  # [*B, G]
+    ignored: jax.Array  # [*B, G]
+    crowd: jax.Array  # [*B, G]
+
+
+def plain_outcomes(judged: Judged) -> jax.Array:
     """A step takes one detection of each image, and only those that have a candidate need one.
 
     Each step writes the next column of a table, whose columns go to their detections at the end.
     """
+    overlaps, scores, thresholds, classes, truth_classes, valid, truth_valid, ignored, crowd = (
+        judged
+    )
     shape = (*thresholds.shape, scores.shape[-1])
     unmatched = jnp.where(valid, np.int32(NEGATIVE), np.int32(NEITHER))
     outcomes = jnp.broadcast_to(unmatched[..., None, :], shape)
     if 0 in (*overlaps.shape, *shape):
-        return [outcomes]
+        return outcomes
     may_match = (classes[..., :, None] == truth_classes[..., None, :]) & truth_valid[..., None, :]
     lowest = jnp.nanmin(thresholds, -1)[..., None, None]
     has_candidate = valid & (may_match & (overlaps >= lowest)).any(-1)
@@ -200,7 +204,7 @@ def plain_outcomes(
     is_free = jnp.broadcast_to(truth_valid[..., None, :], (*thresholds.shape, crowd.shape[-1]))
     by_step, _ = lax.fori_loop(jnp.int32(0), lengths(order).max(), visit, (outcomes, is_free))
     visited = jnp.where(order < 0, shape[-1], order)[..., None, :]
-    return [put(outcomes, jnp.broadcast_to(visited, shape), by_step)]
+    return put(outcomes, jnp.broadcast_to(visited, shape), by_step)
 
 
 def _last_of_the_best(overlaps: jax.Array, candidates: jax.Array) -> jax.Array:
@@ -210,15 +214,13 @@ def _last_of_the_best(overlaps: jax.Array, candidates: jax.Array) -> jax.Array:
     return jnp.where(is_best, places_of(candidates), -1).max(-1, keepdims=True)
 
 
-_outcomes_p = make_primitive(
-    Operator(
+_outcomes_p = NamedPrimitive(
+    Operator[Judged, Choice](
         name="match_detections",
+        batch_rank=lambda judged: judged.scores.ndim - 1,
+        results=lambda x, _: [((x.thresholds.shape[-1], x.scores.shape[-1]), jnp.int32)],
+        plain=lambda judged, _: [plain_outcomes(judged)],
         kernels={"cpu": direct("jax_roipool_match_detections_v1")},
-        results=lambda _, scores, thresholds, *__, **___: [
-            ((thresholds.shape[-1], scores.shape[-1]), jnp.int32)
-        ],
-        plain=plain_outcomes,
-        last_operand_rank=1,
         composite=True,
     )
 )

@@ -1,30 +1,26 @@
-"""Weighted sums of bilinear reads at points: the primitive, its tangent, and their adjoints.
-
-Values are `[*B, H, W, M, D]` for `M` heads, points `[*B, Q, M, L, P, 2]`, weights
-`[*B, Q, M, L, P]`, and the sums `[*B, Q, M, D]`. With `map_sizes`, the values' cells are cut into
-`L` levels, and points go from 0 to 1 across each. Without, the map is the one level, and points
-are multiplied by `scale`. Then `offset` is subtracted, which gives a place in cells.
-"""
+"""Weighted sums of bilinear reads at points: the primitive, its tangent, and their adjoints."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive
-from jax.interpreters import ad
 
-from jax_roipool._core import sharding
 from jax_roipool._core.arguments import Implementation, check_limit, geometry_type, is_bytes
-from jax_roipool._core.custom_call import Call, Kernel, direct
+from jax_roipool._core.custom_call import Call, Kernel, Result, direct, picked
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import define_linear, has_tangent, make_primitive
+from jax_roipool._core.primitive import NamedPrimitive, as_arrays, has_tangent
 from jax_roipool._core.regions import MAX_MAP_SIDE, pooled_type
 from jax_roipool._ops.points import xla as plain
+from jax_roipool._ops.points.operands import Moved, Pulled, Reads, Settings, Spread, Summed
 
 MAX_CELLS = 2**30
 MAX_CHANNELS = 2**28
 _ATTRIBUTES = ("map_sizes", "scale", "offset", "clips")
+_NO_SECOND_DERIVATIVE = (
+    "sample_points, deformable_attention and deformable_conv have no second derivative that "
+    "involves the points, offsets, weights or mask. Pass those through jax.lax.stop_gradient."
+)
 
 
 def check_map(name: str, height: Any, width: Any, channels: Any) -> None:
@@ -46,9 +42,7 @@ def weighted_sums(
     implementation: Implementation,
 ) -> jax.Array:
     real = geometry_type(values.dtype)
-    operands = [values, points.astype(real), weights.astype(real)]
-    sums: list[jax.Array] = _sums_p.bind(
-        *sharding.agree(operands, values.ndim - 4),
+    settings = Settings(
         map_shape=values.shape[-4:-2],
         map_sizes=tuple(side for size in map_sizes for side in size),
         scale=scale,
@@ -56,109 +50,131 @@ def weighted_sums(
         clips=clips,
         implementation=implementation,
     )
-    return sums[0]
+    return _sums_p(Summed(values, Reads(points.astype(real), weights.astype(real))), settings)[0]
 
 
-def _like_sums(values: Any, *operands: Any, **_: Any) -> Any:
-    return [((operands[-1].shape[-4], *values.shape[-2:]), pooled_type(values.dtype))]
+def _batch_rank(operands: Summed | Spread | Moved | Pulled) -> int:
+    return operands.reads.weights.ndim - 4
 
 
-def _like_points_and_weights(*operands: Any, **_: Any) -> Any:
-    points, weights = operands[-2:]
+def _like_sums(operands: Summed | Moved, _: Settings) -> list[Result]:
+    queries, values = operands.reads.weights.shape[-4], operands.values
+    return [((queries, *values.shape[-2:]), pooled_type(values.dtype))]
+
+
+def _like_reads(operands: Pulled, _: Settings) -> list[Result]:
+    points, weights = operands.reads
     return [(points.shape[-5:], points.dtype), (weights.shape[-4:], weights.dtype)]
 
 
-def _like_values(cotangent: Any, *_: Any, map_shape: Any, **__: Any) -> Any:
-    return [((*map_shape, *cotangent.shape[-2:]), cotangent.dtype)]
+def _like_values(operands: Spread, settings: Settings) -> list[Result]:
+    return [((*settings.map_shape, *operands.cotangent.shape[-2:]), operands.cotangent.dtype)]
 
 
-def _adjoint_on_cuda(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
-    """It adds up in 64-bit integers, scaled by an exponent for each head of each cell."""
+def _reading_kernels(target: str, for_bytes: Callable[..., list[jax.Array]]) -> dict[str, Kernel]:
+    """Maps of bytes have few channels, which XLA's gather reads well enough, and with no copy."""
+
+    def kernel(call: Call, operands: Summed | Moved | Pulled, settings: Settings) -> Any:
+        if is_bytes(operands.values.dtype):
+            return for_bytes(operands, settings)
+        return direct(target, *_ATTRIBUTES)(call, operands, settings)
+
+    return {"cpu": kernel, "cuda": kernel}
+
+
+def _adjoint_on_cuda(call: Call, operands: Spread, settings: Settings) -> list[jax.Array]:
+    """The kernel adds up in 64-bit integers, scaled by an exponent for each head of each cell."""
     [(shape, dtype)] = call.results
     words = (*shape, geometry_type(dtype).itemsize // 2), np.int32
     return call(
         "jax_roipool_points_fixed_adjoint_v1",
-        *operands,
+        operands.cotangent,
+        *operands.reads,
         workspaces=[words, (shape[:-1], np.int32)],
-        **{name: params[name] for name in _ATTRIBUTES},
+        **picked(settings, *_ATTRIBUTES),
     )
 
 
-def _primitive(
-    name: str, results: Any, function: Any, query_operands: int, on_cuda: Kernel | None = None
-) -> Primitive:
-    of_floats = direct(f"jax_roipool_{name}_v1", *_ATTRIBUTES)
-
-    def kernel(call: Call, *operands: jax.Array, **params: Any) -> Any:
-        """Bytes have few channels, which XLA's gather reads well enough, and with no copy."""
-        if is_bytes(operands[0].dtype):
-            return function(*operands, **params)
-        return of_floats(call, *operands, **params)
-
-    return make_primitive(
-        Operator(
-            name=f"sample_{name}",
-            kernels={"cpu": kernel, "cuda": on_cuda or kernel},
-            results=results,
-            plain=function,
-            last_operand_rank=4,
-            box_operands=query_operands,
-        )
+_sums_p = NamedPrimitive(
+    Operator[Summed, Settings](
+        name="sample_points",
+        batch_rank=_batch_rank,
+        results=_like_sums,
+        plain=plain.sums,
+        kernels=_reading_kernels("jax_roipool_points_v1", plain.sums),
+        per_box=("reads",),
     )
-
-
-# The operands of each end with the points and the weights. Before those come:
-# the values;
-_sums_p = _primitive("points", _like_sums, plain.sums, 2)
-# the sums' cotangent;
-_adjoint_p = _primitive("points_adjoint", _like_values, plain.adjoint, 0, _adjoint_on_cuda)
-# the values, and the tangents of the points and weights;
-_tangent_p = _primitive("points_tangent", _like_sums, plain.tangent, 4)
-# the values, and the sums' cotangent.
-_slope_adjoint_p = _primitive(
-    "points_slope_adjoint", _like_points_and_weights, plain.slope_adjoint, 3
+)
+_adjoint_p = NamedPrimitive(
+    Operator[Spread, Settings](
+        name="sample_points_adjoint",
+        batch_rank=_batch_rank,
+        results=_like_values,
+        plain=plain.adjoint,
+        kernels={
+            "cpu": direct("jax_roipool_points_adjoint_v1", *_ATTRIBUTES),
+            "cuda": _adjoint_on_cuda,
+        },
+    )
+)
+_tangent_p = NamedPrimitive(
+    Operator[Moved, Settings](
+        name="sample_points_tangent",
+        batch_rank=_batch_rank,
+        results=_like_sums,
+        plain=plain.tangent,
+        kernels=_reading_kernels("jax_roipool_points_tangent_v1", plain.tangent),
+        per_box=("tangents", "reads"),
+    )
+)
+_slope_adjoint_p = NamedPrimitive(
+    Operator[Pulled, Settings](
+        name="sample_points_slope_adjoint",
+        batch_rank=_batch_rank,
+        results=_like_reads,
+        plain=plain.slope_adjoint,
+        kernels=_reading_kernels("jax_roipool_points_slope_adjoint_v1", plain.slope_adjoint),
+        per_box=("cotangent", "reads"),
+    )
 )
 
 
-def _transposed_by(other: Primitive) -> Callable[..., Any]:
-    return lambda cotangents, fixed, _, **params: other.bind(*cotangents, *fixed, **params)
+def _transpose_sums(cotangents: list[jax.Array], operands: Summed, settings: Settings) -> Any:
+    return _adjoint_p(Spread(cotangents[0], operands.reads), settings)[0]
 
 
-def _refuse(*_: Any, **__: Any) -> NoReturn:
-    raise NotImplementedError(
-        "sample_points, deformable_attention and deformable_conv have no second derivative that "
-        "involves the points, offsets, weights or mask. Pass those through jax.lax.stop_gradient."
-    )
+def _transpose_adjoint(cotangents: list[jax.Array], operands: Spread, settings: Settings) -> Any:
+    return _sums_p(Summed(cotangents[0], operands.reads), settings)[0]
 
 
-def _slope_of_sums(primals: Any, tangents: Any, **params: Any) -> Any:
-    if not has_tangent(*tangents[-2:]):
+def _slope_of_sums(operands: Summed, tangents: Summed, settings: Settings) -> jax.Array | None:
+    if not has_tangent(*tangents.reads):
         return None
-    values, *fixed = primals
-    return _tangent_p.bind(values, *map(ad.instantiate_zeros, tangents[-2:]), *fixed, **params)[0]
+    moved = Moved(operands.values, as_arrays(tangents.reads), operands.reads)
+    return _tangent_p(moved, settings)[0]
 
 
-def _slope_of_adjoint(_: Any, tangents: Any, **__: Any) -> None:
-    if has_tangent(*tangents[-2:]):
-        _refuse()
+def _refuse_moving_reads(_operands: Spread, tangents: Spread, _settings: Settings) -> None:
+    if has_tangent(*tangents.reads):
+        raise NotImplementedError(_NO_SECOND_DERIVATIVE)
 
 
-def _transpose_tangent(cotangents: Any, values: Any, *operands: Any, **params: Any) -> list[Any]:
-    if isinstance(cotangents[0], ad.Zero):
-        return [None] * 5
-    gradients = _slope_adjoint_p.bind(values, *cotangents, *operands[2:], **params)
-    wanted = zip(gradients, map(ad.is_undefined_primal, operands[:2]), strict=True)
-    return [None, *(gradient if needed else None for gradient, needed in wanted), None, None]
+def _transpose_tangent(cotangents: list[jax.Array], operands: Moved, settings: Settings) -> Any:
+    pulled = Pulled(operands.values, cotangents[0], operands.reads)
+    return {"tangents": Reads(*_slope_adjoint_p(pulled, settings))}
 
 
-def _transpose_slope_adjoint(cotangents: Any, values: Any, *operands: Any, **params: Any) -> Any:
-    tangents = map(ad.instantiate_zeros, cotangents)
-    return [None, *_tangent_p.bind(values, *tangents, *operands[1:], **params), None, None]
+def _transpose_slope_adjoint(
+    cotangents: list[jax.Array], operands: Pulled, settings: Settings
+) -> Any:
+    moved = Moved(operands.values, Reads(*cotangents), operands.reads)
+    return {"cotangent": _tangent_p(moved, settings)[0]}
 
 
 # With the points and weights held still, the sums and their adjoint are linear, to any order.
-define_linear(_sums_p, 2, _transposed_by(_adjoint_p), _slope_of_sums)
-define_linear(_adjoint_p, 2, _transposed_by(_sums_p), _slope_of_adjoint)
-ad.primitive_jvps[_tangent_p] = ad.primitive_jvps[_slope_adjoint_p] = _refuse
-ad.primitive_transposes[_tangent_p] = _transpose_tangent
-ad.primitive_transposes[_slope_adjoint_p] = _transpose_slope_adjoint
+_sums_p.define_linear("values", _transpose_sums, _slope_of_sums)
+_adjoint_p.define_linear("cotangent", _transpose_adjoint, _refuse_moving_reads)
+_tangent_p.define_transpose(_transpose_tangent)
+_tangent_p.define_no_jvp(_NO_SECOND_DERIVATIVE)
+_slope_adjoint_p.define_transpose(_transpose_slope_adjoint)
+_slope_adjoint_p.define_no_jvp(_NO_SECOND_DERIVATIVE)

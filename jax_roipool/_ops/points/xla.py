@@ -18,6 +18,7 @@ from jax_roipool._core import cells
 from jax_roipool._core.arguments import geometry_type, with_plain_booleans
 from jax_roipool._core.regions import pooled_type
 from jax_roipool._ops.boxes.geometry import unfused
+from jax_roipool._ops.points.operands import Moved, Pulled, Settings, Spread, Summed
 from jax_roipool._ops.sampling.xla import taps_at
 
 
@@ -44,11 +45,11 @@ class _Point(NamedTuple):
     def is_finite(self) -> jax.Array:
         return jnp.isfinite(self.x) & jnp.isfinite(self.y)
 
-    def corners(self, settings: dict[str, Any]) -> Iterator[_Corner]:
+    def corners(self, settings: Settings) -> Iterator[_Corner]:
         heads = self.x.shape[-3]
         head = jnp.arange(heads, dtype=jnp.int32)[:, None, None]
-        down = self._along(self.y, self.height, **settings)
-        across = self._along(self.x, self.width, **settings)
+        down = self._along(self.y, self.height, settings)
+        across = self._along(self.x, self.width, settings)
         for (y, slope_y), (x, slope_x) in itertools.product(down, across):
             is_on_map = (y.cell >= 0) & (y.cell < self.height)
             is_on_map &= (x.cell >= 0) & (x.cell < self.width)
@@ -59,13 +60,13 @@ class _Point(NamedTuple):
             yield _Corner(row, y.is_read & x.is_read, self.weight * share, slopes)
 
     def _along(
-        self, coordinate: jax.Array, length: jax.Array, **settings: Any
+        self, coordinate: jax.Array, length: jax.Array, settings: Settings
     ) -> list[tuple[Any, jax.Array]]:
         """The two taps, and the slope of each one's weight."""
         end = length.astype(coordinate.dtype)
-        speed = end if settings["map_sizes"] else jnp.full_like(end, settings["scale"])
-        t = unfused(coordinate * speed) - settings["offset"]
-        if settings["clips"]:
+        speed = end if settings.map_sizes else jnp.full_like(end, settings.scale)
+        t = unfused(coordinate * speed) - settings.offset
+        if settings.clips:
             speed = jnp.where((t >= 0) & (t < end - 1), speed, 0)
             t = jnp.clip(t, 0, end - 1)
         t = jnp.where(self.is_finite() & (t > -2) & (t < end), t, -2)
@@ -82,8 +83,8 @@ def _fields(points: jax.Array, weights: jax.Array) -> list[jax.Array]:
     return [_by_step(field) for field in (points[..., 0], points[..., 1], weights)]
 
 
-def _steps(points: jax.Array, weights: jax.Array, settings: dict[str, Any]) -> _Point:
-    sizes = np.reshape(settings["map_sizes"], (-1, 2)).tolist() or [settings["map_shape"]]
+def _steps(points: jax.Array, weights: jax.Array, settings: Settings) -> _Point:
+    sizes = np.reshape(settings.map_sizes, (-1, 2)).tolist() or [settings.map_shape]
     starts = itertools.accumulate([0, *map(math.prod, sizes[:-1])])
     levels = jnp.array([(start, *size) for start, size in zip(starts, sizes, strict=True)], "int32")
     of_steps = jnp.broadcast_to(levels[:, None], (*weights.shape[-2:], 3))
@@ -96,7 +97,9 @@ def _reader(values: jax.Array) -> Callable[[jax.Array], jax.Array]:
     return lambda row: with_plain_booleans(cells.look_up(table, row)).astype(real)
 
 
-def _add_up(values: jax.Array, weights: jax.Array, add: Callable[..., Any], steps: Any) -> Any:
+def _add_up(
+    values: jax.Array, weights: jax.Array, add: Callable[..., Any], steps: Any
+) -> list[jax.Array]:
     # A sum that starts at -0 can copy a cell bit for bit.
     start = 0.0 if 0 in weights.shape[-2:] else -0.0
     total = jnp.full((*weights.shape[:-2], 1, values.shape[-1]), start, weights.dtype)
@@ -104,7 +107,8 @@ def _add_up(values: jax.Array, weights: jax.Array, add: Callable[..., Any], step
     return [total[..., 0, :].astype(pooled_type(values.dtype))]
 
 
-def sums(values: jax.Array, points: jax.Array, weights: jax.Array, **settings: Any) -> Any:
+def sums(operands: Summed, settings: Settings) -> list[jax.Array]:
+    values, (points, weights) = operands
     read = _reader(values)
 
     def add(total: jax.Array, point: _Point) -> jax.Array:
@@ -117,8 +121,8 @@ def sums(values: jax.Array, points: jax.Array, weights: jax.Array, **settings: A
     return _add_up(values, weights, add, _steps(points, weights, settings))
 
 
-def tangent(values: jax.Array, *operands: jax.Array, **settings: Any) -> Any:
-    point_tangents, weight_tangents, points, weights = operands
+def tangent(operands: Moved, settings: Settings) -> list[jax.Array]:
+    values, (point_tangents, weight_tangents), (points, weights) = operands
     read = _reader(values)
 
     def add(total: jax.Array, step: Any) -> jax.Array:
@@ -132,8 +136,8 @@ def tangent(values: jax.Array, *operands: jax.Array, **settings: Any) -> Any:
     return _add_up(values, weights, add, steps)
 
 
-def slope_adjoint(values: jax.Array, *operands: jax.Array, **settings: Any) -> Any:
-    cotangent, points, weights = operands
+def slope_adjoint(operands: Pulled, settings: Settings) -> list[jax.Array]:
+    values, cotangent, (points, weights) = operands
     read, factors = _reader(values), cotangent[..., None, :].astype(weights.dtype)
 
     def gradient(point: _Point) -> list[jax.Array]:
@@ -152,8 +156,9 @@ def slope_adjoint(values: jax.Array, *operands: jax.Array, **settings: Any) -> A
     return [jnp.stack([x, y], -1), weight]
 
 
-def adjoint(cotangent: jax.Array, points: jax.Array, weights: jax.Array, **settings: Any) -> Any:
-    shape = (*cotangent.shape[:-3], *settings["map_shape"], *cotangent.shape[-2:])
+def adjoint(operands: Spread, settings: Settings) -> list[jax.Array]:
+    cotangent, (points, weights) = operands
+    shape = (*cotangent.shape[:-3], *settings.map_shape, *cotangent.shape[-2:])
     factors = cotangent[..., None, :].astype(weights.dtype)
 
     def add(table: jax.Array, point: _Point) -> tuple[jax.Array, None]:

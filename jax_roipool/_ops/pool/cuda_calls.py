@@ -22,38 +22,31 @@ _TYPICAL_BATCH = 16
 def transposing(kernel: Kernel) -> Kernel:
     """Serves both layouts with a channels-last kernel. In a model, XLA can cancel the copies."""
 
-    def in_any_layout(
-        call: Call, *operands: jax.Array, channels_last: bool, **params: Any
-    ) -> list[jax.Array]:
-        is_grid = [operand.ndim == len(call.batch) + 4 for operand in operands]
-        moved = [
-            from_layout(x, channels_last) if grid else x
-            for x, grid in zip(operands, is_grid, strict=True)
-        ]
+    def in_any_layout(call: Call, operands: Any, settings: Any) -> Sequence[jax.Array]:
+        channels_last = settings.channels_last
+
+        def with_channels_last(operand: jax.Array) -> jax.Array:
+            has_channels = operand.ndim == len(call.batch) + 4
+            return from_layout(operand, channels_last) if has_channels else operand
+
+        moved = jax.tree.map(with_channels_last, operands), settings._replace(channels_last=True)
         if len(call.results[0][0]) != 4:
-            return list(kernel(call, *moved, **params))
+            return kernel(call, *moved)
         results = [(Grid.of(shape, channels_last), dtype) for shape, dtype in call.results]
-        return [
-            to_layout(x, channels_last) for x in kernel(call.giving(*results), *moved, **params)
-        ]
+        return [to_layout(x, channels_last) for x in kernel(call.giving(*results), *moved)]
 
     return in_any_layout
 
 
-def tiled_gradient(
-    call: Call,
-    target: str,
-    operands: Sequence[jax.Array],
-    image: jax.Array,
-    **attributes: Any,
-) -> list[jax.Array]:
-    """Calls a backward pass whose blocks each own a tile of the results. The cotangent is first."""
+def order_and_workspaces(
+    call: Call, cotangent: jax.Array, image: jax.Array
+) -> tuple[jax.Array, list[Result]]:
+    """For a backward pass whose blocks each own a tile of the gradient: the boxes by image."""
     maps = [Grid(*shape) for shape, _ in call.results]
     images = maps[0].items
     # With one image, the kernel does not read the order.
     order = image if images == 1 else jnp.argsort(image, stable=True, dtype=jnp.int32)
-    workspaces = [((images + 1,), jnp.int32), _workspace_of_the_plan(call, maps, operands[0])]
-    return call(target, *operands, order, workspaces=workspaces, **attributes)
+    return order, [((images + 1,), jnp.int32), _workspace_of_the_plan(call, maps, cotangent)]
 
 
 def _workspace_of_the_plan(call: Call, maps: Sequence[Grid], cotangent: jax.Array) -> Result:

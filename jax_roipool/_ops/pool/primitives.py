@@ -1,127 +1,136 @@
-"""Max pooling, and its derivatives: a gather, and the adjoint of that, whose calls say "scatter".
+"""Max pooling, and its derivatives: a gather at the argmax, and that gather's adjoint.
 
-After their array, those two take the argmax, and the boxes and images that it came from. On CUDA
-the boxes tell each tile of the gradient which bins to look at.
+The adjoint's custom calls say "scatter", as saved functions hold those names.
 """
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.interpreters import ad
 
-from jax_roipool._core.arguments import Shape
-from jax_roipool._core.custom_call import Call, direct
+from jax_roipool._core.custom_call import Call, Result, direct, picked
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import define_linear, make_primitive, zero_tangent
+from jax_roipool._core.primitive import NamedPrimitive, has_tangent, zero_tangent
 from jax_roipool._core.regions import pooled_shape
 from jax_roipool._ops.pool import xla as plain
 from jax_roipool._ops.pool.argmax import NARROW, WIDE, cells_in_an_image, to_narrow, to_wide
-from jax_roipool._ops.pool.cuda_calls import tiled_gradient, transposing
-
-_FIXED_OPERANDS = 3
-
-
-def _pool_results(
-    features: Any, boxes: Any, image: Any, *, argmax_type: Any, **params: Any
-) -> list[tuple[Shape, Any]]:
-    shape = pooled_shape(features, image, **params)
-    return [(shape, dtype) for dtype in (features.dtype, argmax_type) if dtype is not None]
+from jax_roipool._ops.pool.cuda_calls import order_and_workspaces, transposing
+from jax_roipool._ops.pool.operands import AtArgmax, Pooling, Settings
 
 
-def _pool_plainly(*operands: jax.Array, argmax_type: Any, **params: Any) -> list[jax.Array]:
-    pooled, *argmax = plain.pool(*operands, with_argmax=argmax_type is not None, **params)
-    if argmax_type != NARROW:
+def _batch_rank(operands: Pooling | AtArgmax) -> int:
+    return operands.image.ndim - 1
+
+
+def _cells(settings: Settings) -> Any:
+    return cells_in_an_image(settings.map_shape, settings.channels_last)
+
+
+def _pool_results(operands: Pooling, settings: Settings) -> list[Result]:
+    features, _, image = operands
+    shape = pooled_shape(features, image, settings.output_size, settings.channels_last)
+    return [(shape, dtype) for dtype in (features.dtype, settings.argmax_type) if dtype is not None]
+
+
+def _pool_plainly(operands: Pooling, settings: Settings) -> list[jax.Array]:
+    pooled, *argmax = plain.pool(operands, settings)
+    if settings.argmax_type != NARROW:
         return [pooled, *argmax]
-    cells = cells_in_an_image(operands[0].shape, params["channels_last"])
-    return [pooled, to_narrow(argmax[0], operands[-1], cells)]
+    return [pooled, to_narrow(argmax[0], operands.image, _cells(settings))]
 
 
 _pool = direct("jax_roipool_pool_v1", "scale", "inclusive", "channels_last")
-pool_p = make_primitive(
-    Operator(
+pool_p = NamedPrimitive(
+    Operator[Pooling, Settings](
         name="roi_pool",
-        kernels={"cpu": _pool, "cuda": transposing(functools.partial(_pool, channels_last=True))},
+        batch_rank=_batch_rank,
         results=_pool_results,
         plain=_pool_plainly,
-        last_operand_rank=1,
-        box_operands=2,
+        kernels={"cpu": _pool, "cuda": transposing(_pool)},
+        per_box=("boxes", "image"),
     )
 )
 
 
-def _widening(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a kernel or a plain version whose last operands are an array, argmax, boxes and image."""
-
-    def with_wide_argmax(*operands: Any, **params: Any) -> Any:
-        *call, array, argmax, boxes, image = operands
-        cells = cells_in_an_image(params.get("map_shape", array.shape), params["channels_last"])
-        return function(*call, array, to_wide(argmax, image, cells), boxes, image, **params)
-
-    return with_wide_argmax
+def _wide_argmax(operands: AtArgmax, settings: Settings) -> jax.Array:
+    return to_wide(operands.argmax, operands.image, _cells(settings))
 
 
-_gather = _widening(direct("jax_roipool_gather_v1", "channels_last", operands=2))
-_gather_p = make_primitive(
-    Operator(
+def _gather(call: Call, operands: AtArgmax, settings: Settings) -> list[jax.Array]:
+    arrays = operands.array, _wide_argmax(operands, settings)
+    return call("jax_roipool_gather_v1", *arrays, channels_last=settings.channels_last)
+
+
+def _gather_plainly(operands: AtArgmax, settings: Settings) -> list[jax.Array]:
+    return [plain.gather(operands.array, _wide_argmax(operands, settings), settings.channels_last)]
+
+
+_gather_p = NamedPrimitive(
+    Operator[AtArgmax, Settings](
         name="roi_pool_gather",
+        batch_rank=_batch_rank,
+        results=lambda operands, _: [(operands.argmax.shape[-4:], operands.array.dtype)],
+        plain=_gather_plainly,
         kernels={"cpu": _gather, "cuda": _gather},
-        results=lambda features, argmax, *_, **__: [(argmax.shape[-4:], features.dtype)],
-        plain=_widening(plain.gather),
-        last_operand_rank=1,
-        box_operands=_FIXED_OPERANDS,
+        per_box=("argmax", "boxes", "image"),
     )
 )
 
 
-def _adjoint_on_cpu(call: Call, *operands: jax.Array, channels_last: bool, **_: Any) -> Any:
-    cotangent, argmax, _boxes, image = operands
-    images = [image] * (argmax.dtype == NARROW)
-    return call("jax_roipool_scatter_v1", cotangent, argmax, *images, channels_last=channels_last)
+def _adjoint_on_cpu(call: Call, operands: AtArgmax, settings: Settings) -> list[jax.Array]:
+    """A narrow argmax counts within its box's image, so the call then takes the images too."""
+    arrays = [
+        operands.array,
+        operands.argmax,
+        *[operands.image] * (operands.argmax.dtype == NARROW),
+    ]
+    return call("jax_roipool_scatter_v1", *arrays, channels_last=settings.channels_last)
 
 
-def _adjoint_on_cuda(
-    call: Call, *operands: jax.Array, scale: float, inclusive: bool, **_: Any
-) -> Any:
-    target = "jax_roipool_scatter_v3"
-    return tiled_gradient(call, target, operands, operands[-1], scale=scale, inclusive=inclusive)
+def _adjoint_on_cuda(call: Call, operands: AtArgmax, settings: Settings) -> list[jax.Array]:
+    order, workspaces = order_and_workspaces(call, operands.array, operands.image)
+    attributes = picked(settings, "scale", "inclusive")
+    return call("jax_roipool_scatter_v3", *operands, order, workspaces=workspaces, **attributes)
 
 
-adjoint_p = make_primitive(
-    Operator(
+def _adjoint_plainly(operands: AtArgmax, settings: Settings) -> list[jax.Array]:
+    return [plain.adjoint(operands.array, _wide_argmax(operands, settings), settings)]
+
+
+adjoint_p = NamedPrimitive(
+    Operator[AtArgmax, Settings](
         name="roi_pool_adjoint",
+        batch_rank=_batch_rank,
+        results=lambda operands, settings: [(settings.map_shape, operands.array.dtype)],
+        plain=_adjoint_plainly,
         kernels={"cpu": _adjoint_on_cpu, "cuda": transposing(_adjoint_on_cuda)},
-        results=lambda pooled, *_, map_shape, **__: [(map_shape, pooled.dtype)],
-        plain=_widening(plain.adjoint),
-        last_operand_rank=1,
     )
 )
 
 
 def _pool_jvp(
-    primals: Sequence[jax.Array], tangents: Sequence[Any], *, argmax_type: Any, **params: Any
-) -> tuple[list[jax.Array], list[Any]]:
-    needed = WIDE if argmax_type is None else argmax_type
-    pooled, argmax = pool_p.bind(*primals, argmax_type=needed, **params)
-    if isinstance(tangents[0], ad.Zero):
-        tangent = zero_tangent(pooled)
-    else:
-        [tangent] = _gather_p.bind(tangents[0], argmax, *primals[1:], **params)
-    count = 1 + (argmax_type is not None)
+    operands: Pooling, tangents: Pooling, settings: Settings
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    returns_argmax = settings.argmax_type is not None
+    pooled, argmax = pool_p(
+        operands, settings if returns_argmax else settings._replace(argmax_type=WIDE)
+    )
+    tangent = zero_tangent(pooled)
+    if has_tangent(tangents.features):
+        at_argmax = AtArgmax(tangents.features, argmax, operands.boxes, operands.image)
+        [tangent] = _gather_p(at_argmax, settings)
+    count = 1 + returns_argmax
     return [pooled, argmax][:count], [tangent, zero_tangent(argmax)][:count]
 
 
-def _transpose_gather(cotangents: Any, fixed: Any, avals: Any, **params: Any) -> Any:
-    return adjoint_p.bind(*cotangents, *fixed, map_shape=avals[0].shape[-4:], **params)
+def _transpose_gather(cotangents: list[jax.Array], operands: AtArgmax, settings: Settings) -> Any:
+    return adjoint_p(operands._replace(array=cotangents[0]), settings)[0]
 
 
-def _transpose_adjoint(
-    cotangents: Any, fixed: Any, avals: Any, *, map_shape: Shape, **params: Any
-) -> Any:
-    return _gather_p.bind(*cotangents, *fixed, **params)
+def _transpose_adjoint(cotangents: list[jax.Array], operands: AtArgmax, settings: Settings) -> Any:
+    return _gather_p(operands._replace(array=cotangents[0]), settings)[0]
 
 
-ad.primitive_jvps[pool_p] = _pool_jvp
-define_linear(_gather_p, _FIXED_OPERANDS, _transpose_gather)
-define_linear(adjoint_p, _FIXED_OPERANDS, _transpose_adjoint)
+pool_p.define_jvp(_pool_jvp)
+_gather_p.define_linear("array", _transpose_gather)
+adjoint_p.define_linear("array", _transpose_adjoint)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from jax import lax
@@ -10,18 +10,11 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import regions, sharding
-from jax_roipool._core.arguments import ArrayInput, Implementation, Layout, Shape
+from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.pool.argmax import WIDE, cells_in_an_image, least_type
+from jax_roipool._ops.pool.operands import AtArgmax, Pooling, Settings
 from jax_roipool._ops.pool.primitives import adjoint_p, pool_p
-
-
-class _Settings(NamedTuple):
-    output_size: tuple[int, int]
-    scale: float
-    inclusive: bool
-    channels_last: bool
-    implementation: Implementation
 
 
 def roi_pool(
@@ -67,10 +60,10 @@ def roi_pool(
       >>> roi_pool(features, [[0, 0, 4, 4]], 2)[0, :, :, 0].tolist()
       [[14.0, 16.0], [26.0, 28.0]]
     """
-    settings, *arrays = _checked(
+    settings, features, boxes, valid = _checked(
         features, boxes, output_size, spatial_scale, valid, inclusive, layout, implementation
     )
-    return _values(*arrays, settings=settings)
+    return _values(features, boxes, valid, settings=settings)
 
 
 def roi_pool_with_argmax(
@@ -112,10 +105,10 @@ def roi_pool_with_argmax(
       >>> argmax[0, :, :, 0].tolist()
       [[0, 2], [12, 14]]
     """
-    settings, *arrays = _checked(
+    settings, features, boxes, valid = _checked(
         features, boxes, output_size, spatial_scale, valid, inclusive, layout, implementation
     )
-    pooled, argmax = _values_and_argmax(*arrays, settings=settings)
+    pooled, argmax = _values_and_argmax(features, boxes, valid, settings=settings)
     return pooled, argmax
 
 
@@ -128,8 +121,8 @@ def _checked(
     inclusive: Any,
     layout: Any,
     implementation: Any,
-) -> tuple[_Settings, jax.Array, jax.Array, jax.Array | None]:
-    settings = _Settings(
+) -> tuple[Settings, jax.Array, jax.Array, jax.Array | None]:
+    settings = Settings(
         regions.output_size(output_size),
         check.positive("spatial_scale", spatial_scale),
         check.flag("inclusive", inclusive),
@@ -142,44 +135,45 @@ def _checked(
     return settings, features, boxes, check.valid_mask(valid, boxes.shape[:-1])
 
 
-def _operands(features: jax.Array, boxes: jax.Array, valid: jax.Array | None) -> list[jax.Array]:
-    per_box = regions.corners_and_images(lax.stop_gradient(boxes), valid, features.dtype)
-    return sharding.agree([regions.with_image_axis(features, boxes), *per_box], boxes.ndim - 2)
+def _operands(features: jax.Array, boxes: jax.Array, valid: jax.Array | None) -> Pooling:
+    corners, image = regions.corners_and_images(lax.stop_gradient(boxes), valid, features.dtype)
+    operands = Pooling(regions.with_image_axis(features, boxes), corners, image)
+    return sharding.agree(operands, boxes.ndim - 2)
 
 
 @staged
-def _values(*arrays: Any, settings: _Settings) -> jax.Array:
-    operands = _operands(*arrays)
-    return _pool(settings, operands[0].shape[-4:], *operands)
-
-
-@staged
-def _values_and_argmax(*arrays: Any, settings: _Settings) -> Any:
-    return pool_p.bind(*_operands(*arrays), argmax_type=WIDE, **settings._asdict())
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _pool(
-    settings: _Settings, map_shape: Shape, features: jax.Array, boxes: jax.Array, image: jax.Array
+def _values(
+    features: jax.Array, boxes: jax.Array, valid: jax.Array | None, *, settings: Settings
 ) -> jax.Array:
-    pooled: jax.Array
-    [pooled] = pool_p.bind(features, boxes, image, argmax_type=None, **settings._asdict())
-    return pooled
+    operands = _operands(features, boxes, valid)
+    return _pool(settings._replace(map_shape=operands.features.shape[-4:]), operands)
 
 
-def _forward(
-    settings: _Settings, map_shape: Shape, features: jax.Array, *per_box: jax.Array
-) -> tuple[jax.Array, Any]:
-    least = least_type(cells_in_an_image(map_shape, settings.channels_last))
-    pooled, argmax = pool_p.bind(features, *per_box, argmax_type=least, **settings._asdict())
-    return pooled, (checkpoint_name(argmax, "roi_pool_argmax"), *per_box)
+@staged
+def _values_and_argmax(
+    features: jax.Array, boxes: jax.Array, valid: jax.Array | None, *, settings: Settings
+) -> list[jax.Array]:
+    operands = _operands(features, boxes, valid)
+    map_shape = operands.features.shape[-4:]
+    return pool_p(operands, settings._replace(map_shape=map_shape, argmax_type=WIDE))
 
 
-def _backward(
-    settings: _Settings, map_shape: Shape, saved: Any, cotangent: jax.Array
-) -> tuple[jax.Array, None, None]:
-    [gradient] = adjoint_p.bind(cotangent, *saved, map_shape=map_shape, **settings._asdict())
-    return gradient, None, None
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _pool(settings: Settings, operands: Pooling) -> jax.Array:
+    return pool_p(operands, settings)[0]
+
+
+def _forward(settings: Settings, operands: Pooling) -> tuple[jax.Array, Any]:
+    """The backward pass gets the argmax and the boxes, but not the features."""
+    least = least_type(cells_in_an_image(settings.map_shape, settings.channels_last))
+    pooled, argmax = pool_p(operands, settings._replace(argmax_type=least))
+    return pooled, (checkpoint_name(argmax, "roi_pool_argmax"), operands.boxes, operands.image)
+
+
+def _backward(settings: Settings, saved: Any, cotangent: jax.Array) -> tuple[Any]:
+    [gradient] = adjoint_p(AtArgmax(cotangent, *saved), settings)
+    no_gradient: Any = None
+    return (Pooling(gradient, no_gradient, no_gradient),)
 
 
 _pool.defvjp(_forward, _backward)

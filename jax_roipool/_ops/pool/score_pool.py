@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout, geometry_type
 from jax_roipool._core.custom_call import direct
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import define_linear, make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.staging import staged
 
 
@@ -55,23 +55,27 @@ def roi_score_pool(
             "scores must have 2 to 4 axes each and the same first axis, but got shapes "
             f"{[x.shape for x in arrays]}."
         )
-    classes = check.integer("num_classes", num_classes)
-    return _sum_by_class(
-        arrays,
-        classes=classes,
+    settings = _Settings(
+        classes=check.integer("num_classes", num_classes),
         channels_last=check.is_channels_last(layout),
         implementation=check.implementation(implementation),
     )
+    return _sum_by_class(arrays, settings=settings)
+
+
+class _Scores(NamedTuple):
+    scores: jax.Array  # [*B, positions, channels], or channels first
+
+
+class _Settings(NamedTuple):
+    classes: int
+    channels_last: bool
+    implementation: Implementation
 
 
 @staged
-def _sum_by_class(
-    arrays: Sequence[jax.Array],
-    *,
-    classes: int,
-    channels_last: bool,
-    implementation: Implementation,
-) -> jax.Array:
+def _sum_by_class(arrays: Sequence[jax.Array], *, settings: _Settings) -> jax.Array:
+    channels_last = settings.channels_last
     dtype = jnp.result_type(*arrays)
 
     def of_one(array: jax.Array) -> Any:
@@ -79,49 +83,40 @@ def _sum_by_class(
         channels = axes.pop(-1 if channels_last else 0)
         positions = math.prod(axes)
         shape = (positions, channels) if channels_last else (channels, positions)
-        return class_sums_p.bind(
-            array.astype(dtype).reshape(rows, *shape),
-            classes=classes,
-            channels_last=channels_last,
-            implementation=implementation,
-        )[0]
+        return _class_sums_p(_Scores(array.astype(dtype).reshape(rows, *shape)), settings)[0]
 
     total: jax.Array = functools.reduce(jnp.add, map(of_one, sharding.agree(arrays, 1)))
     return total.astype(dtype)
 
 
-def _class_sums(
-    scores: jax.Array, *, classes: int, channels_last: bool, **_: Any
-) -> list[jax.Array]:
-    totals = scores.sum(-2 if channels_last else -1, geometry_type(scores.dtype))
+def _class_sums(operands: _Scores, settings: _Settings) -> list[jax.Array]:
+    scores, classes = operands.scores, settings.classes
+    totals = scores.sum(-2 if settings.channels_last else -1, geometry_type(scores.dtype))
     *batch, channels = totals.shape
     repeats = (channels + classes - 1) // classes
     totals = jnp.pad(totals, [*[(0, 0)] * len(batch), (0, repeats * classes - channels)])
     return [totals.reshape(*batch, repeats, classes).sum(-2)]
 
 
-# Takes [*B, positions, channels], or channels first.
-class_sums_p = make_primitive(
-    Operator(
+_class_sums_p = NamedPrimitive(
+    Operator[_Scores, _Settings](
         name="roi_score_pool",
-        kernels={"cpu": direct("jax_roipool_score_pool_v1", "channels_last")},
-        results=lambda scores, *, classes, **_: [((classes,), check.geometry_type(scores.dtype))],
+        batch_rank=lambda operands: operands.scores.ndim - 2,
+        results=lambda x, settings: [((settings.classes,), geometry_type(x.scores.dtype))],
         plain=_class_sums,
-        last_operand_rank=2,
+        kernels={"cpu": direct("jax_roipool_score_pool_v1", "channels_last")},
         composite=True,  # XLA's own sums are fast on accelerators
     )
 )
 
 
-def _transpose(
-    cotangents: Any, fixed: Any, avals: Any, *, classes: int, channels_last: bool, **_: Any
-) -> list[jax.Array]:
-    [cotangent], [scores] = cotangents, avals
+def _transpose(cotangents: list[jax.Array], operands: _Scores, settings: _Settings) -> jax.Array:
+    """Each score gets the cotangent of its channel's class."""
+    scores, channels_last = operands.scores, settings.channels_last
     channels = scores.shape[-1 if channels_last else -2]
-    per_channel = jnp.tile(cotangent.astype(scores.dtype), channels // classes + 1)[..., :channels]
-    return [
-        jnp.broadcast_to(jnp.expand_dims(per_channel, -2 if channels_last else -1), scores.shape)
-    ]
+    repeated = jnp.tile(cotangents[0].astype(scores.dtype), channels // settings.classes + 1)
+    per_channel = jnp.expand_dims(repeated[..., :channels], -2 if channels_last else -1)
+    return jnp.broadcast_to(per_channel, scores.shape)
 
 
-define_linear(class_sums_p, 0, _transpose)
+_class_sums_p.define_linear("scores", _transpose)

@@ -10,12 +10,11 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
-from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
 from jax_roipool._core.regions import Grid
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.proposals.generate_proposals import Proposals
-from jax_roipool._ops.proposals.multi_proposal_primitive import Settings, multi_proposal_p
+from jax_roipool._ops.proposals.multi_proposal_primitive import Settings, Stage, multi_proposal_p
 
 
 def multi_proposal(
@@ -140,9 +139,10 @@ def _check_shapes(
 
 @staged
 def _propose(arrays: Sequence[jax.Array], threshold: Any, *, settings: Settings) -> Proposals:
-    operands = [lax.stop_gradient(array).astype(threshold.dtype) for array in arrays]
-    operands.append(jnp.broadcast_to(threshold, arrays[0].shape[:-3]))
-    boxes, scores, valid = multi_proposal_p.bind(
-        *sharding.agree(operands, arrays[0].ndim - 3), **settings._asdict()
+    probabilities, deltas, image_info = (
+        lax.stop_gradient(x).astype(threshold.dtype) for x in arrays
     )
+    thresholds = jnp.broadcast_to(threshold, image_info.shape[:-1])
+    stage = Stage(probabilities, deltas, image_info, thresholds)
+    boxes, scores, valid = multi_proposal_p(stage, settings)
     return Proposals(boxes, scores.astype(arrays[0].dtype), valid)

@@ -1,16 +1,16 @@
 """The whole stage as one primitive. Only the CPU has a kernel for all of it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_roipool._core.arguments import Implementation, Shape
+from jax_roipool._core.arguments import Implementation
 from jax_roipool._core.cells import from_layout
-from jax_roipool._core.custom_call import Call, direct
+from jax_roipool._core.custom_call import Call, Result, picked
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.rows import take_rows
 from jax_roipool._ops.selection.rank import rank
 from jax_roipool._ops.selection.suppress import suppress
@@ -18,24 +18,31 @@ from jax_roipool._ops.selection.suppress import suppress
 _REJECTED_SCORE = -1
 
 
-def _compose(
-    probabilities: jax.Array,
-    deltas: jax.Array,
-    image_info: jax.Array,
-    thresholds: jax.Array,
-    *,
-    anchors: tuple[float, ...],
-    stride: int,
-    pre_nms_size: int,
-    size: int,
-    min_size: float,
-    corner_deltas: bool,
-    channels_last: bool,
-    implementation: Implementation,
-    **_: Any,
-) -> list[jax.Array]:
+class Stage(NamedTuple):
+    probabilities: jax.Array  # [*B, H, W, 2A], or channels first
+    deltas: jax.Array  # [*B, H, W, 4A], or channels first
+    image_info: jax.Array  # [*B, 3]: height, width and scale
+    thresholds: jax.Array  # [*B]
+
+
+class Settings(NamedTuple):
+    anchors: tuple[float, ...]  # the corners of the first cell's anchors
+    stride: int
+    pre_nms_size: int
+    threshold: float | None  # for the CPU's kernel; None if the threshold is traced
+    min_size: float
+    corner_deltas: bool
+    channels_last: bool
+    size: int
+    implementation: Implementation
+
+
+def _compose(stage: Stage, settings: Settings) -> list[jax.Array]:
     """The stage as JAX operations around ranking and suppression, which may be native."""
-    first_cell = np.array(anchors, deltas.dtype).reshape(-1, 4)
+    probabilities, deltas, image_info, thresholds = stage
+    stride, size, pre_nms_size = settings.stride, settings.size, settings.pre_nms_size
+    channels_last, implementation = settings.channels_last, settings.implementation
+    first_cell = np.array(settings.anchors, deltas.dtype).reshape(-1, 4)
     scores = from_layout(probabilities, channels_last)[..., len(first_cell) :]
     deltas = from_layout(deltas, channels_last).reshape(*scores.shape, 4)
     *batch, height, width, per_cell = scores.shape
@@ -43,10 +50,10 @@ def _compose(
     cells = jnp.stack(jnp.meshgrid(jnp.arange(width), jnp.arange(height)), -1)[:, :, None]
     origins = cells.astype(deltas.dtype) * stride
     info = image_info[..., None, None, None, :]
-    image_size, min_side = info[..., 1::-1], min_size * info[..., 2:]
+    image_size, min_side = info[..., 1::-1], settings.min_size * info[..., 2:]
 
     low, high = first_cell[:, :2] + origins, first_cell[:, 2:] + origins
-    if corner_deltas:
+    if settings.corner_deltas:
         low, high = low + deltas[..., :2], high + deltas[..., 2:]
     else:
         side = high - low + 1
@@ -79,38 +86,27 @@ def _compose(
     return [take_rows(boxes, rows), take_rows(scores, rows, _REJECTED_SCORE), valid]
 
 
-class Settings(NamedTuple):
-    anchors: tuple[float, ...]
-    stride: int
-    pre_nms_size: int
-    threshold: float | None  # None if it is traced; it is the last operand either way
-    min_size: float
-    corner_deltas: bool
-    channels_last: bool
-    size: int
-    implementation: Implementation
+def _results(stage: Stage, settings: Settings) -> list[Result]:
+    """The boxes, their scores, and whether each is valid."""
+    size, real = settings.size, stage.probabilities.dtype
+    return [((size, 4), real), ((size,), real), ((size,), jnp.bool_)]
 
 
-_ATTRIBUTES = [name for name in Settings._fields if name not in ("size", "implementation")]
+def _on_cpu(call: Call, stage: Stage, settings: Settings) -> list[jax.Array]:
+    if settings.threshold is None:
+        return _compose(stage, settings)
+    names = [name for name in Settings._fields if name not in ("size", "implementation")]
+    arrays = stage.probabilities, stage.deltas, stage.image_info
+    return call("jax_roipool_multi_proposal_v1", *arrays, **picked(settings, *names))
 
 
-def _results(probabilities: Any, *_: Any, size: int, **__: Any) -> list[tuple[Shape, Any]]:
-    return [((size, 4), probabilities.dtype), ((size,), probabilities.dtype), ((size,), jnp.bool_)]
-
-
-def _on_cpu(call: Call, *operands: Any, **params: Any) -> Any:
-    if params["threshold"] is None:
-        return _compose(*operands, implementation="native", **params)
-    return direct("jax_roipool_multi_proposal_v1", *_ATTRIBUTES)(call, *operands[:-1], **params)
-
-
-multi_proposal_p = make_primitive(
-    Operator(
+multi_proposal_p = NamedPrimitive(
+    Operator[Stage, Settings](
         name="multi_proposal",
-        kernels={"cpu": _on_cpu},
+        batch_rank=lambda stage: stage.thresholds.ndim,
         results=_results,
         plain=_compose,
-        last_operand_rank=0,
+        kernels={"cpu": _on_cpu},
         composite=True,
     )
 )

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax import lax
-from jax.extend.core import Primitive
 
 from jax_roipool._core import arguments as check
-from jax_roipool._core import regions, sharding
+from jax_roipool._core import regions
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.staging import staged
-from jax_roipool._ops.sampling import pyramid
-from jax_roipool._ops.sampling.calls import Settings
-from jax_roipool._ops.sampling.primitives import align_p
+from jax_roipool._ops.sampling import calls, pyramid
+from jax_roipool._ops.sampling.operands import Regions, Sampled, Settings
+from jax_roipool._ops.sampling.primitives import make_sampler
+from jax_roipool._ops.sampling.xla import Geometry, upright_samples
 
 _MAX_SAMPLING_RATIO = 1024
 
@@ -29,7 +29,6 @@ def roi_align(
     valid: ArrayInput | None = None,
     layout: Layout = "NHWC",
     implementation: Implementation = None,
-    box_gradients: bool = True,
 ) -> jax.Array:
     """Divides each box into a grid of bins and averages bilinear samples in each bin.
 
@@ -50,7 +49,6 @@ def roi_align(
       valid: `[*B, R]` booleans; false marks padding.
       layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
-      box_gradients: whether the corners have first derivatives. False makes them constants.
 
     Returns:
       `[*B, R, ph, pw, C]` of the features' type. Padding gives 0, and a box with a NaN or infinite
@@ -75,7 +73,6 @@ def roi_align(
         valid=valid,
         layout=layout,
         implementation=implementation,
-        box_gradients=box_gradients,
     )
 
 
@@ -91,7 +88,6 @@ def multilevel_roi_align(
     valid: ArrayInput | None = None,
     layout: Layout = "NHWC",
     implementation: Implementation = None,
-    box_gradients: bool = True,
 ) -> jax.Array:
     """`roi_align` across a feature pyramid: each box is sampled from one level.
 
@@ -112,7 +108,6 @@ def multilevel_roi_align(
       valid: `[*B, R]` booleans; false marks padding.
       layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
-      box_gradients: whether the corners have first derivatives. False makes them constants.
 
     Returns:
       `[*B, R, ph, pw, C]` of the features' type, or float32 for uint8 and bool.
@@ -134,19 +129,15 @@ def multilevel_roi_align(
         sampling_ratio,
         layout,
         implementation,
-    )._replace(
-        aligned=check.flag("aligned", aligned),
-        box_gradients=check.flag("box_gradients", box_gradients),
-    )
+    )._replace(aligned=check.flag("aligned", aligned))
     maps = pyramid.checked_maps(features, len(settings.scales), "spatial_scales")
     boxes = regions.checked_boxes(boxes, maps[0].ndim)
     grids = [regions.check_features("features", x, boxes, settings.channels_last) for x in maps]
     levels = pyramid.checked_levels(
         levels, grids, settings.scales, boxes, settings.channels_last, "spatial_scales"
     )
-    return sample_upright(
-        maps, boxes, levels, check.valid_mask(valid, boxes.shape[:-1]), settings=settings
-    )
+    valid = check.valid_mask(valid, boxes.shape[:-1])
+    return sample_upright(maps, boxes, levels, valid, settings=settings, sampler=_align_p)
 
 
 def checked_settings(
@@ -175,12 +166,23 @@ def sample_upright(
     valid: jax.Array | None,
     *,
     settings: Settings,
-    primitive: Primitive = align_p,
+    sampler: NamedPrimitive[Sampled, Settings],
 ) -> jax.Array:
-    boxes = boxes if settings.box_gradients else lax.stop_gradient(boxes)
     corners, image = regions.corners_and_images(boxes, valid, maps[0].dtype)
     corners, level = pyramid.placed_on_levels(corners, levels, boxes, settings.scales)
-    operands = [*(regions.with_image_axis(x, boxes) for x in maps), corners, image, level]
-    pooled: jax.Array
-    [pooled] = primitive.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())
-    return pooled
+    indexed = tuple(regions.with_image_axis(x, boxes) for x in maps)
+    return sampler(Sampled(indexed, Regions(corners, image, level)), settings)[0]
+
+
+_align_p = make_sampler(
+    "roi_align",
+    Geometry(upright_samples),
+    forward=calls.reading_kernels("jax_roipool_align_v1"),
+    adjoint=calls.adjoint_kernels("jax_roipool_align_adjoint_v1", "jax_roipool_align_adjoint_v3"),
+    slopes=(
+        calls.reading_kernels("jax_roipool_align_slope_v1"),
+        calls.upright_slope_adjoint_kernels(
+            "jax_roipool_align_slope_adjoint_v1", "jax_roipool_align_slope_adjoint_v2"
+        ),
+    ),
+)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,8 @@ from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import direct
 from jax_roipool._core.division import ratio
-from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.operator import Choice, Operator
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.regions import MAX_MAP_SIDE, nan_where, pooled_type
 from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged, standard_promotion
@@ -171,12 +171,8 @@ def _paste(
     if threshold is None:
         spoilt = nan_where(valid & ~live, real)[..., None, None]
         return (_resize(masks, down, across) + spoilt).astype(dtype)
-    operands = [masks, down, across, jnp.broadcast_to(threshold, valid.shape)]
-    pasted: jax.Array
-    [pasted] = _threshold_p.bind(
-        *sharding.agree(operands, valid.ndim), implementation=implementation
-    )
-    return pasted
+    operands = _Pasting(masks, down, across, jnp.broadcast_to(threshold, valid.shape))
+    return _threshold_p(operands, Choice(implementation))[0]
 
 
 def _resize(masks: jax.Array, down: jax.Array, across: jax.Array) -> jax.Array:
@@ -184,9 +180,17 @@ def _resize(masks: jax.Array, down: jax.Array, across: jax.Array) -> jax.Array:
     return _stretch(_stretch(masks.mT, across).mT, down)
 
 
-def _above_threshold(
-    masks: jax.Array, down: jax.Array, across: jax.Array, threshold: jax.Array, **_: Any
-) -> list[jax.Array]:
+class _Pasting(NamedTuple):
+    """Each mask is an entry of the batch."""
+
+    masks: jax.Array  # [*B, h, w]
+    down: jax.Array  # [*B, H]: where each row of pixels reads the mask
+    across: jax.Array  # [*B, W]: where each column of pixels reads the mask
+    threshold: jax.Array  # [*B]
+
+
+def _above_threshold(operands: _Pasting, _: Choice) -> list[jax.Array]:
+    masks, down, across, threshold = operands
     rows, columns = _reads_a_cell(down, masks.shape[-2]), _reads_a_cell(across, masks.shape[-1])
     is_above = _resize(masks, down, across) >= threshold[..., None, None]
     return [is_above & rows[..., :, None] & columns[..., None, :]]
@@ -196,15 +200,13 @@ def _reads_a_cell(places: jax.Array, cells: Any) -> jax.Array:
     return jnp.logical_and(places > -1, (places < cells) & (cells != 0))
 
 
-_threshold_p = make_primitive(
-    Operator(
+_threshold_p = NamedPrimitive(
+    Operator[_Pasting, Choice](
         name="paste_masks",
-        kernels={"cpu": direct("jax_roipool_paste_v1")},
-        results=lambda _, down, across, *__, **___: [
-            ((down.shape[-1], across.shape[-1]), jnp.bool_)
-        ],
+        batch_rank=lambda operands: operands.threshold.ndim,
+        results=lambda x, _: [((x.down.shape[-1], x.across.shape[-1]), jnp.bool_)],
         plain=_above_threshold,
-        last_operand_rank=0,
+        kernels={"cpu": direct("jax_roipool_paste_v1")},
         composite=True,
     )
 )

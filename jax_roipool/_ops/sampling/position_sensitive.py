@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Primitive
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core import cells, regions
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
-from jax_roipool._core.regions import Grid
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._ops.boxes.geometry import unfused
+from jax_roipool._ops.sampling import calls
 from jax_roipool._ops.sampling.align import checked_settings, sample_upright
-from jax_roipool._ops.sampling.calls import Settings
+from jax_roipool._ops.sampling.operands import Sampled, Settings
 from jax_roipool._ops.sampling.primitives import make_sampler
-from jax_roipool._ops.sampling.xla import Loop, Tap, scaled, upright_samples
+from jax_roipool._ops.sampling.xla import Geometry, Loop, Reading, Tap, scaled, upright_samples
 
 
 def ps_roi_align(
@@ -64,7 +64,7 @@ def ps_roi_align(
     """
     scales = (check.positive("spatial_scale", spatial_scale),)
     settings = checked_settings(output_size, scales, sampling_ratio, layout, implementation)
-    return _pool(ps_align_p, features, boxes, valid, settings)
+    return _pool(_ps_align_p, features, boxes, valid, settings)
 
 
 def ps_roi_pool(
@@ -108,11 +108,15 @@ def ps_roi_pool(
     """
     scales = (check.positive("spatial_scale", spatial_scale),)
     settings = checked_settings(output_size, scales, 0, layout, implementation)
-    return _pool(ps_pool_p, features, boxes, valid, settings._replace(box_gradients=False))
+    return _pool(_ps_pool_p, features, boxes, valid, settings)
 
 
 def _pool(
-    primitive: Primitive, features: Any, boxes: Any, valid: Any, settings: Settings
+    sampler: NamedPrimitive[Sampled, Settings],
+    features: Any,
+    boxes: Any,
+    valid: Any,
+    settings: Settings,
 ) -> jax.Array:
     features = check.float_array("features", features)
     boxes = regions.checked_boxes(boxes, features.ndim)
@@ -125,7 +129,7 @@ def _pool(
         )
     check.check_limit("N*H*W*ph*pw of features", math.prod(grid[:3]) * bins, check.MAX_INDEX)
     valid = check.valid_mask(valid, boxes.shape[:-1])
-    return sample_upright([features], boxes, None, valid, settings=settings, primitive=primitive)
+    return sample_upright([features], boxes, None, valid, settings=settings, sampler=sampler)
 
 
 def _divide_any_extent(extent: jax.Array, bins: int) -> jax.Array:
@@ -141,9 +145,9 @@ def _divide_any_extent(extent: jax.Array, bins: int) -> jax.Array:
     return jnp.where(jnp.isfinite(remainder), guess + remainder / bins, guess)
 
 
-def whole_cells(
-    grid: Grid, scale: float, boxes: jax.Array, in_use: jax.Array, *, output_size: Any, **_: Any
-) -> Loop:
+def _whole_cells(reading: Reading, settings: Settings) -> Loop:
+    """`ps_roi_pool`'s samples: each cell of a bin, with equal weights."""
+    (grid, scale, boxes, in_use, _), output_size = reading, settings.output_size
     start = scaled(lax.round(boxes[..., :2]), scale)
     extent = scaled(lax.round(boxes[..., 2:]) + 1, scale) - start
     finite = jnp.isfinite(extent).all(-1)
@@ -169,5 +173,24 @@ def whole_cells(
     )
 
 
-ps_align_p = make_sampler("ps_align", upright_samples, is_position_sensitive=True)
-ps_pool_p = make_sampler("ps_pool", whole_cells, is_position_sensitive=True)
+_ps_align_p = make_sampler(
+    "ps_roi_align",
+    Geometry(upright_samples, is_position_sensitive=True),
+    forward=calls.reading_kernels("jax_roipool_ps_align_v1"),
+    adjoint=calls.adjoint_kernels(
+        "jax_roipool_ps_align_adjoint_v1", "jax_roipool_ps_align_adjoint_v2"
+    ),
+    slopes=(
+        calls.reading_kernels("jax_roipool_ps_align_slope_v1"),
+        calls.slope_adjoint_kernels("jax_roipool_ps_align_slope_adjoint_v1"),
+    ),
+)
+_ps_pool_p = make_sampler(
+    "ps_roi_pool",
+    Geometry(_whole_cells, is_position_sensitive=True),
+    forward=calls.reading_kernels("jax_roipool_ps_pool_v1"),
+    adjoint=calls.adjoint_kernels(
+        "jax_roipool_ps_pool_adjoint_v1", "jax_roipool_ps_pool_adjoint_v2"
+    ),
+    slopes=None,  # The corners are rounded.
+)

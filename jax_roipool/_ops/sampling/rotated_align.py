@@ -1,22 +1,20 @@
 """RoI Align of rotated boxes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jax_roipool._core import arguments as check
-from jax_roipool._core import cells, regions, sharding
+from jax_roipool._core import cells, regions
 from jax_roipool._core.arguments import ArrayInput, Implementation, Layout
-from jax_roipool._core.regions import Grid
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.rotated_geometry import turn
-from jax_roipool._ops.sampling import pyramid
+from jax_roipool._ops.sampling import calls, pyramid
 from jax_roipool._ops.sampling.align import checked_settings
-from jax_roipool._ops.sampling.calls import Settings
+from jax_roipool._ops.sampling.operands import Regions, Sampled, Settings
 from jax_roipool._ops.sampling.primitives import make_sampler
-from jax_roipool._ops.sampling.xla import Axis, Loop, Tap, bilinear, scaled
+from jax_roipool._ops.sampling.xla import Axis, Geometry, Loop, Reading, Tap, bilinear, scaled
 
 
 def rotated_roi_align(
@@ -90,26 +88,17 @@ def _align(
     upright = jnp.concatenate([jnp.zeros_like(boxes[..., :2]), boxes[..., 2:4]], axis=-1)
     _, image = regions.corners_and_images(upright, valid, maps[0].dtype)
     boxes, level = pyramid.placed_on_levels(boxes, levels, upright, settings.scales)
-    operands = [*(jnp.expand_dims(x, -4) for x in maps), boxes, image, level]
-    pooled: jax.Array
-    [pooled] = rotated_align_p.bind(*sharding.agree(operands, boxes.ndim - 2), **settings._asdict())
-    return pooled
+    indexed = tuple(jnp.expand_dims(x, -4) for x in maps)
+    return _rotated_align_p(Sampled(indexed, Regions(boxes, image, level)), settings)[0]
 
 
+# Past this many cells to a side, float32 can no longer tell adaptive samples apart.
 _LONGEST_SIDE = 2**20
 
 
-def turned_samples(
-    grid: Grid,
-    scale: float,
-    boxes: jax.Array,
-    in_use: jax.Array,
-    *,
-    output_size: tuple[int, int],
-    sampling_ratio: int,
-    with_slopes: bool = False,
-    **_: Any,
-) -> Loop:
+def _turned_samples(reading: Reading, settings: Settings) -> Loop:
+    grid, scale, boxes, in_use, with_slopes = reading
+    output_size, sampling_ratio = settings.output_size, settings.sampling_ratio
     numbers = scaled(boxes[..., :4], scale)
     finite = jnp.isfinite(numbers).all(-1) & jnp.isfinite(boxes[..., 4])
     x, y, width, height = (
@@ -142,4 +131,15 @@ def turned_samples(
     return Loop(finite, rows, columns, taps)
 
 
-rotated_align_p = make_sampler("rotated_align", turned_samples)
+_rotated_align_p = make_sampler(
+    "rotated_roi_align",
+    Geometry(_turned_samples),
+    forward=calls.reading_kernels("jax_roipool_rotated_align_v1"),
+    adjoint=calls.adjoint_kernels(
+        "jax_roipool_rotated_align_adjoint_v1", "jax_roipool_rotated_align_adjoint_v2"
+    ),
+    slopes=(
+        calls.reading_kernels("jax_roipool_rotated_align_slope_v1"),
+        calls.slope_adjoint_kernels("jax_roipool_rotated_align_slope_adjoint_v1"),
+    ),
+)

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import lax
 from jax_roipool._core import cells
 from jax_roipool._core.arguments import Shape, geometry_type, with_plain_booleans
 from jax_roipool._core.regions import Grid, pooled_type
+from jax_roipool._ops.sampling.operands import Moved, Sampled, Settings, Spread
 
 
 class Tap(NamedTuple):
@@ -32,8 +33,22 @@ class Loop(NamedTuple):
     taps: Callable[[jax.Array, jax.Array], tuple[list[Tap], list[Tap]]]
 
 
-# (grid, scale, boxes, which of them are in use, **settings) -> their samples
-Samples: TypeAlias = Callable[..., Loop]
+class Reading(NamedTuple):
+    """How some boxes read one level."""
+
+    grid: Grid
+    scale: float
+    boxes: jax.Array
+    in_use: jax.Array  # for each box: whether it is on this level, and is no padding
+    # Whether to read the cells that have a slope but no weight, as a derivative must.
+    with_slopes: bool = False
+
+
+class Geometry(NamedTuple):
+    """What tells one sampler from another."""
+
+    samples: Callable[[Reading, Settings], Loop]
+    is_position_sensitive: bool = False  # whether each bin has channels of its own
 
 
 def taps_at(t: jax.Array, share: Any, counts: Any) -> list[Tap]:
@@ -97,18 +112,10 @@ def scaled(boxes: jax.Array, scale: float) -> jax.Array:
     return jnp.where(jnp.isfinite(boxes * scale), boxes * scale, jnp.nan)
 
 
-def upright_samples(
-    grid: Grid,
-    scale: float,
-    boxes: jax.Array,
-    in_use: jax.Array,
-    *,
-    output_size: tuple[int, int],
-    sampling_ratio: int,
-    aligned: bool,
-    with_slopes: bool = False,
-    **_: Any,
-) -> Loop:
+def upright_samples(reading: Reading, settings: Settings) -> Loop:
+    grid, scale, boxes, in_use, with_slopes = reading
+    output_size, sampling_ratio = settings.output_size, settings.sampling_ratio
+    aligned = settings.aligned
     corners = scaled(boxes, scale) - (0.5 if aligned else 0)
     start, extent = corners[..., :2], corners[..., 2:] - corners[..., :2]
     finite = jnp.isfinite(extent).all(-1)
@@ -129,17 +136,17 @@ def upright_samples(
 class _Level:
     """A map as a table: a row for each cell, or if position-sensitive for each bin of each cell."""
 
-    def __init__(self, shape: Shape, is_position_sensitive: bool, settings: dict[str, Any]) -> None:
-        self.grid = Grid.of(shape, settings["channels_last"])
+    def __init__(self, shape: Shape, geometry: Geometry, settings: Settings) -> None:
+        self.grid = Grid.of(shape, settings.channels_last)
         self._settings = settings
-        self._depth = math.prod(settings["output_size"]) if is_position_sensitive else 1
+        self._depth = math.prod(settings.output_size) if geometry.is_position_sensitive else 1
         self._cells = math.prod(self.grid[:3])
         self.table_shape = (self._cells * self._depth, self.grid.channels // self._depth)
 
     def table(self, features: jax.Array) -> jax.Array:
         batch, features = (
             features.shape[:-4],
-            cells.from_layout(features, self._settings["channels_last"]),
+            cells.from_layout(features, self._settings.channels_last),
         )
         by_bin = features.reshape(*batch, self._cells, self.table_shape[1], self._depth).mT
         return by_bin.reshape(*batch, *self.table_shape)
@@ -147,16 +154,14 @@ class _Level:
     def features(self, table: jax.Array) -> jax.Array:
         batch = table.shape[:-2]
         by_channel = table.reshape(*batch, self._cells, self._depth, self.table_shape[1]).mT
-        return cells.to_layout(
-            by_channel.reshape(*batch, *self.grid), self._settings["channels_last"]
-        )
+        return cells.to_layout(by_channel.reshape(*batch, *self.grid), self._settings.channels_last)
 
     def fold(self, loop: Loop, image: jax.Array, add: Callable[..., Any], total: jax.Array) -> Any:
         """Applies `add(total, row of the table, weight)`; the row is -1 where none is read."""
         own_bin: Any = 0
         if self._depth > 1:
             own_bin = jnp.arange(self._depth, dtype=jnp.int32).reshape(
-                *self._settings["output_size"], 1
+                *self._settings.output_size, 1
             )
 
         def add_sample(i: jax.Array, j: jax.Array, total: jax.Array) -> jax.Array:
@@ -188,15 +193,13 @@ def _in_use(grid: Grid, image: jax.Array, on_level: jax.Array) -> jax.Array:
 
 
 def sample(
-    samples: Samples, is_position_sensitive: bool, *operands: jax.Array, **settings: Any
+    geometry: Geometry, operands: Sampled, settings: Settings, with_slopes: bool = False
 ) -> list[jax.Array]:
-    *maps, boxes, image, index = operands
-    levels = [_Level(features.shape, is_position_sensitive, settings) for features in maps]
-    shape = (*image.shape, *settings["output_size"], levels[0].table_shape[1])
+    maps, (boxes, image, index) = operands
+    levels = [_Level(features.shape, geometry, settings) for features in maps]
+    shape = (*image.shape, *settings.output_size, levels[0].table_shape[1])
     total = jnp.zeros(shape, boxes.dtype)
-    for i, (level, features, scale) in enumerate(
-        zip(levels, maps, settings["scales"], strict=True)
-    ):
+    for i, (level, features, scale) in enumerate(zip(levels, maps, settings.scales, strict=True)):
         table = level.table(features)
 
         def add(total: Any, row: Any, weight: Any, table: jax.Array = table) -> Any:
@@ -204,31 +207,50 @@ def sample(
             return total + jnp.where(row >= 0, _weighted(weight, values), 0)
 
         in_use = _in_use(level.grid, image, index == i)
-        loop = samples(level.grid, scale, boxes, in_use, **settings)
+        loop = geometry.samples(Reading(level.grid, scale, boxes, in_use, with_slopes), settings)
         is_nan = cells.along_boxes(in_use & ~loop.finite)
         total = jnp.where(is_nan, jnp.nan, level.fold(loop, image, add, total))
-    return [cells.to_layout(total.astype(pooled_type(maps[0].dtype)), settings["channels_last"])]
+    return [cells.to_layout(total.astype(pooled_type(maps[0].dtype)), settings.channels_last)]
 
 
-def adjoint(
-    samples: Samples,
-    is_position_sensitive: bool,
-    *operands: jax.Array,
-    map_shapes: Sequence[Shape],
-    **settings: Any,
-) -> list[jax.Array]:
-    pooled, boxes, image, index = operands
-    values = cells.from_layout(pooled, settings["channels_last"]).astype(
-        geometry_type(pooled.dtype)
-    )
+def adjoint(geometry: Geometry, operands: Spread, settings: Settings) -> list[jax.Array]:
+    pooled, (boxes, image, index) = operands
+    values = cells.from_layout(pooled, settings.channels_last).astype(geometry_type(pooled.dtype))
     gradients = []
-    for i, (shape, scale) in enumerate(zip(map_shapes, settings["scales"], strict=True)):
-        level = _Level(shape, is_position_sensitive, settings)
+    for i, (shape, scale) in enumerate(zip(settings.map_shapes, settings.scales, strict=True)):
+        level = _Level(shape, geometry, settings)
+        reading = Reading(level.grid, scale, boxes, _in_use(level.grid, image, index == i))
         sums = level.fold(
-            samples(level.grid, scale, boxes, _in_use(level.grid, image, index == i), **settings),
+            geometry.samples(reading, settings),
             image,
             lambda table, row, weight: cells.add_at(table, row, weight * values),
             jnp.zeros((*image.shape[:-1], *level.table_shape), values.dtype),
         )
         gradients.append(level.features(sums.astype(pooled.dtype)))
     return gradients
+
+
+def slope(geometry: Geometry, operands: Moved, settings: Settings) -> list[jax.Array]:
+    maps, tangent, regions = operands
+
+    def sample_boxes(boxes: jax.Array) -> list[jax.Array]:
+        moved = Sampled(maps, regions._replace(boxes=boxes))
+        return sample(geometry, moved, settings, with_slopes=True)
+
+    tangents: list[jax.Array] = jax.jvp(sample_boxes, [regions.boxes], [tangent])[1]
+    return tangents
+
+
+def slope_adjoint(geometry: Geometry, operands: Moved, settings: Settings) -> list[jax.Array]:
+    """JAX cannot transpose loops whose lengths the boxes set, so each number moves in turn."""
+    maps, cotangent, regions = operands
+    boxes = regions.boxes
+    maps = tuple(with_plain_booleans(features).astype(boxes.dtype) for features in maps)
+
+    def by_number(unit: jax.Array) -> jax.Array:
+        moved = Moved(maps, jnp.broadcast_to(unit, boxes.shape), regions)
+        [change] = slope(geometry, moved, settings)
+        return jnp.where(change != 0, change * cotangent, 0).sum((-3, -2, -1))
+
+    units = jnp.eye(boxes.shape[-1], dtype=boxes.dtype)
+    return [jnp.moveaxis(lax.map(by_number, units), 0, -1)]

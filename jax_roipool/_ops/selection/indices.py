@@ -1,18 +1,26 @@
 """Rows of indices `[*B, N]` that have their -1 at the end."""
 
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_roipool._core.arguments import Shape
+from jax_roipool._core.arguments import Implementation
+from jax_roipool._core.custom_call import Result
 from jax_roipool._core.sharding import over_batch
 
 
-def indices_result(*operands: Any, size: Any, **_: Any) -> list[tuple[Shape, Any]]:
-    return [((size,), jnp.int32)]
+class Sized(NamedTuple):
+    """The settings of an operator whose result is `size` indices."""
+
+    size: Any
+    implementation: Implementation
+
+
+def indices_result(size: Any) -> Result:
+    return (size,), jnp.int32
 
 
 def resized(indices: jax.Array, size: Any) -> jax.Array:

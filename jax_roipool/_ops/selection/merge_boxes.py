@@ -16,7 +16,7 @@ from jax_roipool._core.rows import add_rows, take_rows, take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.boxes.geometry import are_finite, unless_zero
 from jax_roipool._ops.selection.nms import check_one_score_each, group_numbers
-from jax_roipool._ops.selection.owners import owners_p
+from jax_roipool._ops.selection.owners import Ordered, Settings, owners_p
 from jax_roipool._ops.selection.rank import rank
 from jax_roipool._ops.selection.unions import unions
 
@@ -131,14 +131,10 @@ def _merge(
         [boxes, scores, groups, valid, jnp.broadcast_to(threshold, batch)], len(batch)
     )
     ranked = lax.stop_gradient(scores.astype(check.geometry_type(scores.dtype)))
-    kept, owners = owners_p.bind(
-        lax.stop_gradient(boxes),
-        groups,
-        thresholds,
-        rank(ranked, valid & (ranked > -jnp.inf), count, implementation),
-        size=size,
-        over_smaller=kind == "ios",
-        implementation=implementation,
+    order = rank(ranked, valid & (ranked > -jnp.inf), count, implementation)
+    kept, owners = owners_p(
+        Ordered(lax.stop_gradient(boxes), groups, thresholds, order),
+        Settings(size, kind == "ios", implementation),
     )
     merged = unions(boxes, owners, size) if merge == "union" else take_rows(boxes, kept)
     if merge == "weighted":

@@ -1,30 +1,20 @@
 """With one candidate in each row, it is `nms` of the rows, grouped by their best classes."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_roipool._core.arguments import Implementation
 from jax_roipool._core.order import passes, sort_key
 from jax_roipool._core.rows import take_rows
+from jax_roipool._ops.selection.multiclass_primitives import Settings, Table
 from jax_roipool._ops.selection.rank import rank
 from jax_roipool._ops.selection.suppress import suppress
 
 
-def keep_best_classes(
-    boxes: jax.Array,
-    scores: jax.Array,
-    valid: jax.Array,
-    thresholds: jax.Array,
-    score_thresholds: jax.Array,
-    *,
-    candidates: Any,
-    size: Any,
-    implementation: Implementation,
-) -> list[jax.Array]:
+def keep_best_classes(table: Table, settings: Settings) -> list[jax.Array]:
     """Takes and returns what `multiclass_nms_p` does."""
+    boxes, scores, valid, thresholds, score_thresholds = table
+    candidates, size, implementation = settings
     rows, classes = scores.shape[-2:]
     keys = sort_key(scores)
     absent = np.iinfo(keys.dtype).min

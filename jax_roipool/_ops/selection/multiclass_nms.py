@@ -14,7 +14,7 @@ from jax_roipool._core.order import score_floor
 from jax_roipool._core.rows import take_rows, take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.selection.multiclass_best import keep_best_classes
-from jax_roipool._ops.selection.multiclass_primitives import multiclass_nms_p
+from jax_roipool._ops.selection.multiclass_primitives import Settings, Table, multiclass_nms_p
 
 
 @result_type
@@ -145,21 +145,18 @@ def _detect(
         rows, classes = 0, 1
     boxes = boxes if boxes.ndim > scores.ndim else boxes[..., None, :]
     valid = jnp.ones((*batch, rows), bool) if valid is None else valid
-    boxes, scores, *others = sharding.agree(
-        [
-            boxes,
-            scores,
-            valid if valid.ndim == scores.ndim else valid[..., None],
-            *(jnp.broadcast_to(x, batch) for x in (threshold, score_floor(score_threshold))),
-        ],
-        len(batch),
+    table = Table(
+        boxes,
+        scores,
+        valid if valid.ndim == scores.ndim else valid[..., None],
+        jnp.broadcast_to(threshold, batch),
+        jnp.broadcast_to(score_floor(score_threshold), batch),
     )
-    [kept] = (keep_best_classes if best_class_only else multiclass_nms_p.bind)(
-        *lax.stop_gradient((boxes, scores.astype(check.geometry_type(scores.dtype)))),
-        *others,
-        candidates=candidates,
-        size=size,
-        implementation=implementation,
+    table = sharding.agree(table, len(batch))
+    boxes, scores = table.boxes, table.scores
+    widened = table._replace(scores=scores.astype(check.geometry_type(scores.dtype)))
+    [kept] = (keep_best_classes if best_class_only else multiclass_nms_p)(
+        lax.stop_gradient(widened), Settings(candidates, size, implementation)
     )
     found, per_row = kept >= 0, boxes.shape[-2]
     row, label = (jnp.where(found, x, -1) for x in (kept // classes, kept % classes))

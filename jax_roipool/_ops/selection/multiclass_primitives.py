@@ -1,10 +1,9 @@
 """The CPU has a kernel for the whole operator. Elsewhere it is a ranking and a suppression.
 
-Boxes are `[*B, R, 1 or K, 4]`, or 5 if rotated, and `valid` is `[*B, R, 1 or K]`. Then come each
-image's thresholds, for the IoU and for the scores.
+A candidate is one class of one row, and has the index `r * K + k`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -12,7 +11,7 @@ from jax_roipool._core.arguments import MAX_INDEX, Implementation
 from jax_roipool._core.custom_call import Call
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.order import passes
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._ops.selection.by_group import suppress_by_group
 from jax_roipool._ops.selection.indices import indices_result, lengths, marked
 from jax_roipool._ops.selection.rank import rank, rank_table
@@ -20,102 +19,118 @@ from jax_roipool._ops.selection.suppress import CHAIN_WORKSPACE
 from jax_roipool._ops.selection.xla import keep, overlaps, rotated_overlaps
 
 
-def _target(name: str, boxes: jax.Array) -> str:
-    return f"jax_roipool_{'rotated_' * (boxes.shape[-1] == 5)}{name}_v1"
+class Table(NamedTuple):
+    boxes: jax.Array  # [*B, R, 1 or K, 4], or 5 if rotated
+    scores: jax.Array  # [*B, R, K]
+    valid: jax.Array  # [*B, R, 1 or K]
+    iou_thresholds: jax.Array  # [*B]
+    score_thresholds: jax.Array  # [*B]
 
 
-def _suppress_plainly(
-    boxes: jax.Array, thresholds: jax.Array, order: jax.Array, *, classes: Any, size: Any
-) -> list[jax.Array]:
-    """Of indices `r * K + k`, whose boxes are looked up only when they are visited."""
+class Settings(NamedTuple):
+    candidates: Any  # how many of the best candidates take part
+    size: Any
+    implementation: Implementation
+
+
+class _Ranked(NamedTuple):
+    boxes: jax.Array
+    iou_thresholds: jax.Array
+    order: jax.Array  # [*B, N] candidates, and then -1
+
+
+class _RankedSettings(NamedTuple):
+    classes: Any
+    size: Any
+    implementation: Implementation
+
+
+# By the numbers of a box.
+_CPU_CALLS = {4: "jax_roipool_multiclass_nms_v1", 5: "jax_roipool_rotated_multiclass_nms_v1"}
+_CUDA_CALLS = {4: "jax_roipool_suppress_classes_v1", 5: "jax_roipool_rotated_suppress_classes_v1"}
+
+
+def _suppress_plainly(operands: _Ranked, settings: _RankedSettings) -> list[jax.Array]:
+    """A candidate's box is looked up only when the candidate is visited."""
+    (boxes, thresholds, order), classes = operands, settings.classes
     *batch, rows, per_row, numbers = boxes.shape
     sharing = classes if per_row == 1 else 1
     flat = boxes.reshape(*batch, rows * per_row, numbers)
     rule = rotated_overlaps if numbers == 5 else overlaps
-    return [keep(rule, flat, sharing, lambda i: i % classes, thresholds, order, size)]
+    return [keep(rule, flat, sharing, lambda i: i % classes, thresholds, order, settings.size)]
 
 
-def _suppress_on_cuda(
-    call: Call,
-    boxes: jax.Array,
-    thresholds: jax.Array,
-    order: jax.Array,
-    *,
-    classes: int,
-    size: Any,
-) -> list[jax.Array]:
+def _suppress_on_cuda(call: Call, operands: _Ranked, settings: _RankedSettings) -> list[jax.Array]:
+    (boxes, thresholds, order), classes = operands, settings.classes
+
     def run(order: jax.Array, size: Any) -> jax.Array:
-        operands = boxes, order, lengths(order), thresholds
-        return call.giving(*indices_result(size=size))(
-            _target("suppress_classes", boxes),
-            *operands,
-            workspaces=CHAIN_WORKSPACE,
-            classes=classes,
+        arrays = boxes, order, lengths(order), thresholds
+        return call.giving(indices_result(size))(
+            _CUDA_CALLS[boxes.shape[-1]], *arrays, workspaces=CHAIN_WORKSPACE, classes=classes
         )[0]
 
-    return [suppress_by_group(run, lambda i: i % classes, order, boxes.shape[-3] * classes, size)]
+    count = boxes.shape[-3] * classes
+    return [suppress_by_group(run, lambda i: i % classes, order, count, settings.size)]
 
 
-_suppress_p = make_primitive(
-    Operator(
+_suppress_p = NamedPrimitive(
+    Operator[_Ranked, _RankedSettings](
         name="multiclass_nms_suppress",
-        kernels={"cuda": _suppress_on_cuda},
-        results=indices_result,
+        batch_rank=lambda operands: operands.iou_thresholds.ndim,
+        results=lambda _, settings: [indices_result(settings.size)],
         plain=_suppress_plainly,
-        last_operand_rank=1,
+        kernels={"cuda": _suppress_on_cuda},
     )
 )
 
 
-def _best_candidates(
-    scores: jax.Array,
-    valid: jax.Array,
-    score_thresholds: jax.Array,
-    candidates: Any,
-    implementation: Implementation,
-) -> jax.Array:
-    *batch, rows, classes = scores.shape
-    takes_part = valid & passes(scores, score_thresholds[..., None, None])
-    scores, takes_part = (x.reshape(*batch, rows * classes) for x in (scores, takes_part))
-    return rank(scores, takes_part, jax.core.min_dim(candidates, rows * classes), implementation)
+def _best_candidates(table: Table, settings: Settings) -> jax.Array:
+    *batch, rows, classes = table.scores.shape
+    takes_part = table.valid & passes(table.scores, table.score_thresholds[..., None, None])
+    scores, takes_part = (x.reshape(*batch, rows * classes) for x in (table.scores, takes_part))
+    length = jax.core.min_dim(settings.candidates, rows * classes)
+    return rank(scores, takes_part, length, settings.implementation)
 
 
-def _rank_and_suppress(
-    *given: jax.Array, candidates: Any, size: Any, implementation: Implementation
-) -> Any:
-    boxes, scores, valid, thresholds, score_thresholds = given
-    order = _best_candidates(scores, valid, score_thresholds, candidates, implementation)
-    return _suppress_p.bind(
-        boxes, thresholds, order, classes=scores.shape[-1], size=size, implementation=implementation
+def _in_order(
+    table: Table, settings: Settings, order: jax.Array
+) -> tuple[_Ranked, _RankedSettings]:
+    return (
+        _Ranked(table.boxes, table.iou_thresholds, order),
+        _RankedSettings(table.scores.shape[-1], settings.size, settings.implementation),
     )
 
 
-def _on_cpu(call: Call, *given: jax.Array, candidates: Any, **_: Any) -> Any:
-    boxes, scores, valid, thresholds, score_thresholds = given
+def _rank_and_suppress(table: Table, settings: Settings) -> list[jax.Array]:
+    return _suppress_p(*_in_order(table, settings, _best_candidates(table, settings)))
+
+
+def _on_cpu(call: Call, table: Table, settings: Settings) -> list[jax.Array]:
+    candidates, shape = settings.candidates, table.scores.shape
     if not isinstance(candidates, int):
         # The call's attribute cannot be symbolic, so `valid` marks the candidates instead.
-        order = _best_candidates(scores, valid, score_thresholds, candidates, "native")
-        count = scores.shape[-2] * scores.shape[-1]
-        valid, candidates = marked(order, count).reshape(scores.shape), MAX_INDEX
-    operands = boxes, scores, valid, thresholds, score_thresholds
-    return call(_target("multiclass_nms", boxes), *operands, candidates=candidates)
+        is_among_the_best = marked(_best_candidates(table, settings), shape[-2] * shape[-1])
+        table, candidates = table._replace(valid=is_among_the_best.reshape(shape)), MAX_INDEX
+    return call(_CPU_CALLS[table.boxes.shape[-1]], *table, candidates=candidates)
 
 
-def _on_cuda(call: Call, *given: jax.Array, candidates: Any, size: Any) -> Any:
-    boxes, scores, valid, thresholds, score_thresholds = given
-    rows, classes = scores.shape[-2:]
-    length = jax.core.min_dim(candidates, rows * classes)
-    order = rank_table(call, scores, valid, score_thresholds, length, skips_nan=True)
-    return _suppress_on_cuda(call, boxes, thresholds, order, classes=classes, size=size)
+def _on_cuda(call: Call, table: Table, settings: Settings) -> list[jax.Array]:
+    rows, classes = table.scores.shape[-2:]
+    length = jax.core.min_dim(settings.candidates, rows * classes)
+    order = rank_table(
+        call, table.scores, table.valid, table.score_thresholds, length, skips_nan=True
+    )
+    return _suppress_on_cuda(call, *_in_order(table, settings, order))
 
 
-multiclass_nms_p = make_primitive(
-    Operator(
+# Returns the kept candidates, best first, and then -1.
+multiclass_nms_p = NamedPrimitive(
+    Operator[Table, Settings](
         name="multiclass_nms",
-        kernels={"cpu": _on_cpu, "cuda": _on_cuda},
-        results=indices_result,
+        batch_rank=lambda table: table.iou_thresholds.ndim,
+        results=lambda _, settings: [indices_result(settings.size)],
         plain=_rank_and_suppress,
-        last_operand_rank=0,
+        kernels={"cpu": _on_cpu, "cuda": _on_cuda},
         composite=True,
     )
 )

@@ -1,21 +1,35 @@
 """Suppression that also tells, for each box, the first kept box that suppresses it."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_roipool._core.custom_call import direct
+from jax_roipool._core.arguments import Implementation
+from jax_roipool._core.custom_call import Result, direct
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._ops.boxes.geometry import area, intersection
 from jax_roipool._ops.selection import xla as plain
 from jax_roipool._ops.selection.exact_iou import iou_exceeds, share_exceeds
-from jax_roipool._ops.selection.indices import at, lengths, marked, places_of, put, resized
+from jax_roipool._ops.selection.indices import Sized, at, lengths, marked, places_of, put, resized
 
 _KEPT_IN_A_STEP = 64
+
+
+class Ordered(NamedTuple):
+    boxes: jax.Array  # [*B, R, 4]; for tiles [*B, R, 8], a box and then its tile
+    groups: jax.Array  # [*B, R]
+    thresholds: jax.Array  # [*B]
+    order: jax.Array  # [*B, R] indices of boxes, and then -1
+
+
+class Settings(NamedTuple):
+    size: Any
+    over_smaller: bool  # whether the intersection is divided by the smaller area, not the union
+    implementation: Implementation
 
 
 def _covers_the_smaller(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax.Array:
@@ -32,16 +46,8 @@ def _overlaps_where_both_tiles_saw(a: jax.Array, b: jax.Array, threshold: jax.Ar
     return exceeds & jnp.isfinite(area(a)) & jnp.isfinite(area(b))
 
 
-def _keep_and_own(
-    rule: plain.Rule,
-    boxes: jax.Array,
-    groups: jax.Array,
-    thresholds: jax.Array,
-    order: jax.Array,
-    *,
-    size: Any,
-    **_: Any,
-) -> list[jax.Array]:
+def _keep_and_own(rule: plain.Rule, operands: Ordered, size: Any) -> list[jax.Array]:
+    boxes, groups, thresholds, order = operands
     kept = plain.keep(rule, boxes, 1, functools.partial(at, groups), thresholds, order, size)
     if 0 in (size, *groups.shape):
         return [kept, jnp.full_like(groups, -1)]
@@ -64,30 +70,37 @@ def _keep_and_own(
     return [kept, jnp.where(marked(order, count) & (owners < size), owners, -1)]
 
 
-def _results(_: Any, groups: Any, *__: Any, size: Any, **___: Any) -> Any:
-    return [((size,), jnp.int32), (groups.shape[-1:], jnp.int32)]
+def _owners_plainly(operands: Ordered, settings: Settings) -> list[jax.Array]:
+    rule: plain.Rule = _covers_the_smaller if settings.over_smaller else plain.overlaps
+    return _keep_and_own(rule, operands, settings.size)
 
 
-# (boxes, groups, a threshold for each batch entry, order) -> the kept boxes, and each box's owner
-owners_p = make_primitive(
-    Operator(
+def _tile_owners_plainly(operands: Ordered, settings: Sized) -> list[jax.Array]:
+    return _keep_and_own(_overlaps_where_both_tiles_saw, operands, settings.size)
+
+
+def _results(operands: Ordered, settings: Settings | Sized) -> list[Result]:
+    """The kept boxes' indices; and each box's owner, as a place among the kept boxes, or -1."""
+    return [((settings.size,), jnp.int32), (operands.groups.shape[-1:], jnp.int32)]
+
+
+owners_p = NamedPrimitive(
+    Operator[Ordered, Settings](
         name="merge_owners",
-        kernels={"cpu": direct("jax_roipool_merge_v1", "over_smaller")},
+        batch_rank=lambda operands: operands.thresholds.ndim,
         results=_results,
-        plain=lambda *operands, over_smaller, **params: _keep_and_own(
-            _covers_the_smaller if over_smaller else plain.overlaps, *operands, **params
-        ),
-        last_operand_rank=1,
+        plain=_owners_plainly,
+        kernels={"cpu": direct("jax_roipool_merge_v1", "over_smaller")},
         composite=True,
     )
 )
-tile_owners_p = make_primitive(
-    Operator(
+tile_owners_p = NamedPrimitive(
+    Operator[Ordered, Sized](
         name="merge_tiles_owners",
-        kernels={"cpu": direct("jax_roipool_merge_tiles_v1")},
+        batch_rank=lambda operands: operands.thresholds.ndim,
         results=_results,
-        plain=functools.partial(_keep_and_own, _overlaps_where_both_tiles_saw),
-        last_operand_rank=1,
+        plain=_tile_owners_plainly,
+        kernels={"cpu": direct("jax_roipool_merge_tiles_v1")},
         composite=True,
     )
 )

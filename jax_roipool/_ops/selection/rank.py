@@ -3,20 +3,20 @@
 A higher score comes first, NaN before all, and of equal scores the lower index.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_roipool._core import native, sharding
+from jax_roipool._core import native
 from jax_roipool._core.arguments import Implementation
 from jax_roipool._core.custom_call import Call, direct, workspace
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.order import sort_key
-from jax_roipool._core.primitive import make_primitive
-from jax_roipool._ops.selection.indices import indices_result, places_of, resized
+from jax_roipool._core.primitive import NamedPrimitive
+from jax_roipool._ops.selection.indices import Sized, indices_result, places_of, resized
 
 
 def rank(
@@ -24,16 +24,20 @@ def rank(
 ) -> jax.Array:
     """The indices of the best `size` scores that take part, then -1."""
     takes_part = jnp.ones_like(scores, bool) if takes_part is None else takes_part
-    operands = sharding.agree([scores, takes_part], scores.ndim - 1)
-    order: jax.Array = _rank_p.bind(*operands, size=size, implementation=implementation)[0]
-    return order
+    return _rank_p(_Scores(scores, takes_part), Sized(size, implementation))[0]
 
 
-def _sort(scores: jax.Array, takes_part: jax.Array, *, size: Any, **_: Any) -> list[jax.Array]:
+class _Scores(NamedTuple):
+    scores: jax.Array  # [*B, R]
+    takes_part: jax.Array
+
+
+def _sort(operands: _Scores, settings: Sized) -> list[jax.Array]:
+    scores, takes_part = operands
     keys = -sort_key(scores)
     absent = np.iinfo(keys.dtype).max
     keys, order = lax.sort((jnp.where(takes_part, keys, absent), places_of(scores)), is_stable=True)
-    return [resized(jnp.where(keys == absent, -1, order), size)]
+    return [resized(jnp.where(keys == absent, -1, order), settings.size)]
 
 
 def rank_table(
@@ -65,18 +69,18 @@ def rank_table(
     return resized(order, size)
 
 
-def _rank_on_cuda(call: Call, *operands: jax.Array, size: Any) -> list[jax.Array]:
-    no_threshold = jnp.full(call.batch, jnp.nan, operands[0].dtype)
+def _rank_on_cuda(call: Call, operands: _Scores, settings: Sized) -> list[jax.Array]:
+    no_threshold = jnp.full(call.batch, jnp.nan, operands.scores.dtype)
     scores, takes_part = (x[..., None] for x in operands)
-    return [rank_table(call, scores, takes_part, no_threshold, size, skips_nan=False)]
+    return [rank_table(call, scores, takes_part, no_threshold, settings.size, skips_nan=False)]
 
 
-_rank_p = make_primitive(
-    Operator(
+_rank_p = NamedPrimitive(
+    Operator[_Scores, Sized](
         name="nms_rank",
-        kernels={"cpu": direct("jax_roipool_rank_v1"), "cuda": _rank_on_cuda},
-        results=indices_result,
+        batch_rank=lambda operands: operands.scores.ndim - 1,
+        results=lambda _, settings: [indices_result(settings.size)],
         plain=_sort,
-        last_operand_rank=1,
+        kernels={"cpu": direct("jax_roipool_rank_v1"), "cuda": _rank_on_cuda},
     )
 )

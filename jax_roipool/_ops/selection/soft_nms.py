@@ -10,16 +10,16 @@ from jax.typing import ArrayLike
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.custom_call import Call
+from jax_roipool._core.custom_call import Call, Result
 from jax_roipool._core.division import ratio
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.rows import take_rows, take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.boxes.geometry import area, intersection, unfused
 from jax_roipool._ops.selection.exact_iou import iou_exceeds
 from jax_roipool._ops.selection.nms import check_one_score_each, group_numbers
-from jax_roipool._ops.selection.soft_slopes import with_slopes
+from jax_roipool._ops.selection.soft_slopes import Winners, with_slopes
 
 _DEFAULT_SIGMA = 0.5
 
@@ -115,41 +115,54 @@ def _rescore(
     scores: jax.Array,
     groups: jax.Array | None,
     valid: jax.Array | None,
-    *thresholds: Any,
+    iou_threshold: Any,
+    score_threshold: Any,
+    *,
     size: Any,
     sigma: float,
     implementation: Implementation,
 ) -> Rescored:
-    real, batch = thresholds[0].dtype, scores.shape[:-1]
-    operands = [
+    real, batch = iou_threshold.dtype, scores.shape[:-1]
+    operands = _Candidates(
         boxes.astype(real),
         (scores if valid is None else jnp.where(valid, scores, -jnp.inf)).astype(real),
         jnp.zeros(scores.shape, jnp.int32) if groups is None else groups.astype(jnp.int32),
-        jnp.broadcast_to(jnp.stack(thresholds), (*batch, 2)),
-    ]
-    operands = sharding.agree(operands, len(batch))
-    indices, taken = soft_nms_p.bind(
-        *lax.stop_gradient(operands), size=size, sigma=sigma, implementation=implementation
+        jnp.broadcast_to(jnp.stack([iou_threshold, score_threshold]), (*batch, 2)),
     )
-    winners = (take_rows(x, indices) for x in operands[:3])
-    taken = with_slopes(sigma, taken, *winners, operands[3][..., :1])
-    return Rescored(indices, taken.astype(scores.dtype), indices >= 0)
+    operands = sharding.agree(operands, len(batch))
+    indices, taken = _soft_nms_p(
+        lax.stop_gradient(operands), _Settings(size, sigma, implementation)
+    )
+    winners = Winners(
+        boxes=take_rows(operands.boxes, indices),
+        scores=take_rows(operands.scores, indices),
+        groups=take_rows(operands.groups, indices),
+        valid=indices >= 0,
+        iou_threshold=operands.thresholds[..., :1],
+    )
+    return Rescored(indices, with_slopes(sigma, taken, winners).astype(scores.dtype), winners.valid)
+
+
+class _Candidates(NamedTuple):
+    boxes: jax.Array  # [*B, R, 4]
+    scores: jax.Array  # [*B, R]; NaN and -inf take no part
+    groups: jax.Array  # [*B, R]
+    thresholds: jax.Array  # [*B, 2]: for the IoU, and for the scores
+
+
+class _Settings(NamedTuple):
+    size: Any
+    sigma: float  # 0 for the linear rule
+    implementation: Implementation
 
 
 # The step, the scores that remain (NaN once taken), and the two results.
 _State = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
 
 
-def _take_one_by_one(
-    boxes: jax.Array,
-    scores: jax.Array,
-    groups: jax.Array,
-    thresholds: jax.Array,
-    *,
-    size: Any,
-    sigma: float,
-) -> list[jax.Array]:
+def _take_one_by_one(operands: _Candidates, settings: _Settings) -> list[jax.Array]:
     """The plain version: a loop that takes one box a step."""
+    (boxes, scores, groups, thresholds), (size, sigma, _) = operands, settings
     shape, axis = (*scores.shape[:-1], size), scores.ndim - 1
     nothing = jnp.full(shape, -1, jnp.int32), jnp.full(shape, -jnp.inf, scores.dtype)
     if 0 in scores.shape:
@@ -188,19 +201,21 @@ def _take_one_by_one(
     return list(lax.while_loop(goes_on, take_best, (jnp.int32(0), scores, *nothing))[2:])
 
 
-def _kernel(call: Call, *operands: jax.Array, sigma: float, **_: Any) -> list[jax.Array]:
-    scores = operands[1]
-    workspace = scores.shape[-1:], scores.dtype
-    return call("jax_roipool_soft_nms_v1", *operands, workspaces=[workspace], sigma=sigma)
+def _kernel(call: Call, operands: _Candidates, settings: _Settings) -> list[jax.Array]:
+    remaining = operands.scores.shape[-1:], operands.scores.dtype
+    return call("jax_roipool_soft_nms_v1", *operands, workspaces=[remaining], sigma=settings.sigma)
 
 
-# A score of NaN or -inf takes no part, and a `sigma` of 0 is the linear rule.
-soft_nms_p = make_primitive(
-    Operator(
+def _results(operands: _Candidates, settings: _Settings) -> list[Result]:
+    return [((settings.size,), jnp.int32), ((settings.size,), operands.boxes.dtype)]
+
+
+_soft_nms_p = NamedPrimitive(
+    Operator[_Candidates, _Settings](
         name="soft_nms",
-        kernels={"cpu": _kernel, "cuda": _kernel},
-        results=lambda boxes, *_, size, **__: [((size,), jnp.int32), ((size,), boxes.dtype)],
+        batch_rank=lambda operands: operands.scores.ndim - 1,
+        results=_results,
         plain=_take_one_by_one,
-        last_operand_rank=1,
+        kernels={"cpu": _kernel, "cuda": _kernel},
     )
 )

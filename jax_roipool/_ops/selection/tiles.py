@@ -17,8 +17,9 @@ from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.order import saturated_int32
 from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged
+from jax_roipool._ops.selection.indices import Sized
 from jax_roipool._ops.selection.multiclass_nms import Detections
-from jax_roipool._ops.selection.owners import tile_owners_p
+from jax_roipool._ops.selection.owners import Ordered, tile_owners_p
 from jax_roipool._ops.selection.rank import rank
 from jax_roipool._ops.selection.unions import unions
 
@@ -170,13 +171,10 @@ def _merge(
     has_area = ((boxes[..., 2:] > boxes[..., :2]) & (tiles[..., 2:] > tiles[..., :2])).all(-1)
     ranked = lax.stop_gradient(scores.astype(check.geometry_type(scores.dtype)))
     takes_part = valid & has_area & (classes >= 0) & (ranked > -jnp.inf)
-    kept, owners = tile_owners_p.bind(
-        lax.stop_gradient(jnp.concatenate([boxes, tiles], -1)),
-        classes,
-        thresholds,
-        rank(ranked, takes_part, count, implementation),
-        size=size,
-        implementation=implementation,
+    with_tiles = lax.stop_gradient(jnp.concatenate([boxes, tiles], -1))
+    order = rank(ranked, takes_part, count, implementation)
+    kept, owners = tile_owners_p(
+        Ordered(with_tiles, classes, thresholds, order), Sized(size, implementation)
     )
     farthest = unions(boxes, owners, size)
     is_unseen = _lies_beyond(farthest, take_rows(tiles, kept))

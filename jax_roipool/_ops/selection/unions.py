@@ -1,6 +1,6 @@
 """The least box around the boxes that each kept box owns."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import lax
 from jax_roipool._core import sharding
 from jax_roipool._core.operator import Operator
 from jax_roipool._core.order import sort_key
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.rows import take_rows
 
 
@@ -18,12 +18,22 @@ def unions(boxes: jax.Array, owners: jax.Array, size: Any) -> jax.Array:
     """Each edge is taken from the box that reaches furthest, which so gets its gradient."""
     edges = boxes.mT
     reach = sort_key(lax.stop_gradient(edges)) * np.array([[-1], [-1], [1], [1]], np.int32)
-    [furthest] = _first_highest_p.bind(reach, owners, size=size)
+    [furthest] = _first_highest_p(_Owned(reach, owners), _Settings(size))
     return take_rows(edges, furthest).mT
 
 
-def _first_highest(values: jax.Array, owners: jax.Array, *, size: Any, **_: Any) -> list[jax.Array]:
-    """For `[*B, 4, R]` integers: `[*B, 4, size]` indices, which are `R` where nothing is owned."""
+class _Owned(NamedTuple):
+    values: jax.Array  # [*B, 4, R] integers
+    owners: jax.Array  # [*B, R], below `size`; or -1
+
+
+class _Settings(NamedTuple):
+    size: Any
+
+
+def _first_highest(operands: _Owned, settings: _Settings) -> list[jax.Array]:
+    """For each edge and owner, the first box of highest value; `R` for an owner of nothing."""
+    (values, owners), size = operands, settings.size
     count = owners.shape[-1]
 
     def of_one_edge(values: jax.Array, owners: jax.Array) -> jax.Array:
@@ -36,11 +46,11 @@ def _first_highest(values: jax.Array, owners: jax.Array, *, size: Any, **_: Any)
     return [sharding.over_batch(jax.vmap(of_one_edge, (0, None)), owners.ndim - 1)(values, owners)]
 
 
-_first_highest_p = make_primitive(
-    Operator(
+_first_highest_p = NamedPrimitive(
+    Operator[_Owned, _Settings](
         name="first_highest",
-        results=lambda *_, size, **__: [((4, size), jnp.int32)],
+        batch_rank=lambda operands: operands.owners.ndim - 1,
+        results=lambda _, settings: [((4, settings.size), jnp.int32)],
         plain=_first_highest,
-        last_operand_rank=1,
     )
 )

@@ -47,12 +47,6 @@ def rotated_overlaps(a: jax.Array, b: jax.Array, threshold: jax.Array) -> jax.Ar
     return paired_iou(a, b) > jnp.maximum(threshold, 0)
 
 
-def keep_in_groups(rule: Rule, *operands: jax.Array, size: Any, **of_rule: Any) -> list[jax.Array]:
-    boxes, *groups, thresholds, order = operands
-    group_of = functools.partial(at, groups[0]) if groups else None
-    return [keep(functools.partial(rule, **of_rule), boxes, 1, group_of, thresholds, order, size)]
-
-
 def keep(
     rule: Rule,
     boxes: jax.Array,

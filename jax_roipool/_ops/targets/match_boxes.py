@@ -1,7 +1,7 @@
 """Matching boxes with the truth."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,12 @@ from jax.typing import ArrayLike
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.custom_call import Call
-from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.custom_call import Call, Result
+from jax_roipool._core.operator import Choice, Operator
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.overlap import overlap
-from jax_roipool._ops.boxes.rotated_box_iou import iou_p
+from jax_roipool._ops.boxes.rotated_box_iou import Pairs, iou_p
 from jax_roipool._ops.targets.matches import MAX_TRUTHS, Matches, fold_valid_truths, rows_at
 
 # How many truths are taken at a time. Each step of the rotated IoU turns all of the boxes anew.
@@ -119,17 +119,27 @@ def _match(
 
     operands = [*with_padding_zeroed(*boxes), *with_padding_zeroed(*truth)]
     boxes, valid, truth, truth_valid = sharding.agree(operands, len(batch))
-    best, index, is_closest = _best_p.bind(
-        boxes, truth, truth_valid, with_ties=allow_low_quality, implementation=implementation
+    best, index, is_closest = _best_p(
+        _Operands(boxes, truth, truth_valid), _Settings(allow_low_quality, implementation)
     )
     positive = valid & (index >= 0) & ((best >= high) | is_closest)
     return Matches(jnp.where(positive, index, -1), positive, valid & ~positive & (best < low))
 
 
-def _best_truths(
-    boxes: jax.Array, truth: jax.Array, valid: jax.Array, *, with_ties: bool, implementation: Any
-) -> list[jax.Array]:
+class _Operands(NamedTuple):
+    boxes: jax.Array  # [*B, R, 4], or 5 if rotated
+    truth: jax.Array  # [*B, G, 4 or 5]
+    truth_valid: jax.Array
+
+
+class _Settings(NamedTuple):
+    with_ties: bool  # whether to find the boxes that tie for a truth's highest IoU
+    implementation: Implementation
+
+
+def _best_truths(operands: _Operands, settings: _Settings) -> list[jax.Array]:
     """Each box's highest IoU, its truth, and whether it ties for the highest IoU of any truth."""
+    boxes, truth, valid = operands
     is_rotated = boxes.shape[-1] == 5
     in_a_step = _ROTATED_STEP if is_rotated else _UPRIGHT_STEP
     by_corner = boxes.mT  # Outside the loop, so that it holds each coordinate contiguously.
@@ -138,7 +148,7 @@ def _best_truths(
         best, index, is_closest = state
         rows = rows_at(truth, indices)
         if is_rotated:
-            [ious] = iou_p.bind(rows, boxes, implementation=implementation)
+            [ious] = iou_p(Pairs(rows, boxes), Choice(settings.implementation))
         else:
             ious = overlap(rows[..., None, :], by_corner.mT[..., None, :, :])
         ious = jnp.where((indices[..., None] >= 0) & ~jnp.isnan(ious), ious, -jnp.inf)
@@ -146,7 +156,7 @@ def _best_truths(
         for i in range(in_a_step):
             iou = ious[..., i, :]
             best, index = jnp.fmax(best, iou), jnp.where(iou > best, indices[..., i, None], index)
-            if with_ties:
+            if settings.with_ties:
                 is_closest |= (iou == highest[..., i, :]) & (iou > 0)
         return [best, index, is_closest]
 
@@ -159,21 +169,24 @@ def _best_truths(
     return fold_valid_truths(valid, in_a_step, take_truths, state)
 
 
-def _on_cpu(call: Call, *operands: jax.Array, with_ties: bool) -> list[jax.Array]:
-    if operands[0].shape[-1] == 5:
-        return _best_truths(*operands, with_ties=with_ties, implementation="native")
-    return call("jax_roipool_best_truths_v1", *operands, with_ties=with_ties)
+def _on_cpu(call: Call, operands: _Operands, settings: _Settings) -> list[jax.Array]:
+    if operands.boxes.shape[-1] == 5:
+        return _best_truths(operands, settings)
+    return call("jax_roipool_best_truths_v1", *operands, with_ties=settings.with_ties)
 
 
-_best_p = make_primitive(
-    Operator(
+def _results(operands: _Operands, _: _Settings) -> list[Result]:
+    boxes = operands.boxes
+    return [(boxes.shape[-2:-1], dtype) for dtype in (boxes.dtype, jnp.int32, jnp.bool_)]
+
+
+_best_p = NamedPrimitive(
+    Operator[_Operands, _Settings](
         name="match_boxes",
-        kernels={"cpu": _on_cpu},
-        results=lambda boxes, *_, **__: [
-            (boxes.shape[-2:-1], dtype) for dtype in (boxes.dtype, jnp.int32, jnp.bool_)
-        ],
+        batch_rank=lambda operands: operands.boxes.ndim - 2,
+        results=_results,
         plain=_best_truths,
-        last_operand_rank=1,
+        kernels={"cpu": _on_cpu},
         composite=True,
     )
 )

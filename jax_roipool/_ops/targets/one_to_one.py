@@ -1,7 +1,7 @@
 """The assignment problem. `cpp/common/targets/one_to_one.h` explains the algorithm."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax_roipool._core import native, sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import Call, workspace
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.rows import take_rows
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.targets.matches import MAX_TRUTHS, Matches, entry_mask
@@ -92,42 +92,46 @@ def _match(
     costs: jax.Array, valid: Any, truth_valid: Any, max_cost: Any, *, implementation: Implementation
 ) -> Matches:
     *batch, rows, truths = costs.shape
-    operands = [
+    problem = _Problem(
         lax.stop_gradient(costs),
         jnp.broadcast_to(True if valid is None else valid, (*batch, rows)),
         jnp.broadcast_to(True if truth_valid is None else truth_valid, (*batch, truths)),
         jnp.broadcast_to(jnp.inf if max_cost is None else max_cost, batch),
-    ]
-    operands = sharding.agree(operands, len(batch))
-    [indices] = _match_p.bind(
-        *operands,
-        has_padding=valid is not None,
-        has_limit=max_cost is not None,
-        implementation=implementation,
     )
-    return Matches(indices, indices >= 0, operands[1] & (indices < 0))
+    problem = sharding.agree(problem, len(batch))
+    [indices] = _match_p(
+        problem, _Settings(valid is not None, max_cost is not None, implementation)
+    )
+    return Matches(indices, indices >= 0, problem.valid & (indices < 0))
+
+
+class _Problem(NamedTuple):
+    costs: jax.Array  # [*B, R, G]
+    valid: jax.Array  # [*B, R]
+    truth_valid: jax.Array  # [*B, G]
+    limit: jax.Array  # [*B]
+
+
+class _Settings(NamedTuple):
+    has_padding: bool  # if not, `valid` is all true
+    has_limit: bool
+    implementation: Implementation
 
 
 def _reduced_to(
-    solve: Callable[[jax.Array, jax.Array], jax.Array],
-    costs: jax.Array,
-    valid: jax.Array,
-    truth_valid: jax.Array,
-    limit: jax.Array,
-    *,
-    has_padding: bool,
-    has_limit: bool,
+    solve: Callable[[jax.Array, jax.Array], jax.Array], problem: _Problem, settings: _Settings
 ) -> list[jax.Array]:
     """Makes it a problem of float costs and valid truths alone, which `solve` takes.
 
     With a limit, a pair that is not allowed costs just that. It then gains nothing and loses
     nothing, and is dropped afterwards.
     """
+    costs, valid, truth_valid, limit = problem
     if not jnp.issubdtype(costs.dtype, jnp.floating):
         costs = costs.astype(np.float32 if costs.dtype == bool else np.float64)
-    if has_padding:
+    if settings.has_padding:
         costs = jnp.where(valid[..., None], costs, jnp.inf)
-    if not has_limit:
+    if not settings.has_limit:
         return [solve(costs, truth_valid)]
     limit = limit.astype(costs.dtype)[..., None, None]
     is_allowed = jnp.isfinite(costs) & (costs < limit) & truth_valid[..., None, :]
@@ -136,26 +140,26 @@ def _reduced_to(
     return [jnp.where(take_rows(is_allowed, indices[..., None])[..., 0], indices, -1)]
 
 
-def _kernel(call: Call, *operands: jax.Array, **params: Any) -> list[jax.Array]:
+def _kernel(call: Call, problem: _Problem, settings: _Settings) -> list[jax.Array]:
     def solve(costs: jax.Array, valid: jax.Array) -> jax.Array:
         room = workspace(native.sizes.ASSIGNMENT_ITEM_BYTES * sum(costs.shape[-2:]))
         return call("jax_roipool_one_to_one_v1", costs, valid, workspaces=[room])[0]
 
     with jax.enable_x64():
-        return _reduced_to(solve, *operands, **params)
+        return _reduced_to(solve, problem, settings)
 
 
-def _plain(*operands: jax.Array, **params: Any) -> list[jax.Array]:
+def _plain(problem: _Problem, settings: _Settings) -> list[jax.Array]:
     with jax.enable_x64():
-        return _reduced_to(match_plainly, *operands, **params)
+        return _reduced_to(match_plainly, problem, settings)
 
 
-_match_p = make_primitive(
-    Operator(
+_match_p = NamedPrimitive(
+    Operator[_Problem, _Settings](
         name="match_one_to_one",
-        kernels={"cpu": _kernel, "cuda": _kernel},
-        results=lambda costs, *_, **__: [(costs.shape[-2:-1], jnp.int32)],
+        batch_rank=lambda problem: problem.limit.ndim,
+        results=lambda problem, _: [(problem.costs.shape[-2:-1], jnp.int32)],
         plain=_plain,
-        last_operand_rank=0,
+        kernels={"cpu": _kernel, "cuda": _kernel},
     )
 )

@@ -9,9 +9,9 @@ from jax import lax
 from jax_roipool._core import arguments as check
 from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.custom_call import direct
+from jax_roipool._core.custom_call import Result, direct
 from jax_roipool._core.operator import Operator
-from jax_roipool._core.primitive import make_primitive
+from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.regions import nan_where
 from jax_roipool._core.staging import staged
 from jax_roipool._ops.boxes.geometry import are_finite, centres, sides
@@ -29,11 +29,20 @@ from jax_roipool._ops.targets.matches import (
 _TRUTHS_IN_A_STEP = 8
 
 
+class _Operands(NamedTuple):
+    scores: jax.Array  # [*B, R, K]
+    boxes: jax.Array  # [*B, R, 4]
+    points: jax.Array  # [*B, R, 2]
+    truth: jax.Array  # [*B, G, 4]
+    labels: jax.Array  # [*B, G], below K; -1 for padding
+
+
 class _Settings(NamedTuple):
     per_truth: int
     alpha: float
     beta: float
     min_side: float
+    implementation: Implementation
 
 
 def match_task_aligned(
@@ -116,19 +125,19 @@ def match_task_aligned(
         check.number("alpha", alpha, low=0),
         check.number("beta", beta, low=0),
         check.number("min_side", min_side, low=0),
+        check.implementation(implementation),
     )
     return _match(
         (scores, boxes, points, truth),
         check.integer_array("labels", labels, entry_shape("labels", labels, each_truth)),
         entry_mask("truth_valid", truth_valid, each_truth),
         settings=settings,
-        implementation=check.implementation(implementation),
     )
 
 
 @staged
 def _match(
-    arrays: Any, labels: Any, valid: Any, *, settings: _Settings, implementation: Implementation
+    arrays: Any, labels: Any, valid: Any, *, settings: _Settings
 ) -> tuple[Matches, jax.Array]:
     scores, boxes, points, truth = lax.stop_gradient(arrays)
     real = check.widest_geometry_type(scores, boxes, points, truth)
@@ -137,12 +146,9 @@ def _match(
     is_unknown = is_live & (labels >= scores.shape[-1])
     labels = jnp.where(is_live & ~is_unknown & (labels >= 0), labels, -1)
     points = jnp.broadcast_to(points, (*boxes.shape[:-1], 2))
-    operands = [scores, *(x.astype(real) for x in (boxes, points, truth)), labels.astype(jnp.int32)]
-    indices, weights = _match_p.bind(
-        *sharding.agree(operands, scores.ndim - 2),
-        **settings._asdict(),
-        implementation=implementation,
-    )
+    boxes, points, truth = (x.astype(real) for x in (boxes, points, truth))
+    operands = _Operands(scores, boxes, points, truth, labels.astype(jnp.int32))
+    indices, weights = _match_p(operands, settings)
     weights += nan_where(is_unknown.any(-1, keepdims=True), real)
     return Matches(indices, indices >= 0, indices < 0), weights
 
@@ -157,9 +163,9 @@ class _Claims(NamedTuple):
     is_negative: jax.Array  # whether any of those read a negative score
 
 
-def _match_plainly(*operands: jax.Array, implementation: Any, **params: Any) -> list[jax.Array]:
+def _match_plainly(operands: _Operands, settings: _Settings) -> list[jax.Array]:
     scores, boxes, points, truth, labels = operands
-    settings, shape = _Settings(**params), boxes.shape[:-1]
+    shape = boxes.shape[:-1]
     nobody = jnp.full(shape, -1, jnp.int32)
     if 0 in (*scores.shape, *labels.shape):
         return [nobody, jnp.zeros(shape, boxes.dtype)]
@@ -242,15 +248,20 @@ def _highest_of_owner(values: jax.Array, owners: jax.Array, truths: Any) -> jax.
     return result
 
 
-_match_p = make_primitive(
-    Operator(
+def _results(operands: _Operands, _: _Settings) -> list[Result]:
+    """Each row's truth or -1, and each row's weight."""
+    return [(operands.boxes.shape[-2:-1], dtype) for dtype in (jnp.int32, operands.boxes.dtype)]
+
+
+_match_p = NamedPrimitive(
+    Operator[_Operands, _Settings](
         name="match_task_aligned",
-        kernels={"cpu": direct("jax_roipool_task_aligned_v1", *_Settings._fields)},
-        results=lambda scores, boxes, *_, **__: [
-            (boxes.shape[-2:-1], dtype) for dtype in (jnp.int32, boxes.dtype)
-        ],
+        batch_rank=lambda operands: operands.labels.ndim - 1,
+        results=_results,
         plain=_match_plainly,
-        last_operand_rank=1,
+        kernels={
+            "cpu": direct("jax_roipool_task_aligned_v1", "per_truth", "alpha", "beta", "min_side")
+        },
         composite=True,
     )
 )
