@@ -17,7 +17,7 @@ struct Float16 {
   uint16_t bits;
 };
 
-// One of XLA's booleans. It is no `bool`, as its byte may be anything: Pillow's masks hold 255.
+// One of XLA's booleans. It is not a `bool`, as its byte may be anything: Pillow's masks hold 255.
 enum class Boolean : std::uint8_t {};
 
 ROIPOOL_INLINE bool is_true(Boolean value) { return value != Boolean{}; }
@@ -26,7 +26,8 @@ ROIPOOL_INLINE bool is_true(Boolean value) { return value != Boolean{}; }
 template <class T>
 using RealOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
-// Integers as wide as these values, so that one SIMD comparison selects among both.
+// An integer type as wide as `Real`, so that the mask of one SIMD comparison can select among both
+// reals and integers.
 template <class Real>
 using IntegerLike = std::conditional_t<sizeof(Real) == 8, int64_t, int32_t>;
 
@@ -45,7 +46,7 @@ auto with_element(Element element, const Body& body) {
   }
 }
 
-// Likewise, with the type that `element` is computed in.
+// Like `with_element`, but passes a value of the type that `element` is computed in.
 template <class Body>
 auto with_real(Element element, const Body& body) {
   return element == Element::kFloat64 ? body(double{}) : body(float{});
@@ -58,8 +59,9 @@ ROIPOOL_INLINE int64_t element_bytes(Element element) {
 
 ROIPOOL_INLINE int64_t real_bytes(Element element) { return element == Element::kFloat64 ? 8 : 4; }
 
-// `Floats` and `Words` are float and uint32_t, or SIMD vectors of them; a word holds 16 bits.
-// Narrowing rounds to nearest even. No step depends on whether subnormal floats are flushed.
+// `Floats` and `Words` are float and uint32_t, or SIMD vectors of them; each word holds the 16 bits
+// of one narrow float. Narrowing rounds to nearest even. No step depends on whether subnormal
+// floats are flushed.
 
 template <class Floats, class Words>
 ROIPOOL_INLINE Floats widen_bits(BFloat16 /*type*/, Words words) {

@@ -4,7 +4,8 @@
 #include <cstdint>
 #include <cstring>
 
-// Always inlined: the linker could otherwise keep an AVX-512 copy for every caller.
+// Functions with this mark are always inlined. The linker could otherwise keep only the AVX-512
+// copy of a function, and give that copy to every caller.
 #ifdef __CUDACC__
 #define ROIPOOL_INLINE __host__ __device__ __forceinline__
 #else
@@ -39,7 +40,8 @@ ROIPOOL_INLINE To bit_cast(const From& from) {
   return to;
 }
 
-// These take scalars and SIMD vectors alike, and return `a` when either side is NaN.
+// `lesser` and `greater` take scalars and SIMD vectors alike, and return `a` when either side is
+// NaN.
 template <class T>
 ROIPOOL_INLINE T lesser(T a, T b) {
   return b < a ? b : a;

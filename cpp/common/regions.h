@@ -42,7 +42,8 @@ struct Regions {
   bool channels_last;
   int64_t batch, rois, channels;
   int32_t bins_y, bins_x;
-  // The features' channels for each of the result's: 1, or `bins()` if each bin has its own.
+  // How many channels of the features go with each channel of the result: 1, or `bins()` if each
+  // bin has its own channel.
   int64_t depth = 1;
 
   ROIPOOL_INLINE Regions with_feature_channels() const {
@@ -72,10 +73,10 @@ struct Bytes {
 
 // What a backward pass on a GPU needs beside its problem.
 struct TileWork {
-  int64_t images;        // of one batch entry
-  const int32_t* order;  // [batch, rois]: the boxes by rising image. Not read if there is only one.
+  int64_t images;        // the number of images in one batch entry
+  const int32_t* order;  // [batch, rois]: the boxes by rising image. Not read if `images` is 1.
   int32_t* starts;       // [batch, images + 1]: a workspace, for where each image's boxes begin
-  Bytes plan;            // for splitting crowded tiles; of any size, even 0
+  Bytes plan;            // a workspace for splitting crowded tiles; of any size, even 0
 };
 
 enum class BoxKind : std::uint8_t {

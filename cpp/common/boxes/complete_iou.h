@@ -20,7 +20,8 @@ Real aspect_angle(const Box<Real>& box) {
   return std::atan2(box.x2 - box.x1, box.y2 - box.y1);
 }
 
-// The IoU less the penalty for the distance of the centres. It bounds the complete IoU from above.
+// The IoU less the penalty for the distance of the centres. This value bounds the complete IoU from
+// above.
 template <class Real>
 struct DistanceIou {
   static constexpr Real kEpsilon = 1e-7;
@@ -39,7 +40,7 @@ struct DistanceIou {
     value = iou - apart / (hull + kEpsilon);
   }
 
-  // With the penalty for this difference of the aspect angles.
+  // The complete IoU, where `angle` is the difference of the two boxes' aspect angles.
   Real complete(Real angle) const {
     const Real turn = static_cast<Real>(M_2_PI) * angle;
     const Real mismatch = turn * turn;

@@ -1,4 +1,4 @@
-// How much two boxes overlap: what a rule for that must have, and the rule for upright boxes.
+// How much two boxes overlap: what a rule of overlap must provide, and the rule for upright boxes.
 #pragma once
 
 #include "common/element.h"
@@ -11,12 +11,13 @@ struct Box {
   Values x1, y1, x2, y2, area;
 };
 
-// A rule turns a row of `kNumbers` into a `Shape`, whose fields are all of one type. It tests a
-// pair in two steps: `most_shared` is a cheap bound on their intersection, made from the first four
-// fields, and `iou` takes that bound and does the rest. A box that fails `can_overlap` has no
-// IoU above 0 with any.
+// A rule turns a row of `kNumbers` numbers into a `Shape`, whose fields are all of one type. The
+// rule tests a pair of boxes in two steps: `most_shared` is a cheap upper bound on the area of
+// their intersection, made from the first four fields, and `iou` takes that bound and computes the
+// IoU. A box that fails `can_overlap` has no IoU above 0 with any box.
 //
-// Here, a box without area, inverted or with a NaN never exceeds a threshold of 0 or more.
+// Under the rule for upright boxes, a box that has no area, is inverted or holds a NaN never has an
+// IoU above a threshold of 0 or more.
 template <class Number>
 struct OverlapRule {
   using Real = Number;

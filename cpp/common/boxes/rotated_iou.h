@@ -15,15 +15,21 @@ struct RotatedIouProblem {
 };
 // --8<-- [end:problem]
 
-// The reach is NaN for a box that overlaps nothing.
+// The reach is half the width and height of the upright box around the rotated box. The reach is
+// NaN for a box that overlaps nothing.
 template <class Values>
 struct RotatedBox {
   Values x, y, reach_x, reach_y, half_width, half_height, cos, sin, area;
 };
 
-// Twice the area that the edge from p to q adds to a polygon, once it is pressed into the upright
-// box of this reach around the origin. It bends where it crosses the lines of that box's sides.
-// No step asks which points are the same, which is what fails for boxes that nearly coincide.
+// The intersection of two boxes is found without clipping polygons. In the first box's frame, that
+// box is upright around the origin. Each point of the second box's outline is pressed into the
+// first box, by clamping its coordinates. The pressed outline encloses exactly the intersection,
+// and the shoelace formula gives its area. No step asks whether two points are the same, which is
+// the test that fails for boxes that nearly coincide.
+//
+// Returns twice the area that the edge from p to q adds to the pressed outline. The pressed edge
+// bends where the edge crosses the lines through the sides of `box`.
 template <class Values>
 ROIPOOL_INLINE Values pressed_edge(const Reach<Values>& box, Values px, Values py, Values qx,
                                    Values qy) {
@@ -56,7 +62,7 @@ ROIPOOL_INLINE Values pressed_edge(const Reach<Values>& box, Values px, Values p
   return sum;
 }
 
-// As OverlapRule, for rows of (cx, cy, w, h, degrees).
+// Like OverlapRule, but for rows of (cx, cy, w, h, degrees).
 template <class Number>
 struct RotatedRule {
   using Real = Number;
@@ -82,8 +88,8 @@ struct RotatedRule {
     return box.area > 0 && is_finite(box.x) && is_finite(box.y);
   }
 
-  // What the upright boxes around them share. From differences, which are exact far from the
-  // origin.
+  // The area shared by the upright boxes around `a` and `b`. It is computed from the differences of
+  // the centres, which stay exact far from the origin.
   template <class Values>
   ROIPOOL_INLINE Values most_shared(const RotatedBox<Values>& a,
                                     const RotatedBox<Values>& b) const {
@@ -97,7 +103,7 @@ struct RotatedRule {
   template <class Values>
   ROIPOOL_INLINE Values iou(const RotatedBox<Values>& a, const RotatedBox<Values>& b,
                             Values most) const {
-    // `b` in the frame of `a`.
+    // Move `b` into the frame of `a`.
     const Values u = (b.x - a.x) * a.cos - (b.y - a.y) * a.sin;
     const Values v = (b.x - a.x) * a.sin + (b.y - a.y) * a.cos;
     const Values sin = b.sin * a.cos - b.cos * a.sin;
@@ -105,7 +111,7 @@ struct RotatedRule {
     const Reach<Values> first{a.half_width, a.half_height};
     const Reach<Values> second{b.half_width, b.half_height};
 
-    // Boxes that a side's line separates share exactly nothing.
+    // If the line through a side of either box separates the boxes, their IoU is exactly 0.
     const Reach<Values> around_second = second.turned(cos, sin);
     const Reach<Values> around_first = first.turned(cos, sin);
     const Values gap = greater(greater(absolute(u) - (first.x + around_second.x),

@@ -1,4 +1,5 @@
-// The angle of a rotated box. Its point (u, v) lies at (u cos + v sin, -u sin + v cos).
+// The angle of a rotated box. Measured from the box's centre, the point (u, v) of the box's own
+// frame lies at (u cos + v sin, -u sin + v cos).
 #pragma once
 
 #include <cmath>
@@ -22,7 +23,8 @@ struct Turn {
   }
 };
 
-// Half the sides of the upright box around a turned one, in either's frame.
+// Half the width and height of a box. `turned` gives the reach of the upright box around this box
+// once it is turned. The result does not depend on the direction of the turn.
 template <class Values>
 struct Reach {
   Values x, y;

@@ -10,9 +10,9 @@ namespace roipool {
 struct CurvesProblem {
   Element score_element;
   int64_t detections, levels, classes, steps;
-  int64_t bytes;                            // of a detection's verdicts, enough for the levels
-  const void* scores;                       // [detections]; of equal scores, the first comes first
-  const int32_t* labels;                    // [detections]; those that are no class take no part
+  int64_t bytes;                            // the size of one detection's verdicts: a bit a level
+  const void* scores;                       // [detections]; a tie goes to the lower index
+  const int32_t* labels;                    // [detections]; a label out of range takes no part
   const std::uint8_t *positive, *negative;  // [detections, bytes]
   const int64_t* truths;                    // [levels, classes]
   const double* recalls;                    // [steps], from 0 to 1
@@ -20,11 +20,14 @@ struct CurvesProblem {
   double* precision;  // [levels, classes, steps]; 0 at a recall that is not reached
   int64_t* found;     // [levels, classes]: how many detections are positive
 
-  // The results below are wanted all together, or are all null.
-  double* area = nullptr;         // [levels, classes]: under the whole curve
-  int32_t* reached_by = nullptr;  // [levels, classes, steps]: a detection, or -1
-  int32_t* order = nullptr;       // [detections]: by falling score. All must take part.
-  // [detections]: the sum of the classes' F1 at the first level, with `order` kept up to there.
+  // The results below are either all wanted or all null.
+  double* area = nullptr;  // [levels, classes]: the area under the whole curve
+  // [levels, classes, steps]: the detection that first reaches each recall, or -1.
+  int32_t* reached_by = nullptr;
+  // [detections]: the detections by falling score. Every label must then be in range.
+  int32_t* order = nullptr;
+  // [detections]: element `i` is the sum of the classes' F1 at the first level, if only the
+  // detections `order[0]` to `order[i]` are kept.
   double* f1_sums = nullptr;
 };
 

@@ -11,10 +11,10 @@ namespace roipool {
 struct JudgeProblem {
   Element element, score_element;
   int64_t batch, detections, truths, ranges, thresholds;
-  int64_t limit;  // on a detection's rank, for the last level
+  int64_t limit;  // the last level judges only detections whose rank is below this
   bool by_voc_rule;
 
-  // Either both kinds of box, or the overlaps.
+  // Either `boxes` and `truth_boxes` are given, or `overlaps` is.
   const void* boxes = nullptr;        // [batch, detections, 4]
   const void* truth_boxes = nullptr;  // [batch, truths, 4]
   const void* overlaps = nullptr;     // [batch, detections, truths]

@@ -5,7 +5,7 @@
 
 namespace roipool {
 
-// A detection's outcome is its truth's index, or one of these.
+// A detection's outcome is its truth's index, or one of the two constants below.
 constexpr int32_t kNegative = -1;
 constexpr int32_t kNeither = -2;
 

@@ -7,8 +7,9 @@
 
 namespace roipool {
 
-// An argmax counts the cells through all images of its batch entry, and is -1 for none. A narrow
-// one has 16 bits, counts within its box's own image, and is 65,535 for none.
+// An argmax is the number of the cell that holds a bin's maximum. A wide argmax has 32 bits,
+// numbers the cells through all images of its batch entry, and is -1 for an empty bin. A narrow
+// argmax has 16 bits, numbers only the cells of its box's image, and is 65,535 for an empty bin.
 constexpr int64_t kMaxNarrowCells = 65534;
 
 struct PoolProblem {
@@ -18,7 +19,7 @@ struct PoolProblem {
   const void* boxes;     // [batch, rois, 4] of the geometry type
   const int32_t* image;  // [batch, rois]; out of range for padding
   void* pooled;
-  int32_t* argmax;  // null when it is not wanted
+  int32_t* argmax;  // null when no wide argmax is wanted
   double scale;
   bool inclusive;
   uint16_t* narrow_argmax = nullptr;  // in place of `argmax`
@@ -40,7 +41,7 @@ struct GatherProblem {
   void* pooled;
 };
 
-// The transpose of the gather.
+// The transpose of the gather: adds each element of `pooled` to `gradient` at its argmax.
 struct PoolAdjointProblem {
   Regions regions;
   MapShape map;
@@ -48,16 +49,18 @@ struct PoolAdjointProblem {
   const int32_t* argmax;
   void* gradient;
   const uint16_t* narrow_argmax = nullptr;  // in place of `argmax`
-  const int32_t* image = nullptr;           // of each box, for a narrow argmax
+  const int32_t* image = nullptr;           // each box's image, for a narrow argmax
 };
 
-// The same, for an argmax that lies within these boxes' bins. It reads `pooled` and `argmax`.
+// Like PoolAdjointProblem, but also has the boxes, and each argmax must lie within its own bin.
+// Here `pooled` and `argmax` are inputs.
 struct TiledPoolAdjointProblem : PoolProblem {
   void* gradient;
   TileWork work;
 };
 
-// Where one channel of the cell that an argmax names lies in the features; -1 if it names none.
+// The offset in the features of one channel of the cell that `argmax` names, or -1 if `argmax` is
+// out of range.
 ROIPOOL_INLINE int64_t argmax_offset(const Regions& regions, const MapShape& map, int64_t entry,
                                      int64_t channel, int32_t argmax) {
   const int64_t cells = map.cells();
@@ -67,7 +70,8 @@ ROIPOOL_INLINE int64_t argmax_offset(const Regions& regions, const MapShape& map
          (argmax - image * cells) * regions.strides(cells).cell;
 }
 
-// Whether a later cell takes over from the best so far: ties and the first NaN stay.
+// Whether a later cell replaces the maximum so far. In a tie the earlier cell stays. A NaN replaces
+// any number, and the first NaN is never replaced.
 template <class Values>
 ROIPOOL_INLINE auto replaces(Values candidate, Values best) {
   return ((candidate <= best) == 0) & (best == best);

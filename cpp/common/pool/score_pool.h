@@ -10,7 +10,7 @@ struct ScorePoolProblem {
   bool channels_last;
   int64_t rows, positions, channels, classes;
   const void* scores;  // [rows, positions, channels], or channels first
-  void* sums;          // [rows, classes] of the type that is summed in
+  void* sums;          // [rows, classes], of the type that `element` is computed in
 };
 
 }  // namespace roipool

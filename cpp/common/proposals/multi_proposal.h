@@ -12,7 +12,7 @@ struct ProposalProblem {
   const void* probabilities;  // 2 channels for each anchor: all backgrounds, then all objects
   const void* deltas;         // 4 channels for each anchor
   const void* image_info;     // [batch, 3]: height, width, scale
-  const double* anchors;      // [anchors_per_cell, 4], those of the first cell
+  const double* anchors;      // [anchors_per_cell, 4], the anchors of the first cell
   void* boxes;
   void* scores;
   bool* valid;

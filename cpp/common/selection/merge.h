@@ -10,7 +10,7 @@ struct NumberedBox : Box<Values> {
   Values row;  // the bits of an integer: a kept box's place in the result
 };
 
-// `OverlapRule`, which may divide by the smaller area in place of the union.
+// Like `OverlapRule`, but with `over_smaller` it divides by the smaller area in place of the union.
 template <class Real>
 struct MergeRule : OverlapRule<Real> {
   template <class Values>
@@ -30,7 +30,7 @@ struct MergeRule : OverlapRule<Real> {
 
 template <class Values>
 struct TiledBox : NumberedBox<Values> {
-  Values left, top, right, bottom;  // of the tile, which holds the whole box
+  Values left, top, right, bottom;  // the sides of the box's tile, which holds the whole box
 };
 
 // The IoU of two boxes, each cut to the other's tile. A row is a box and then its tile.
@@ -59,7 +59,9 @@ struct TileRule : OverlapRule<Real> {
 };
 
 struct OwnersProblem : SuppressProblem {
-  int32_t* owners;  // [batch, count]: the place in `kept` of the first that suppresses it, or -1
+  // [batch, count]: for each box, the place in `kept` of the first kept box that suppresses it. A
+  // kept box has its own place, and a box with no owner has -1.
+  int32_t* owners;
 };
 
 struct MergeProblem : OwnersProblem {

@@ -5,12 +5,13 @@
 
 namespace roipool {
 
-// It ranks the scores itself, and has no `order`. `candidates` is the most that are visited.
+// The kernel ranks the scores itself, so `order` is not used. `candidates` is the most scores that
+// the kernel visits.
 struct MulticlassProblem : SuppressProblem {
   Element score_element;
   const void* scores;            // [batch, count]
   const void* score_thresholds;  // [batch], of the scores' type; NaN for none
-  const Boolean* valid;          // for each score, or for each row of them
+  const Boolean* valid;          // a flag for each score, or each row if `valid_by_rows`
   bool valid_by_rows;
   bool is_rotated;
 };

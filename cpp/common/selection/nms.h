@@ -13,7 +13,8 @@ struct Candidate {
   int32_t index;  // negative for no candidate
 };
 
-// Visits each entry's boxes in the given order, and keeps up to `size`, as indices; then -1.
+// The kernel visits each entry's boxes in the given order, and keeps up to `size` of them. `kept`
+// gets their indices, padded with -1.
 struct SuppressProblem {
   Element element;
   int64_t batch, count, candidates, size;
@@ -24,7 +25,8 @@ struct SuppressProblem {
   double threshold;
   bool inclusive;
   const void* thresholds;  // [batch], of the boxes' type, in place of `threshold`; or null
-  // If not 0, an index is `row * classes + group`, and all of a row's classes may share one box.
+  // If `classes` is not 0, an index is `row * classes + group`, and with `shares_boxes` all of a
+  // row's classes have one box.
   int32_t classes = 0;
   bool shares_boxes = false;
 
@@ -53,7 +55,7 @@ struct ChainedSuppressProblem : SuppressProblem {
   const int32_t* ends = nullptr;  // [batch]: how many candidates to visit; or null for all
 };
 
-// The same for rows of five numbers.
+// Like ChainedSuppressProblem, but the boxes are rotated, and have five numbers each.
 struct RotatedSuppressProblem : ChainedSuppressProblem {};
 
 }  // namespace roipool

@@ -6,7 +6,8 @@
 
 namespace roipool {
 
-// The best `size` of each entry's `count` scores that take part, as indices; then -1.
+// Each entry has `count` scores. `order` gets the indices of the best `size` scores that take part,
+// padded with -1.
 struct RankProblem {
   Element element;
   int64_t batch, count, size;
@@ -15,10 +16,11 @@ struct RankProblem {
   int32_t* order;
 };
 
-// The same on a GPU. If `size` is below `count`, only the first `size - kRankSlack` places count.
+// The GPU's form of RankProblem. If `size` is below `count`, only the first `size - kRankSlack`
+// places of `order` are results, and the rest is room to work in.
 struct SelectProblem : RankProblem {
-  int32_t sharing;         // how many scores in a row have one entry of `takes_part`
-  const void* thresholds;  // [batch]: a score must be above its own, unless that is NaN
+  int32_t sharing;         // how many consecutive scores share one flag of `takes_part`
+  const void* thresholds;  // [batch]: a score must be above its entry's threshold; NaN for none
   bool skips_nan;
   int32_t* spare;  // a workspace like `order`
   void* state;     // a workspace of `state_bytes` for each batch entry
@@ -28,7 +30,8 @@ struct SelectProblem : RankProblem {
 template <class Real>
 using RankKey = std::make_unsigned_t<IntegerLike<Real>>;
 
-// Better scores have lower keys, NaN has 0, and none has the highest. For scalars and vectors.
+// Maps a score, or a vector of scores, to an unsigned key. Better scores have lower keys, and NaN
+// has the key 0. No score has the highest possible key.
 template <class Real, class Keys = RankKey<Real>, class Scores>
 ROIPOOL_INLINE Keys rank_key(Scores scores) {
   constexpr RankKey<Real> kSign = ~RankKey<Real>{0} / 2 + 1;

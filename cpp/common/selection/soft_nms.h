@@ -14,11 +14,13 @@ ROIPOOL_INLINE Values exponential(Values x) {
   constexpr bool kWide = sizeof(Real) == 8;
   constexpr int kDigits = kWide ? 52 : 23;
   constexpr Real kLowest = kWide ? -708 : -87;
-  // Adding this rounds to a whole number, which is then the low bits, with the exponent's bias.
+  // Adding kRounder rounds a value to a whole number. The low bits of the sum then hold that number
+  // plus the exponent's bias.
   constexpr Real kRounder = kWide ? 0x1.8p52 + 1023 : 0x1.8p23 + 127;
   const Values rounded = x * Real(1.4426950408889634) + kRounder;
   const Values twos = rounded - kRounder;
-  // The logarithm of 2 in two parts, of which the first has an exact product.
+  // The logarithm of 2 is split in two parts, so that the first part's product with `twos` is
+  // exact.
   const Values rest = x - twos * Real(0.693145751953125) - twos * Real(1.4286068203094173e-6);
   // Taylor's series, by Horner's rule.
   Real coefficient = 1 / Real(kWide ? 6227020800.0 : 5040.0);
@@ -44,7 +46,8 @@ struct Decay {
   }
 };
 
-// The best score so far; of equal ones, that of the lower index. A NaN is never the best.
+// The best score so far, and its box. Of equal scores, the lower index wins. A NaN is never the
+// best.
 template <class Real>
 struct Leader {
   Real score;
@@ -54,7 +57,7 @@ struct Leader {
     if (other.score > score || (other.score == score && other.index < index)) *this = other;
   }
 
-  // The same, for an index above all that came before.
+  // Like `take`, but `other.index` must be above every index so far, so ties need no test.
   ROIPOOL_INLINE void take_later(Leader other) {
     if (other.score > score) *this = other;
   }
@@ -65,10 +68,10 @@ struct SoftProblem {
   int64_t batch, count, size;
   const void* boxes;       // [batch, count, 4]
   const void* scores;      // [batch, count]; NaN for a box that takes no part
-  const int32_t* groups;   // likewise
+  const int32_t* groups;   // [batch, count]
   const void* thresholds;  // [batch, 2]: for the IoU and for the score
   int32_t* kept;           // [batch, size]
-  void* kept_scores;       // likewise
+  void* kept_scores;       // [batch, size]
   void* remaining;         // [batch, count]: a workspace for the scores
   double sigma;
 

@@ -12,8 +12,9 @@ struct BestTruthsProblem {
   const void* truth;     // [batch, truths, 4]
   const Boolean* valid;  // [batch, truths]
   void* best;            // [batch, rows]: the highest IoU; minus infinity if no truth is valid
-  int32_t* indices;      // [batch, rows]: the first truth that has it, or -1
-  // [batch, rows]: if `with_ties`, whether a box ties for some truth's highest IoU, above 0
+  int32_t* indices;      // [batch, rows]: the first truth that has that IoU, or -1
+  // [batch, rows]: if `with_ties`, whether the box ties for some truth's highest IoU, and that IoU
+  // is above 0.
   Boolean* is_closest;
   bool with_ties;
 };

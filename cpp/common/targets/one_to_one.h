@@ -3,14 +3,16 @@
 //
 // Rows and truths that are allowed no partner are left out. Of the rest, the smaller side are the
 // agents, and the other side the tasks. Agents join one at a time. A newcomer takes a task; if that
-// has an owner, the owner moves to another, and so on until a free task is taken. Dijkstra's search
-// finds the cheapest such chain. It needs costs that are not negative, so each agent and task has a
-// price, which is taken off its costs. The prices are kept such that no reduced cost is negative
-// and each pair that is made has a reduced cost of 0. That also proves that the pairs made so far
-// have the least total.
+// task has an owner, the owner moves to another task, and so on until a free task is taken.
+// Dijkstra's search finds the cheapest such chain. The search needs costs that are not negative, so
+// each agent and each task has a price. A pair's reduced cost is its cost less the prices of its
+// agent and its task. The prices are kept such that no reduced cost is negative and each pair that
+// is made has a reduced cost of 0. Such prices also prove that the pairs made so far have the least
+// total cost.
 //
-// A forbidden pair is only very dear (see `Tariff`), so every agent gets a task. Such pairs are
-// dropped at the end. Each step of a search settles a new task, so it ends on any costs.
+// A pair whose cost is not finite is forbidden. The search only gives it a very high cost (see
+// `Tariff`), so every agent gets a task. Forbidden pairs are dropped at the end. Each step of a
+// search settles a new task, so the search ends whatever the costs are.
 #pragma once
 
 #include "common/regions.h"
@@ -27,8 +29,8 @@ struct OneToOneProblem {
   Bytes workspace;
 };
 
-// A task that a search might settle next. Of equally near ones a free one is best, as it ends the
-// search: equal costs then take one step for each agent.
+// A task that a search might settle next. Of equally near tasks a free task is best, as it ends the
+// search. If all costs are equal, each agent's search then takes one step.
 struct NearTask {
   static constexpr uint32_t kOwned = 1U << 31;
 
@@ -44,11 +46,11 @@ struct NearTask {
 
 ROIPOOL_INLINE double unreachable() { return bit_cast<double>(uint64_t{0x7FF} << 52); }
 
-// Of the finite costs.
+// The range of the finite costs.
 struct CostRange {
   double lowest = unreachable();
   double highest = -unreachable();
-  double next_highest = -unreachable();  // below `highest`
+  double next_highest = -unreachable();  // the highest cost below `highest`
 
   ROIPOOL_INLINE void take(double cost) {
     lowest = lesser(lowest, cost);
@@ -58,12 +60,13 @@ struct CostRange {
   }
 };
 
-// The costs as the search adds them up.
+// Turns the given costs into the costs that the search adds up.
 //
-// If a cost is above all others by more than a whole matching's can differ, then the best matching
-// has as few of it as can be, however high it is. So a forbidden pair gets such a cost. And where
-// the highest cost is one, like a 1e30 that stands for infinity, it is lowered as far as that
-// allows, so that the small costs are not lost in its sums.
+// Call a cost out of reach if it exceeds all other costs by more than the totals of two matchings
+// of those costs can differ. The best matching then has as few pairs of that cost as possible,
+// however high the cost is. So a forbidden pair gets a cost that is out of reach. The highest given
+// cost may be out of reach too, like a 1e30 that stands for infinity. That cost is lowered to
+// `ceiling`, which is still out of reach, so that the small costs are not rounded away in sums.
 struct Tariff {
   double scale, ceiling, forbidden;
 
@@ -81,14 +84,15 @@ struct Tariff {
     return {scale, ceiling, out_of_reach(scale * range.lowest, scale * ceiling)};
   }
 
-  // Of one cost, or a vector of them.
+  // Converts one cost, or a vector of costs.
   template <class Doubles>
   ROIPOOL_INLINE Doubles operator()(Doubles cost) const {
     return cost * 0 == 0 ? scale * lesser(cost, ceiling - Doubles{}) : forbidden - Doubles{};
   }
 };
 
-// What `Assignment::relax` works on, for a crew of one that takes a vector of tasks at a time.
+// What `Assignment::relax` works on, when a single thread does the search and takes a vector of
+// tasks at a time.
 struct SearchStep {
   static constexpr int32_t kLeastTasks = 8;
 
@@ -102,10 +106,11 @@ struct SearchStep {
   int32_t *reached_from, *is_settled;
 };
 
-// One batch entry's matching. A Crew is the threads that share the work. Each has a `rank()` below
-// `kSize`, and looks after every `kSize`th task. All call these together: `meet()`,
-// `nearest(NearTask)`, and `list(count, choose, list)`, which writes those `choose(i)` that are not
-// negative in order and returns their number.
+// One batch entry's matching. A Crew is the threads that share the work. Each thread has a `rank()`
+// below `kSize`, and looks after every `kSize`th task. All threads call the crew's other functions
+// together. `meet()` is a barrier. `nearest(NearTask)` returns the nearest of the threads' tasks.
+// `list(count, choose, list)` writes the values `choose(i)` that are not negative, in order, and
+// returns their number.
 template <class Real, class Crew>
 class Assignment {
  public:
@@ -120,7 +125,8 @@ class Assignment {
     truths_ = is_settled_ + items;
     rows_ = truths_ + problem.truths;
     choose_agents_and_tasks();
-    // Agents and tasks together are no more than the items, so they share two of the arrays.
+    // There are no more agents and tasks together than `items`, so the agents' two arrays fit
+    // behind the tasks' prices and owners.
     agent_price_ = task_price_ + tasks_;
     task_of_ = owner_ + tasks_;
   }
@@ -170,7 +176,7 @@ class Assignment {
   // Lists the rows and the valid truths that have a finite cost, and finds the tariff.
   ROIPOOL_INLINE void choose_agents_and_tasks() {
     const Boolean* const valid = problem_.valid + entry_ * problem_.truths;
-    int32_t* const valid_truths = reached_from_;  // which no search needs yet
+    int32_t* const valid_truths = reached_from_;  // borrowed, as no search has begun yet
     const int32_t valid_count = crew_.list(
         problem_.truths, [&](int32_t i) { return is_true(valid[i]) ? i : -1; }, valid_truths);
     CostRange range;
@@ -206,7 +212,7 @@ class Assignment {
             -least(own.highest < highest ? -own.highest : -own.next_highest)};
   }
 
-  // The free task at the end of the newcomer's cheapest chain.
+  // Returns the free task at the end of the newcomer's cheapest chain.
   template <class Costs>
   ROIPOOL_INLINE NearTask search(const Costs& cost, int32_t newcomer) {
     NearTask last = crew_.nearest(relax<true>(cost, newcomer, 0));
@@ -217,8 +223,8 @@ class Assignment {
     return last;
   }
 
-  // Offers each unsettled task the way through an agent that is `length` away, and returns this
-  // thread's nearest. The first step of a search also forgets the search before it.
+  // Offers each unsettled task the way through an agent that is `length` away, and returns the
+  // nearest of this thread's tasks. The first step of a search also forgets the search before it.
   template <bool kIsFirst, class Costs>
   ROIPOOL_INLINE NearTask relax(const Costs& cost, int32_t agent, double length) {
     const double start = length - agent_price_[agent];
@@ -245,7 +251,8 @@ class Assignment {
     return best;
   }
 
-  // Brings the reduced costs along the chain down to 0, and makes none negative.
+  // Changes the prices so that the reduced costs along the chain become 0, and no reduced cost
+  // becomes negative.
   ROIPOOL_INLINE void reprice(int32_t newcomer, double length) {
     for_own(tasks_, [&](int32_t task) {
       if (is_settled_[task] == 0) return;
@@ -255,7 +262,8 @@ class Assignment {
     if (Crew::rank() == 0) agent_price_[newcomer] = length;
   }
 
-  // Walks the chain back from its end. The newcomer had no task, which ends the walk.
+  // Walks the chain back from its end, and gives each agent on the chain its new task. The newcomer
+  // had no task, which ends the walk.
   ROIPOOL_INLINE void hand_on_tasks(int32_t task) {
     while (task >= 0) {
       const int32_t agent = reached_from_[task];

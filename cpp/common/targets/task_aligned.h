@@ -6,14 +6,14 @@
 namespace roipool {
 
 struct TaskAlignedProblem {
-  Element element;  // of the geometry
+  Element element;  // the type of the boxes and the points
   Element score_element;
   int64_t batch, rows, classes, truths;
   const void* scores;     // [batch, rows, classes]
   const void* boxes;      // [batch, rows, 4]
   const void* points;     // [batch, rows, 2]
   const void* truth;      // [batch, truths, 4]
-  const int32_t* labels;  // [batch, truths]; one out of range marks padding
+  const int32_t* labels;  // [batch, truths]; a label out of range marks padding
   int32_t* indices;       // [batch, rows]
   void* weights;          // [batch, rows]
   int64_t per_truth;

@@ -10,7 +10,7 @@
 namespace roipool::cpu {
 namespace {
 
-// A task is a square of pairs, large enough to repay its boxes' sines and cosines.
+// A task is a square of pairs, large enough to repay computing its boxes' sines and cosines.
 constexpr int64_t kSide = 256;
 
 template <class Real>

@@ -1,7 +1,8 @@
 // Curves of precision by recall. The detections are sorted by score once, and dealt to their
 // classes. One walk down a class's detections then serves every level: it counts each level's
 // negatives, and notes the precision at each positive. Precision rises only at a positive, so the
-// best precision at a recall or beyond is the greatest that was noted from some positive on.
+// best precision at a recall or beyond is the greatest of those noted from the positive that
+// reaches the recall onward.
 #include "cpu/solve.h"
 
 #include <algorithm>
@@ -71,25 +72,26 @@ std::vector<std::vector<Positive>> positives_of(const CurvesProblem& problem, co
       }
       static constexpr unsigned kBits[]{1, 2, 4, 8, 16, 32, 64, 128};
       int32_t* const counts = &negatives[8 * byte];
-#pragma GCC unroll 1  // so that the compiler makes vectors of it
+#pragma GCC unroll 1  // so that the compiler vectorises the loop
       for (int bit = 0; bit < 8; ++bit) counts[bit] += (is_negative & kBits[bit]) != 0;
     }
   }
   return positives;
 }
 
-// The fewest positives whose recall, as a rounded quotient, is at least this one.
+// The fewest positives whose recall, as a rounded quotient, is at least `recall`.
 int64_t positives_for(double recall, double truths) {
   double count = std::floor(recall * truths);
   while (count / truths < recall) ++count;
   return static_cast<int64_t>(count);
 }
 
-// `curve` is the index of a level and a class. `best_detection` is the class's, or -1.
+// `curve` is the index of a level and a class. `best_detection` is the class's detection of highest
+// score, or -1 if the class has no detection.
 void draw_curve(const CurvesProblem& problem, int64_t curve, const std::vector<Positive>& positives,
                 int32_t best_detection) {
   const auto found = static_cast<int64_t>(positives.size());
-  std::vector<double> best(found + 1);  // precision, at this positive or a later one
+  std::vector<double> best(found + 1);  // the best precision from each positive onward
   for (int64_t count = found; count > 0; --count) {
     const auto true_ones = static_cast<double>(count);
     const double precision = true_ones / (true_ones + positives[count - 1].negatives_before);
@@ -109,7 +111,8 @@ void draw_curve(const CurvesProblem& problem, int64_t curve, const std::vector<P
   }
 }
 
-// A detection changes only its own class's F1, which is 2 * positives / (kept + truths).
+// Fills `f1_sums` and `order`. The sum is updated detection by detection, as a detection changes
+// only its own class's F1, which is 2 * positives / (kept + truths).
 void sum_f1(const CurvesProblem& problem, const std::vector<int32_t>& order) {
   struct Tally {
     double positives, kept, f1;

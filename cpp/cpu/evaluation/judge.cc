@@ -1,9 +1,11 @@
 // The evaluator's matching. COCO matches each image 40 times, once for each threshold and range of
-// area. Here each of those levels is a bit of a word, so one visit to a detection serves them all.
+// area. Each such pair is a level. Here a level is a bit of a word, so one visit to a detection
+// serves all the levels.
 //
 // The detections are visited by falling score. A detection lists the truths that it overlaps by the
-// lowest threshold or more, best first. Each of those candidates then claims, of the levels that
-// are still open, those whose threshold its overlap reaches and at which the truth is still free.
+// lowest threshold or more, best first. These truths are its candidates. A level is open until the
+// detection has a truth there. Each candidate in turn claims the open levels whose threshold its
+// overlap reaches and at which it is still free.
 #include "cpu/solve.h"
 
 #include <algorithm>
@@ -27,7 +29,8 @@ struct SixteenBytes {
   typedef Real Lanes __attribute__((vector_size(16)));
 };
 
-// Which of a word's levels have each range, and which an overlap reaches.
+// Sets of the levels in one word, as bit masks: the levels of each range of area, and the levels
+// whose threshold an overlap reaches.
 template <class Real>
 class LevelSets {
  public:
@@ -87,7 +90,7 @@ class LevelSets {
   Real lowest_ = static_cast<Real>(__builtin_inf());
 };
 
-// How often each class has come so far, in a hash table.
+// A hash table that counts how often each class has been seen so far.
 class ClassCounts {
  public:
   explicit ClassCounts(size_t most_classes) {
@@ -199,13 +202,13 @@ class ImageJudge {
   struct Candidate {
     Real overlap;
     Truth* truth;
-    Word levels;  // those at which the two are of one class and close enough
+    Word levels;  // the levels at which the overlap and the classes allow a match
   };
 
   struct Verdicts {
     Word open;  // the levels at which the detection has no truth yet
     Word positive = 0;
-    Word repeated = 0;  // VOC's rule: its truth was taken already
+    Word repeated = 0;  // under VOC's rule, the levels at which its truth was already taken
   };
 
   using Lanes = typename SixteenBytes<Real>::Lanes;
@@ -216,8 +219,9 @@ class ImageJudge {
     return kRule.box(static_cast<const Real*>(boxes) + 4 * row);
   }
 
-  // A bit for each truth of the block that shares enough with the box. It has no branch, as none
-  // could be foreseen.
+  // Returns a bit for each of the `kBlock` truths from `first`, set if the truth shares an area of
+  // at least `least_shared` with the box. The test has no branch, as a branch here could not be
+  // predicted.
   uint32_t near_truths(const Box<Real>& box, Real least_shared, uint32_t first) const {
     const Lanes zero{};
     const Box<Lanes> spread{zero + box.x1, zero + box.y1, zero + box.x2, zero + box.y2, zero};
@@ -241,7 +245,8 @@ class ImageJudge {
     };
     if (problem_.boxes) {
       const Box<Real> box = box_at(problem_.boxes, row);
-      // No overlap is above the part of the detection that is shared, but for rounding.
+      // An overlap is at most the shared area divided by the detection's area. The factor 0.99
+      // leaves a margin for rounding.
       const Real least_shared = Real{0.99} * levels_.lowest_threshold() * box.area;
       for (uint32_t first = 0; first < truths_.size(); first += kBlock) {
         for (uint32_t near = near_truths(box, least_shared, first); near != 0; near &= near - 1) {
@@ -271,7 +276,8 @@ class ImageJudge {
     if ((levels & levels_.without_classes) != 0) problem_.partner_classes[row] = truth.label;
   }
 
-  // The best free truth that must be found, or else the best of the ignored ones.
+  // At each level, the detection takes the best free truth that must be found. Failing that, it
+  // takes the best free truth that is ignored.
   void match_as_coco(int64_t row, Verdicts& verdicts) const {
     for (const auto& [overlap, truth, levels] : candidates_) {
       const Word claimed = verdicts.open & levels & ~truth->taken & truth->must_be_found;
@@ -285,7 +291,7 @@ class ImageJudge {
     }
   }
 
-  // The best truth, whether or not it is free.
+  // At each level, the detection is matched to its best truth, whether or not that truth is free.
   void match_as_voc(int64_t row, Verdicts& verdicts) const {
     for (const auto& [overlap, truth, levels] : candidates_) {
       const Word counted = verdicts.open & levels & truth->must_be_found;
@@ -305,8 +311,8 @@ class ImageJudge {
   const JudgeProblem& problem_;
   int64_t entry_, word_;
   LevelSets<Real> levels_;
-  std::vector<Truth> truths_;      // the valid ones
-  std::vector<Box<Lanes>> lanes_;  // their boxes again, in vectors
+  std::vector<Truth> truths_;      // only the valid truths
+  std::vector<Box<Lanes>> lanes_;  // the boxes of `truths_` again, in vectors
   std::vector<Candidate> candidates_;
 };
 

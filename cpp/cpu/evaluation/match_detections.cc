@@ -1,6 +1,7 @@
 // COCO's matching. Most detections come near no truth of their class, and are negative at every
-// threshold. Only the others are sorted by score. Each of those lists its candidates in the order
-// in which it wants them, and at each threshold takes the first that is close enough and free.
+// threshold. Only the other detections are sorted by score. Each of them lists its candidates,
+// which are the near truths of its class: first the truths that count, and then by falling overlap.
+// At each threshold the detection takes the first candidate that is close enough and still free.
 #include "cpu/solve.h"
 
 #include <algorithm>
@@ -67,7 +68,7 @@ class ImageMatcher {
   struct Candidate {
     bool counts;
     Real overlap;
-    size_t place;  // in `truths_`
+    size_t place;  // the candidate's place in `truths_`
 
     bool operator>(const Candidate& other) const {
       return std::tie(counts, overlap, place) > std::tie(other.counts, other.overlap, other.place);
@@ -85,7 +86,8 @@ class ImageMatcher {
         problem_.overlaps)[row_of(detection) * problem_.truths + truth.index];
   }
 
-  // At the lowest threshold. It has no branch, as none could be foreseen.
+  // Whether the truth has the detection's class and overlaps it by at least the lowest threshold.
+  // The test has no branch, as a branch here could not be predicted.
   bool is_candidate(int32_t detection, const Truth& truth) const {
     const bool is_of_class = truth.label == problem_.classes[row_of(detection)];
     const bool is_near = overlap_of(detection, truth) >= lowest_;
@@ -124,7 +126,7 @@ class ImageMatcher {
   const Real* thresholds_;
   int32_t* outcomes_;
   Real lowest_ = std::numeric_limits<Real>::infinity();
-  std::vector<Truth> truths_;           // the valid ones
+  std::vector<Truth> truths_;           // only the valid truths
   std::vector<std::uint8_t> is_taken_;  // [valid truths, levels]
   std::vector<Candidate> candidates_;
 };

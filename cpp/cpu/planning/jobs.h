@@ -5,7 +5,7 @@
 
 namespace roipool::cpu {
 
-// How a job reads its window. All three give the same bits.
+// How a job reads its window. All three ways give the same bits.
 enum class Access : std::uint8_t {
   kInPlace = 1,  // vectors of channels, straight from a channels-last map
   kPacked,       // from a compact channels-last copy in scratch
@@ -17,7 +17,7 @@ struct Footprint {
   int32_t level;
   int64_t image;  // counted through the whole batch
   Window window;
-  double reads;  // cells, with repeats
+  double reads;  // how many cells the box reads, counting repeats
 };
 
 // Some boxes of one image and a block of channels. The boxes touch no cell outside the window.
@@ -32,7 +32,7 @@ struct Job {
   int32_t channels;
   bool bypass_cache;
   // If not 0, a packed tile holds only this many rows of the window, and rolls down it. The boxes
-  // are in the order of their top rows, and none is taller.
+  // are in the order of their top rows, and no box is taller than the tile.
   int32_t rolling_rows = 0;
   const Footprint* footprints = nullptr;  // by box number
 };

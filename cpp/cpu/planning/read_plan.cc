@@ -2,7 +2,8 @@
 //
 // A job is some boxes of one image, and a block of channels. It can read the map in place, or first
 // copy the window around its boxes into a compact channels-last tile. That copy costs a pass over
-// the window, but then every read of it is from the cache. So for each image the plan chooses:
+// the window, but every read of the tile then comes from the cache. So for each image the plan
+// chooses:
 //
 // - In place, if the map is channels last and its boxes read each cell only a few times.
 // - Packed, if they read it often, and always in NCHW, where a vector of channels is not adjacent.
@@ -84,7 +85,8 @@ ReadPlan::ReadPlan(const Regions& regions, std::vector<MapShape> maps,
   }
 }
 
-// The longest run from `begin` that stays in one image and within the limits; at least one box.
+// The longest run of boxes from `begin` that stays in one image and within the limits. The run has
+// at least one box.
 ReadPlan::Group ReadPlan::group(int64_t begin, int64_t end, int64_t max_cells,
                                 double max_reads) const {
   end = std::min(end, begin + max_job_boxes_);
@@ -108,7 +110,8 @@ int64_t ReadPlan::tile_cells(const Window& window, int32_t tallest) const {
   return may_roll_ ? int64_t{tallest} * window.x.size() : window.cells();
 }
 
-// Boxes in one job share a tile and the cache, so they are split only when jobs would be too few.
+// The reads after which a job takes no more boxes. Boxes in one job share a tile and the cache, so
+// the boxes are split only when there would be too few jobs for the threads.
 double ReadPlan::share_of_reads(int64_t block) const {
   if (team_.size() == 1) return kAnyReads;
   const auto blocks = static_cast<double>(ceil_div(regions_.channels, block));
@@ -118,7 +121,8 @@ double ReadPlan::share_of_reads(int64_t block) const {
 bool ReadPlan::worth_packing(const Group& image) const {
   if (!regions_.channels_last) return true;
   if (const int forced = tuning().forced_access) return forced == static_cast<int>(Access::kPacked);
-  // A window too large for a wide tile would have its boxes' geometry repeated for each thin one.
+  // If the window is too large for a tile of many channels, it needs many tiles of few channels,
+  // and the boxes' geometry would be computed again for each tile.
   const int64_t wide_tile_bytes =
       image.window.cells() * max_packed_channels(regions_) / 2 * real_bytes(regions_.element);
   if (wide_tile_bytes > tuning().tile_bytes) return false;
@@ -152,7 +156,8 @@ void ReadPlan::add_in_place(const Group& image) {
   if (safe_end < image.end) add_packed(group(safe_end, image.end, kAnySize, kAnyReads));
 }
 
-// The most channels with which one tile holds all these boxes, but no fewer than the floor.
+// The most channels with which one tile holds all these boxes, but halving stops at
+// `min_packed_channels`.
 int64_t ReadPlan::packed_channels(const Group& boxes) const {
   const int64_t channel_bytes =
       tile_cells(boxes.window, boxes.tallest) * real_bytes(regions_.element);
@@ -163,7 +168,8 @@ int64_t ReadPlan::packed_channels(const Group& boxes) const {
   return std::min(block, round_up(regions_.channels, lanes_));
 }
 
-// A single box cannot be cut, so its tile may pass the budget. Far beyond that, it gets thinner.
+// A single box cannot be cut, so its tile may pass the budget. A tile far beyond the budget gets
+// only one vector of channels. If that is still too large, the box is read one channel at a time.
 void ReadPlan::add_tile(const Group& boxes, int64_t block) {
   const int64_t most = tuning().oversize_tiles * tuning().tile_bytes;
   const int64_t channel_bytes =
@@ -193,7 +199,8 @@ void ReadPlan::add_packed(const Group& boxes) {
   }
 }
 
-// Where each bin has its own channels, they are never adjacent: a vector needs a packed tile.
+// Where each bin has its own channels, the channels that one bin reads are never adjacent in the
+// map. Reading them as a vector needs a packed tile.
 void ReadPlan::add_position_sensitive(const Group& image) {
   const int64_t most_cells = tuning().oversize_tiles * tuning().tile_bytes /
                              (vector_bytes(regions_.element) * regions_.depth);

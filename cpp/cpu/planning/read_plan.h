@@ -61,7 +61,7 @@ class ReadPlan {
   int64_t lanes_;
   double total_reads_ = 0;
   std::vector<int64_t> order_;
-  // The first job of each group; the others differ in their channels only.
+  // The first job of each group. The group's other jobs differ from it only in their channels.
   std::vector<Job> first_jobs_;
   std::vector<int64_t> job_ends_;
 };

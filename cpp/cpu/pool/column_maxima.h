@@ -1,4 +1,5 @@
-// The maxima of a tile's columns over a strip's rows, from which its bins take theirs.
+// The maximum of each column of a tile over a strip's rows. A bin's maximum is then the greatest of
+// its columns' maxima.
 //
 // The rows of the window are also cut into bands of equal height, whose maxima are worked out
 // once. A tall column then reads its first rows, the whole bands in it, and its last rows.
@@ -22,7 +23,8 @@ struct NumberedTile : Tile<const Source, N> {
   }
 };
 
-// As many as fit in the registers: 32 with AVX-512, else 16.
+// How many vectors of channels are pooled at once: as many as fit in the registers, of which
+// AVX-512 has 32 and the other sets are taken to have 16.
 template <int N, bool WithArgmax>
 constexpr int kMaximaVectors = N == 1 ? 1 : (WithArgmax && kVectorBytes < 64 ? 4 : 8);
 
@@ -40,7 +42,7 @@ class ColumnMaxima {
         ring_size_(list.bands),
         ring_(reserve(space.bands, int64_t{list.bands} * window.x.size())) {}
 
-  // Brings the maxima down to the strip's last row. Returns whether they can be used.
+  // Extends the column maxima down to the strip's last row. Returns whether the maxima can be used.
   bool extend(const Strip& strip) {
     if (strip.restart) {
       columns_ = reserve(scratch_, strip.shared.size());
@@ -57,7 +59,8 @@ class ColumnMaxima {
     return usable_;
   }
 
-  // A column holds the positions of its maxima's rows, to which its own x is added here.
+  // Pools one bin from the maxima of columns `x`. A column stores the position at which its
+  // maximum's row starts, so the column's x is added here.
   ROIPOOL_INLINE void pool(Range x, Lanes<Real> bin) const {
     for_vector_groups<kVectors, N>(width_, [&](auto vectors, int channel) ROIPOOL_LAMBDA {
       Lanes<Real> next = column(x.begin) + channel;
@@ -122,11 +125,13 @@ class ColumnMaxima {
             {bands.end * band_height_, rows.end}};
   }
 
-  // Takes what columns `x` read into `target`, or on a restart in place of it. Returns false if
-  // they cannot be merged: that loses NaNs and, without positions, which of two zeros came first.
+  // Takes the rows and bands of `reads` into the maxima of columns `x`, which are at `target`. A
+  // restart discards what `target` held. Returns false if bins cannot be pooled from these maxima:
+  // merging columns loses NaNs and, without an argmax, forgets whether 0 or -0 came first.
   __attribute__((noinline)) bool reduce(const Reads reads, Range x, bool restart,
                                         Lanes<Real> target) const {
-    // Where no other job's channels lie between the columns, they are one long run of lanes.
+    // Where no other job's channels lie between the columns, the columns form one long run of
+    // lanes.
     const int32_t run = stride_ == tile_.cell_stride ? x.size() : 1;
     const auto lanes = static_cast<int>((run - 1) * stride_ + width_);
     Mask unusual{};
@@ -141,7 +146,8 @@ class ColumnMaxima {
     return !any(unusual);
   }
 
-  // For K vectors, `lane` lanes on from column `x`. Returns the lanes that cannot be merged.
+  // Does the work of `reduce` for K vectors that start `lane` lanes after column `x`. Returns a
+  // mask that is set where a NaN or a negative zero rules out merging the columns.
   template <int K>
   ROIPOOL_INLINE Mask reduce_lanes(const Reads& reads, int32_t x, int lane, bool restart,
                                    Lanes<Real> target) const {

@@ -37,7 +37,8 @@ class Maxima {
     });
   }
 
-  // Takes a later cell, but passes over its NaNs. Returns the lanes that had any.
+  // Takes a later cell, but passes over its NaNs. Returns a mask of the lanes in which any of the K
+  // vectors had a NaN.
   template <class Source>
   ROIPOOL_INLINE Mask take(const Source* cell, Positions here) {
     Mask nans{};
@@ -72,7 +73,8 @@ class Maxima {
     });
   }
 
-  // Takes another column's maxima, which are not NaN. Those may lie on an earlier row.
+  // Takes another column's maxima, which are not NaN. They may lie on an earlier row than the best
+  // so far, so a tie goes to the lower position.
   ROIPOOL_INLINE void merge(Lanes<Real> column, Positions shift) {
     if constexpr (!WithArgmax) return take(column);
     unrolled<K>([&](int k) ROIPOOL_LAMBDA {

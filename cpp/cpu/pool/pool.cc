@@ -42,13 +42,15 @@ void gather_box(const GatherProblem& problem, int64_t box) {
   }
 }
 
-// Into how many runs to split the cells. Every run reads all of its channels' argmax.
+// The number of runs into which the backward pass splits an entry's cells. More runs mean more
+// reading, as each run reads the whole argmax of its channels.
 int64_t adjoint_runs(const PoolAdjointProblem& problem, int64_t block, const Team& team) {
   const Regions& regions = problem.regions;
   const int64_t cells = problem.map.images * problem.map.cells();
   const int64_t sum_bytes = cells * block * real_bytes(regions.element);
   const int64_t gradient_bytes = regions.size(problem.map) * element_bytes(regions.element);
-  // Sums stay in cache, as long as the extra reading costs no more than writing the gradient.
+  // Use enough runs for a job's sums to stay in cache, as long as the extra reading costs no more
+  // than writing the gradient.
   const int64_t affordable = cells / std::max<int64_t>(regions.rois * regions.bins(), 1);
   const int64_t for_cache = std::min(ceil_div(sum_bytes, tuning().tile_bytes / 4), affordable);
   const int64_t for_memory =

@@ -8,7 +8,8 @@
 
 namespace roipool::cpu {
 
-// A block of channels and a run of one batch entry's cells, counted through all its images.
+// One job of the backward pass: a block of channels, and a run of one batch entry's cells. The
+// cells are numbered through all of the entry's images.
 struct PoolAdjointJob {
   int64_t entry;
   Range cells;
@@ -23,13 +24,15 @@ struct Strip {
   int32_t row;
   BoxKind kind;
   Range y;
+  // For each bin of the strip, the columns of the map that the bin covers.
   const Range* columns;
-  // If not empty, the strip is pooled from the maxima of these columns over `y`. Unless it
-  // restarts, it extends the maxima that the strip before it left.
+  // If `shared` is not empty, the strip is pooled from the maxima of those columns over the rows
+  // `y`. With `restart` the maxima start afresh; otherwise the strip extends the maxima that the
+  // previous strip left.
   Range shared;
   bool restart;
-  // With channels first, a box's bins are written out together, transposed. Until its last strip is
-  // done they wait in a staging buffer, and the slot is their place there.
+  // With channels first, a box's bins are written out together, transposed. Until the box's `last`
+  // strip is done, the bins wait in a staging buffer, at the place `slot`.
   bool last;
   int32_t slot;
   int32_t box_in_job;
@@ -39,7 +42,8 @@ struct StripList {
   const Strip* strips;
   int64_t count;
   int32_t slots;
-  // Tall strips skip over bands of `band_height` rows, whose maxima are kept in a ring of `bands`.
+  // A band is `band_height` rows of the map. A tall strip reads a band's maxima in place of its
+  // rows. A ring buffer holds the maxima of `bands` bands.
   int32_t band_height, bands;
 };
 

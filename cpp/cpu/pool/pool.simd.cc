@@ -1,6 +1,8 @@
-// Pooling's forward pass, with vectors across the channels. Rows of bins that start together share
-// their column maxima. That is chosen by estimated work, and given up where a NaN or a negative
-// zero would make it inexact.
+// Pooling's forward pass, with vectors across the channels. A strip is one row of a box's bins.
+// Each bin takes its maximum either straight from its cells, or from the maxima of its columns,
+// which strips that start on the same row of the map can share. The schedule (strip_schedule.cc)
+// chooses between the two by estimated work. The kernel falls back to the cells where a NaN or a
+// negative zero would make the column maxima inexact.
 #include "cpu/pool/column_maxima.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
@@ -51,7 +53,7 @@ class StripPooler {
     }
   }
 
-  // Returns false, with wrong results, if there is a NaN.
+  // Pools one bin from its cells. If a cell holds a NaN, returns false and leaves `bin` wrong.
   ROIPOOL_INLINE bool from_cells(Range y, Range x, Lanes<Real> bin) const {
     Mask nans{};
     for_vector_groups<kMaximaVectors<N, WithArgmax>, N>(
@@ -87,7 +89,8 @@ void pool_strips(const PoolProblem& problem, const Job& job, const StripList& li
   using Real = RealOf<T>;
   const BinWriter<T, Real> values(problem.regions, problem.pooled, tile, list.slots, space.values,
                                   space.transposed, job.bypass_cache);
-  // At most one of these writes, so they share their staging. Without an argmax they need none.
+  // At most one of `wide` and `narrow` writes, so the two share a staging buffer. Without an argmax
+  // neither writes, so they point at the values' buffer and allocate nothing.
   Scratch& staging = WithArgmax ? space.positions : space.values;
   const BinWriter<int32_t, IntegerLike<Real>> wide(problem.regions, problem.argmax, tile,
                                                    list.slots, staging, space.transposed,

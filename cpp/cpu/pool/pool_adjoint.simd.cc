@@ -1,17 +1,22 @@
+// Pooling's backward pass. A job owns the sums of a run of cells and a block of channels. It goes
+// through the bins of its batch entry in order, and adds a bin's cotangent wherever the argmax
+// names one of the job's cells. It then writes the sums to the gradient.
 #include "cpu/pool/pool.h"
 #include "cpu/simd/blocks.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
 namespace {
 
-// Boxes whose argmax counts from the same cell.
+// Consecutive boxes whose argmax numbers the cells from the same start: boxes of one image for a
+// narrow argmax, and all of an entry's boxes for a wide argmax.
 struct BoxRun {
   int64_t first, count;  // within the batch entry
-  Range cells;           // the job's, as those boxes count them
-  int64_t first_sum;     // the place of the first of these among the job's cells
+  Range cells;           // the job's cells, as these boxes' argmax numbers them
+  int64_t first_sum;     // the place of `cells.begin` among the job's cells
 };
 
-// Calls body(BoxRun), in the boxes' order. It passes over those that name none of the job's cells.
+// Calls body(BoxRun) for each run, in the boxes' order. Skips a run whose image holds none of the
+// job's cells.
 template <class Body>
 ROIPOOL_INLINE void for_box_runs(const PoolAdjointProblem& problem, const PoolAdjointJob& job,
                                  const Body& body) {
@@ -35,7 +40,8 @@ ROIPOOL_INLINE void for_box_runs(const PoolAdjointProblem& problem, const PoolAd
   }
 }
 
-// Adds values[i] to sums[(argmax[i] - cells.begin) * cell_stride + i * step], if that cell is ours.
+// Adds values[i] to sums[(argmax[i] - cells.begin) * cell_stride + i * step], if `cells` contains
+// argmax[i].
 template <class T, class Index, class Real>
 ROIPOOL_INLINE void add_run(const T* values, const Index* argmax, int64_t count, Range cells,
                             Real* sums, int64_t cell_stride, int64_t step) {
@@ -63,7 +69,7 @@ struct BinRows {
   const T* values;
   const Index* argmax;
   int64_t count, stride;
-  int64_t count_to_the_end;  // of the batch entry
+  int64_t count_to_the_end;  // the rows from `values` to the end of the batch entry
 
   BinRows from_channel(int c) const {
     return {values + c, argmax + c, count, stride, count_to_the_end};
@@ -82,8 +88,9 @@ struct BinRows {
 };
 
 #ifdef __AVX512F__
-// Different channels never meet in one sum, so K vectors of them are added at once. A bin's
-// addresses are worked out during the bin before it, as its loads wait for that one's stores.
+// Different channels never meet in one sum, so K vectors of channels are added at once. A bin's
+// addresses are worked out during the previous bin, because the bin's loads must wait for the
+// previous bin's stores.
 template <int K, class T, class Index>
 void add_vectors(const BinRows<T, Index> bins, Range cells, float* sums, uint32_t cell_stride) {
   constexpr int N = kLanes<float>;

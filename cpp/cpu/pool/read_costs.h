@@ -1,4 +1,4 @@
-// How many cells each way of pooling a strip reads, by which the schedule chooses among them.
+// Estimates how many cells each way of pooling a strip reads. The schedule picks the cheapest way.
 //
 // - From its cells: every cell of every bin.
 // - From columns: each column's maximum over the strip's rows, and then one value for each column
@@ -16,7 +16,8 @@ namespace roipool::cpu {
 struct ReadCosts {
   int32_t band_height = 0;  // 0 without bands
 
-  // A column takes about `band_height + height / band_height` reads, which is least at the root.
+  // A column takes about `band_height + height / band_height` reads, which is least when
+  // `band_height` is the square root of `height`.
   static ReadCosts with_bands_for(double height) {
     return {std::max(static_cast<int32_t>(std::sqrt(height)), 3)};
   }
@@ -28,12 +29,13 @@ struct ReadCosts {
     return loose_rows + static_cast<double>(height - loose_rows) / band_height;
   }
 
-  // For each column of a strip that shares nothing: its maximum is stored, and read back.
+  // The cost of one column of a strip that shares nothing. The column's maximum is also stored and
+  // read back.
   double of_own_column(int32_t height) const { return of_column(height) + 2; }
 
   bool prefers_own_columns(int32_t height) const { return of_own_column(height) < height; }
 
-  // A strip whose columns are ready reads one value for each, however tall it is.
+  // A strip whose columns are ready reads one value for each column, however tall the strip is.
   double saved_by_sharing(int32_t height, int32_t columns_read) const {
     return columns_read * (std::min<double>(height, of_own_column(height)) - 1);
   }
@@ -42,7 +44,8 @@ struct ReadCosts {
     return tuning().column_read_cost * columns * of_column(height);
   }
 
-  // Whether bands save more, on `cells` in strips of this height, than it takes to reduce them.
+  // Whether bands save more reads than finding their maxima costs, when strips of this height cover
+  // `cells` cells in all.
   bool bands_repay(double height, double cells, int64_t window_cells) const {
     if (height < 3 * band_height) return false;
     const double saved = cells * (1 - of_column(static_cast<int32_t>(height)) / height);

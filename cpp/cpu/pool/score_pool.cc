@@ -12,8 +12,9 @@ namespace {
 constexpr int64_t kShortestPeriod = 64;
 constexpr int64_t kLongPlane = 256;
 
-// Classes repeat along memory with some period, so the scores are first folded onto one period,
-// with SIMD, and only that is sorted into classes.
+// Sums each row's scores by class, where channel `c` has class `c % classes`. The classes repeat
+// along memory with some period. So a SIMD kernel first folds the scores, adding up those that lie
+// a whole number of periods apart, and only the totals of one period are then dealt to the classes.
 template <class Real>
 class ScorePool {
  public:
@@ -23,7 +24,8 @@ class ScorePool {
         lines_(by_position_ ? problem.positions : problem.channels),
         line_(by_position_ ? problem.channels : problem.positions) {}
 
-  // Long rows are cut into pieces by their size alone, so any number of threads adds alike.
+  // How a long row is cut into pieces depends only on its size, so the order of the additions does
+  // not depend on the number of threads.
   void run() const {
     const int64_t classes = problem_.classes;
     const int64_t least = tuning().score_piece_elements;

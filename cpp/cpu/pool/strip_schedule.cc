@@ -1,4 +1,4 @@
-// A strip is one row of a box's bins. Here three start on row 2 of the map:
+// A strip is one row of a box's bins. Here three strips start on row 2 of the map:
 //
 //   row 2   AAAAAA   BBBBBBBB      CCCC
 //   row 3   AAAAAA   BBBBBBBB      CCCC     A is pooled from the maxima of columns over rows 2-3.
@@ -7,9 +7,10 @@
 //           |------- A's shared ------|
 //                    |-- B's shared --|
 //
-// So the strips are sorted by their first row and then by height, and each extends the columns that
-// it or a taller one will read. That pays where they overlap, which `ReadCosts` judges. A band is a
-// fixed run of the map's rows, whose maxima are kept so that a tall strip can step over it.
+// So the strips are sorted by their first row and then by height, and each strip extends the maxima
+// of the columns that it or a taller strip will read. Sharing pays where the strips overlap, which
+// `ReadCosts` judges. A band is a fixed run of the map's rows. Its maxima are kept, so that a tall
+// strip can read them in place of the rows.
 #include "cpu/pool/strip_schedule.h"
 
 #include <algorithm>
@@ -78,7 +79,8 @@ void StripSchedule::sort_by_rows() {
   });
 }
 
-// Bands suit the height that the average cell's strip has.
+// Fits the band height to the strips' mean height, weighted by their cells. Bands are left out if
+// they take too much space or save too little.
 void StripSchedule::choose_bands(const Regions& regions, const Job& job) {
   double cells = 0;
   double heights_by_cell = 0;
@@ -98,7 +100,8 @@ void StripSchedule::choose_bands(const Regions& regions, const Job& job) {
   bands_ = 0;
 }
 
-// Of strips that start on one row, lowest first: the end of the run that saves most by sharing.
+// The strips [begin, end) start on one row, and are sorted shortest first. Returns the end of the
+// prefix that saves most by sharing columns, or `begin` if no prefix saves anything.
 StripSchedule::Place StripSchedule::end_of_sharing(const Regions& regions, const Job& job,
                                                    Place begin, Place end) const {
   const int64_t most_columns = max_shared_cells(regions, job);
@@ -128,7 +131,7 @@ void StripSchedule::share_columns(const Regions& regions, const Job& job) {
     // A single row is its own maximum.
     begin = std::find_if(begin, end, [](const Strip& strip) { return strip.y.size() > 1; });
     const auto first_alone = end_of_sharing(regions, job, begin, end);
-    // Each strip extends the columns that it or a taller one will read.
+    // Each strip extends the columns that it or a taller strip will read.
     Range needed{kMaxMapSide, 0};
     for (auto strip = first_alone; strip != begin;) {
       --strip;
@@ -143,7 +146,7 @@ void StripSchedule::share_columns(const Regions& regions, const Job& job) {
   }
 }
 
-// A box holds a slot from its first strip to its last. Then another may have it.
+// A box holds a slot from its first strip to its last. Then another box may reuse the slot.
 void StripSchedule::assign_slots(const Regions& regions, int64_t boxes) {
   std::vector<int32_t> slot_of(boxes);
   std::vector<int32_t> rows_done(boxes);

@@ -12,10 +12,11 @@ namespace roipool::cpu {
 
 class StripSchedule {
  public:
-  // How many boxes a job may have for its schedule and waiting results to stay small.
+  // The most boxes that a job may have, so that its schedule and its staged results stay small.
   static int64_t max_boxes(const PoolProblem& problem);
 
-  // Valid until the next call. Jobs that differ only in their channels are scheduled once.
+  // The returned list is valid until the next call. Jobs that differ only in their channels are
+  // scheduled once.
   StripList strips(const PoolProblem& problem, const Job& job);
 
  private:

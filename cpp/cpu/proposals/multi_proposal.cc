@@ -99,8 +99,11 @@ class ImageProposals {
   const Real *probabilities_, *deltas_, *info_;
 };
 
-// Candidates by falling score. Decoding can only move a score to -1, so those above it are ranked
-// as they stand and decoded one by one; the rest are decoded only if those run out.
+// Yields the candidates by falling score, and decodes as few as it can. Decoding changes a score
+// only by rejecting the candidate, which sets the score to -1. So the candidates with scores above
+// -1 are ranked undecoded, and each is decoded when its turn comes. The tail, which is the rejected
+// candidates and all others at or below -1, is decoded and ranked only if the better candidates run
+// out.
 template <class Real>
 class BestFirst {
  public:

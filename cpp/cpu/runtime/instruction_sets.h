@@ -1,5 +1,6 @@
 // Files named *.simd.cc are compiled once for each instruction set, in the namespace ROIPOOL_ISA.
-// They use no standard containers or algorithms, whose out-of-line copies all sets would share.
+// Those files use no standard containers or algorithms: the linker would keep one out-of-line copy
+// for all sets, and that copy might hold instructions that the CPU lacks.
 #pragma once
 
 #include <string>
@@ -9,15 +10,15 @@
 
 namespace roipool::cpu {
 
-// The sets that this build has and this CPU runs, best last.
+// The names of the instruction sets that this build has and this CPU runs, best last.
 std::vector<std::string> instruction_sets();
 
-// An index into those: the best, unless a test chose another.
+// An index into `instruction_sets()`. It names the best set, unless a test chose another.
 int chosen_instruction_set();
 void use_instruction_set(const std::string& name);
 
-// Kernels over a map have float64 only in the first set: it is for checking results, not for
-// speed, and further copies would lengthen the build.
+// Kernels that read a feature map are built for float64 only in the first set. Float64 is for
+// checking results, not for speed, and further copies would lengthen the build.
 inline int instruction_set_for(Element element) {
   return element == Element::kFloat64 ? 0 : chosen_instruction_set();
 }
@@ -26,7 +27,8 @@ inline int vector_bytes(Element element) { return 16 << instruction_set_for(elem
 
 }  // namespace roipool::cpu
 
-// Declares the function `name` for each set, and `name_kernel(element)`, which picks one.
+// Declares the function `name` in the namespace of each set. Also defines `name_kernel(element)`,
+// which returns the version of `name` to use for that element type.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define ROIPOOL_KERNEL(name, ...)                      \
   using name##_type = __VA_ARGS__;                     \
@@ -44,7 +46,8 @@ inline int vector_bytes(Element element) { return 16 << instruction_set_for(elem
     return sets[instruction_set_for(element)];         \
   }
 
-// The same for a template of one type, which the *.simd.cc file instantiates.
+// Like ROIPOOL_KERNEL, but for a function template with one type parameter. The *.simd.cc file
+// instantiates the template, and `name_kernel<Type>()` returns the chosen set's version.
 #define ROIPOOL_KERNEL_TEMPLATE(Type, Result, name, parameters) \
   namespace baseline {                                          \
   template <class Type>                                         \

@@ -63,7 +63,8 @@ bool prepare_result(const Team& team, void* data, int64_t bytes) {
   if (bytes < tuning().large_result_bytes) return false;
   auto* const start = static_cast<std::byte*>(data);
   ask_for_huge_pages(start, bytes);
-  // One thread to a huge page: two that fault on the same page both clear it.
+  // Each huge page is touched by one thread only: two threads that fault on the same page both
+  // clear it.
   const int64_t before = (kHugePage - bytes_to_huge_page(data)) % kHugePage;
   team.run(ceil_div(before + bytes, kHugePage), [&](int64_t page, int /*thread*/) {
     start[std::max<int64_t>(page * kHugePage - before, 0)] = std::byte{0};

@@ -7,8 +7,8 @@
 
 namespace roipool::cpu {
 
-// An uninitialised, cache-aligned block that grows on demand. It is all out of line, so that the
-// SIMD kernels can use it.
+// An uninitialised, cache-aligned block that grows on demand. Its allocation is out of line, so
+// that the SIMD kernels can use the class without compiling copies of their own.
 class Scratch {
  public:
   Scratch();
@@ -31,8 +31,8 @@ class Scratch {
   int64_t size_ = 0;
 };
 
-// Many small, cache-aligned blocks that are freed all at once. They are cut from a few large
-// blocks, which get huge pages: reading at random from small pages is twice as slow.
+// Many small, cache-aligned blocks that are freed all at once. The blocks are cut from a few large
+// chunks, which get huge pages: reading at random from small pages is twice as slow.
 class Arena {
  public:
   void* allocate(int64_t bytes);
@@ -52,13 +52,15 @@ struct Workspace {
   }
 };
 
-// Only advice: where it is refused or unknown, small pages work too.
+// This only advises the system. Where the advice is refused or unknown, the memory keeps small
+// pages.
 void ask_for_huge_pages(void* data, int64_t bytes);
 
 class Team;
 
-// Maps the pages of a large result before it is written, which otherwise takes longer than the
-// kernel. Returns whether it is so large that writes should bypass the cache.
+// Maps the pages of a large result before the kernel writes it, as the page faults would otherwise
+// take longer than the kernel. Returns whether the result is so large that writes should bypass the
+// cache.
 bool prepare_result(const Team& team, void* data, int64_t bytes);
 
 }  // namespace roipool::cpu

@@ -25,7 +25,8 @@ class Team {
   int size_;
 };
 
-// XLA's threads treat subnormal numbers as zero. While this lives, the calling thread does not.
+// XLA's threads treat subnormal numbers as zero. While this object lives, the calling thread keeps
+// their true values.
 class KeepSubnormals {
  public:
   KeepSubnormals() {

@@ -53,7 +53,8 @@ struct Loop {
   }
 };
 
-// Bridges the gap between two loops of one call, which is shorter than falling asleep and waking.
+// Spins briefly until the condition holds, and returns whether it did. The spin bridges the gap
+// between two loops of one call, which is shorter than falling asleep and waking.
 template <class Condition>
 bool soon(const Condition& condition) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
@@ -71,7 +72,7 @@ struct NoThreads : std::bad_alloc {
   }
 };
 
-// The stack that OpenMP will give a thread, or 0 for the system's default.
+// The size of the stack that OpenMP will give a thread, or 0 for the system's default.
 size_t stack_bytes() {
   const char* setting = std::getenv("OMP_STACKSIZE");
   if (setting == nullptr) setting = std::getenv("GOMP_STACKSIZE");
@@ -83,9 +84,11 @@ size_t stack_bytes() {
   return size << 10 * (unit == std::string_view::npos ? 1 : unit);
 }
 
-// GNU's OpenMP ends the process if it cannot start a thread, so as many are tried first.
+// GNU's OpenMP ends the process if it cannot start a thread, so this first tries to start the same
+// number of plain threads.
 bool can_start_threads(int count) {
-  // The first allocation of a thread reserves a heap, which must not come after the trial.
+  // A thread's first allocation reserves a heap. Allocating here makes the calling thread reserve
+  // its heap before the trial, and not after.
   std::vector<pthread_t> threads(count + 1);
   std::mutex gate;
   const auto pass = [](void* mutex) -> void* {
@@ -94,7 +97,7 @@ bool can_start_threads(int count) {
   };
   pthread_attr_t stack;
   pthread_attr_init(&stack);
-  pthread_attr_setstacksize(&stack, stack_bytes());  // one that is too small changes nothing
+  pthread_attr_setstacksize(&stack, stack_bytes());  // too small a size leaves the default
   gate.lock();
   int started = 0;
   while (started < count && pthread_create(&threads[started], &stack, pass, &gate) == 0) ++started;
@@ -106,7 +109,7 @@ bool can_start_threads(int count) {
 
 class Workers {
  public:
-  // Never destroyed, as its threads never end. A forked child starts afresh.
+  // The instance is never destroyed, as its threads never end. A forked child starts afresh.
   static Workers& instance() {
     static Workers* current = [] {
       pthread_atfork(nullptr, nullptr, [] { current = new Workers; });
@@ -134,7 +137,8 @@ class Workers {
   }
 
  private:
-  // Returns once the threads are there, so that no allocation of ours takes their room.
+  // Starts `count` helpers. Returns only once they exist, so that no allocation of ours takes the
+  // memory that their stacks need.
   void start(int count) {
     std::promise<bool> started;
     std::future<bool> outcome = started.get_future();

@@ -6,7 +6,8 @@
 namespace roipool::cpu {
 namespace {
 
-// One place for each thread number. A call that finds its place empty makes a new workspace.
+// The workspaces kept between calls, with one place for each thread number. A call that finds its
+// place empty makes a new workspace.
 std::array<std::atomic<Workspace*>, kThreadLimit> kept{};
 std::atomic<int64_t> kept_total{0};
 

@@ -1,5 +1,5 @@
-// A workspace for each thread of a call. Small ones are kept for later calls: mapping their pages
-// anew can take as long as the kernel.
+// A workspace for each thread of a call. Small workspaces are kept for later calls: mapping their
+// pages anew can take as long as the kernel.
 #pragma once
 
 #include <memory>

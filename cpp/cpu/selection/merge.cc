@@ -6,7 +6,8 @@
 namespace roipool::cpu {
 namespace {
 
-// The row of the first kept box that suppresses this one, or `otherwise`, which is above all rows.
+// Returns the row in the result of the first kept box that suppresses `box`. If no kept box does,
+// returns `otherwise`, which must be above every kept box's row.
 template <class Rule>
 int32_t owner_of(const ShapeOf<Rule>& box, const KeptBoxes<Rule>& kept, Rule rule,
                  int32_t otherwise) {
@@ -43,7 +44,7 @@ void merge_entry(const OwnersProblem& problem, int64_t entry, Rule rule) {
     return problem.candidate(rule, entry,
                              exists ? problem.order[entry * problem.candidates + turn] : -1);
   };
-  // Even when the result is full, the remaining boxes may belong to its rows.
+  // Even when the result is full, the remaining boxes may still have an owner among the kept boxes.
   for (int64_t turn = 0; turn < problem.candidates; ++turn) {
     if (next_row >= tuning().boxes_that_repay_prefetching) {
       prefetch_candidate<Rule>(problem, entry, turn + 4 * kTurnsAhead);
@@ -63,7 +64,8 @@ void merge_entry(const OwnersProblem& problem, int64_t entry, Rule rule) {
   }
 }
 
-// `rule_from` makes the rule out of the plain one, which has the entry's threshold.
+// `rule_from` turns a plain OverlapRule, which has the entry's threshold, into the rule to merge
+// by.
 template <class RuleFrom>
 void merge_each(const OwnersProblem& problem, const RuleFrom& rule_from) {
   const Team team(100.0 * static_cast<double>(problem.batch * problem.candidates));

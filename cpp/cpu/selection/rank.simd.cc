@@ -9,7 +9,8 @@ int list_keys(const Real* scores, Range range, RankKey<Real> low, RankKey<Real> 
   constexpr int N = kLanes<Real>;
   int count = 0;
   int32_t first = range.begin;
-  // Several vectors to a branch, which is hard to predict.
+  // The branch on the chosen scores is hard to predict, so one mask collects several vectors'
+  // results.
   for (; range.end - first >= 64; first += 64) {
     uint64_t chosen = 0;
     unrolled<64 / N>([&](int k) ROIPOOL_LAMBDA {

@@ -1,7 +1,8 @@
-// Soft-NMS. Each winner lowers the scores of the boxes that it overlaps, and most it does not. So
-// the boxes are sorted to put near ones in one block of 16, and each block has a summary: the box
-// around them, and their best score. A step reads the summaries, and rescores only the blocks that
-// the winner meets. Each score still gets its factors in the winners' order.
+// Soft-NMS. At each step the box of highest score wins, and lowers the scores of the boxes that it
+// overlaps. A winner overlaps few of the boxes. So the boxes are sorted to put neighbours in one
+// block of 16, and each block has a summary: the hull of its boxes, and their best score. A step
+// reads the summaries, and rescores only the blocks whose hull the winner meets. Each score still
+// gets its factors in the winners' order.
 #include "cpu/solve.h"
 
 #include <algorithm>
@@ -14,7 +15,7 @@
 namespace roipool::cpu {
 namespace {
 
-// The smallest box around some others.
+// The smallest box around a set of boxes.
 template <class Real>
 struct Hull : Box<Real> {
   Hull() : Box<Real>{INFINITY, INFINITY, -INFINITY, -INFINITY, 0} {}
@@ -25,8 +26,8 @@ struct Hull : Box<Real> {
   }
 };
 
-// Gives a coordinate eight bits: its rank in a sample. Boxes then spread evenly over the keys,
-// however far some lie from the others.
+// Maps a coordinate to eight bits: its rank in a sample of the coordinates. Boxes then spread
+// evenly over the keys, even if some boxes lie far from the others.
 template <class Real>
 class Ranks {
  public:
@@ -62,7 +63,7 @@ uint32_t nearness_key(const Box<Real>& box, const Ranks<Real>& x, const Ranks<Re
   return key;
 }
 
-// One batch entry.
+// Runs soft-NMS on one batch entry.
 template <class Real>
 class Rescorer {
  public:
@@ -161,7 +162,7 @@ class Rescorer {
   const Decay<Real> decay_;
   const Leader<Real> nobody_;
   const Real* scores_;
-  std::vector<int32_t> places_;  // of each index, in the blocks
+  std::vector<int32_t> places_;  // each box's place in the blocks, by the box's index
   std::vector<ScoredBlock<Real>> blocks_;
   std::vector<BlockSummaries<Real>> summaries_;
 };

@@ -13,7 +13,8 @@ struct ScoredBlock {
   IntegerLike<Real> groups[kBlockSize], indices[kBlockSize];
 };
 
-// A lane for each of several blocks.
+// The summaries of `kBlockSize` blocks, one in each lane: the hull of a block's boxes, and the
+// block's best score.
 template <class Real>
 struct BlockSummaries {
   BoxBlock<OverlapRule<Real>> hulls;
@@ -31,7 +32,8 @@ struct ScoredBoxes {
   }
 };
 
-// Lowers the scores of the boxes that the winner overlaps, and returns the best that is left.
+// Lowers the scores of the boxes that the winner overlaps, and returns the best box that is left,
+// or `nobody` if no score is above `nobody.score`.
 ROIPOOL_KERNEL_TEMPLATE(Real, Leader<Real>, rescore,
                         (const ScoredBoxes<Real>&, const Candidate<OverlapRule<Real>>& winner,
                          Decay<Real>, Leader<Real> nobody))

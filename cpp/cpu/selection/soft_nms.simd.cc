@@ -4,7 +4,7 @@
 namespace roipool::cpu::ROIPOOL_ISA {
 namespace {
 
-// Combines all lanes, into every lane.
+// Reduces all lanes with `combine`, and returns the result in every lane.
 template <int N, int Block = N / 2, class V, class Combine>
 ROIPOOL_INLINE V over_lanes(V values, const Combine& combine) {
   if constexpr (Block == 0) {
@@ -21,7 +21,7 @@ ROIPOOL_INLINE V over_lanes(V values, const Combine& combine) {
 template <class Real, class Select, class Visit>
 ROIPOOL_INLINE void for_blocks_where(const ScoredBoxes<Real>& boxes, const Select& select,
                                      const Visit& visit) {
-  // Many blocks to a loop, whose end is hard to predict.
+  // The end of the loop over the chosen blocks is hard to predict, so one mask collects 64 blocks.
   for (int32_t first = 0; first < boxes.block_count; first += 64) {
     const int32_t count = lesser(boxes.block_count - first, 64);
     uint64_t chosen = 0;
@@ -55,7 +55,8 @@ ROIPOOL_INLINE bool rescore_block(ScoredBlock<Real>& block, const Shapes<Overlap
   return is_touched;
 }
 
-// The highest of some scores, or `least` if none is above it. `at(i)` is the `i`th's address.
+// The highest of `count` scores, or `least` if no score is above `least`. `at(i)` is the address of
+// score `i`.
 template <class Real, class At>
 ROIPOOL_INLINE Real best_among(int32_t count, Real least, const At& at) {
   auto best = broadcast<Vector<Real>>(least);
@@ -64,7 +65,7 @@ ROIPOOL_INLINE Real best_among(int32_t count, Real least, const At& at) {
                                   [](auto a, auto b) ROIPOOL_LAMBDA { return maximum(a, b); })[0];
 }
 
-// The lowest index that has this score.
+// The lowest index of a box that has this score.
 template <class Real>
 ROIPOOL_INLINE int32_t first_with(Real score, const ScoredBoxes<Real>& boxes) {
   using Integer = IntegerLike<Real>;

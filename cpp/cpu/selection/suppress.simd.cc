@@ -11,7 +11,8 @@ bool suppresses(const BoxBlock<Rule>* begin, const BoxBlock<Rule>* end,
                 const ShapeOf<Rule>& candidate, Rule rule) {
   using Real = typename Rule::Real;
   const Shapes<Rule> box = in_every_lane<Rule>(candidate);
-  // For the few boxes of a grid's cell, dividing costs less than branches that cannot be foreseen.
+  // For the few boxes of a grid's cell, dividing for every pair costs less than branches that
+  // cannot be predicted.
   if (Rule::kNumbers == 4 && (end - begin) * kBlockSize <= 8 * kLanes<Real>) {
     Vector<Real> highest{};
     for (const BoxBlock<Rule>* block = begin; block != end; ++block) {
@@ -22,7 +23,9 @@ bool suppresses(const BoxBlock<Rule>* begin, const BoxBlock<Rule>* end,
     }
     return any_greater(highest, broadcast<Vector<Real>>(rule.threshold));
   }
-  // The union is no smaller than either box, so few pairs get as far as the division.
+  // The union is no smaller than either box, so a pair can pass the threshold only if the shared
+  // area is above `least_part` of the larger box's area. Few pairs meet that test, and the others
+  // need no division.
   const Real least_part = Real{0.99} * rule.threshold;
   for (const BoxBlock<Rule>* block = begin; block != end; ++block) {
     for (int lane = 0; lane < kBlockSize; lane += kLanes<Real>) {

@@ -1,6 +1,6 @@
-// Each box's truth of highest IoU. A task takes a run of boxes past all the valid truths, and notes
-// each truth's highest IoU in the run. To find the boxes that tie for a truth's highest of all,
-// only the runs that reached it are then read again.
+// Finds each box's truth of highest IoU. A task compares a run of boxes with every valid truth, and
+// notes each truth's highest IoU within the run. To find the boxes that tie for a truth's highest
+// IoU over all runs, only the runs that reached that IoU are read again.
 #include "cpu/solve.h"
 
 #include <algorithm>

@@ -14,7 +14,8 @@ struct RunOfBoxes {
   IntegerLike<Real> indices[kRunOfBoxes];
 };
 
-// For one box or a vector of them. Boxes that share nothing have 0, even if neither has an area.
+// The IoU, for one box or a vector of boxes. Boxes that share nothing have an IoU of 0, even if
+// neither has an area.
 template <class Real, class Values>
 ROIPOOL_INLINE Values iou_or_zero(const Box<Values>& truth, const Box<Values>& box) {
   const OverlapRule<Real> rule{};
@@ -22,7 +23,8 @@ ROIPOOL_INLINE Values iou_or_zero(const Box<Values>& truth, const Box<Values>& b
   return shared > 0 ? rule.iou(truth, box, shared) : Values{};
 }
 
-// Lets one more truth compete for the first `count` boxes, and returns its highest IoU among them.
+// Makes `truth` the best truth of each of the run's first `count` boxes whose best IoU so far it
+// beats. Returns the truth's highest IoU with any of those `count` boxes.
 ROIPOOL_KERNEL_TEMPLATE(Real, Real, offer_truth,
                         (const Box<Real>& truth, int32_t index, RunOfBoxes<Real>& run, int count))
 

@@ -1,4 +1,4 @@
-// One-to-one matching: a thread takes a whole problem.
+// One-to-one matching: one thread solves a whole batch entry.
 #include "cpu/solve.h"
 
 #include <vector>
@@ -26,7 +26,7 @@ struct Alone {
   }
 };
 
-// A search reads all of an agent's costs, so they are put side by side.
+// A search reads all of an agent's costs, so this table stores each agent's costs side by side.
 template <class Real>
 class CostTable {
  public:
@@ -35,7 +35,7 @@ class CostTable {
         costs_(assignment.agents() * tasks_),
         lengths_(tasks_),
         agents_(tasks_) {
-    constexpr int64_t kAtATime = 16;  // a cache line of each agent's
+    constexpr int64_t kAtATime = 16;  // a cache line of each agent's costs
     for (int64_t first = 0; first < tasks_; first += kAtATime) {
       for (int32_t agent = 0; agent < assignment.agents(); ++agent) {
         for (int64_t task = first; task < lesser(first + kAtATime, tasks_); ++task) {

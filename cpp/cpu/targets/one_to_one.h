@@ -6,15 +6,16 @@
 
 namespace roipool::cpu {
 
-// For each task, the shortest way so far and the agent that it comes from. A settled task's length
-// is NaN, which no comparison takes.
+// For each task, the length of the shortest way to the task so far, and the agent that the way
+// comes from. A settled task's length is NaN, so that every comparison passes over the task.
 struct OpenTasks {
   double* lengths;
   int64_t* agents;
 };
 
-// `Assignment::relax` for the agent that has these costs. Of the step's `distance` and
-// `reached_from`, it writes only those of the task that it returns, as no others are read.
+// The SIMD form of `Assignment::relax`, where `costs` are the costs of the step's agent. It writes
+// `step.distance` and `step.reached_from` only for the task that it returns, as the search reads
+// them for no other task.
 ROIPOOL_KERNEL_TEMPLATE(Real, NearTask, relax,
                         (const SearchStep& step, const Real* costs, OpenTasks open))
 

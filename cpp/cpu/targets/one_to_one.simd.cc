@@ -8,7 +8,8 @@ constexpr int N = kLanes<double>;
 using Doubles = Vector<double>;
 using Integers = Vector<int64_t>;
 
-// Returns the shortest of the open tasks' lengths.
+// Offers each open task the way through the step's agent, and returns the shortest of the open
+// tasks' lengths.
 template <bool kIsFirst, class Real>
 double offer_ways(const SearchStep step, const Real* costs, OpenTasks open) {
   const Integers agent = Integers{} + step.agent;
@@ -29,7 +30,8 @@ double offer_ways(const SearchStep step, const Real* costs, OpenTasks open) {
   return shortest;
 }
 
-// The first free task at this distance, or else the first.
+// The first free task at this distance or, if all the tasks at this distance are owned, the first
+// of them.
 NearTask task_at(double distance, const SearchStep& step, const double* lengths) {
   NearTask best{distance, UINT32_MAX};
   for (int64_t start = 0; start < step.tasks && best.is_owned(); start += N) {

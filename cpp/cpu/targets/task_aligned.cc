@@ -1,8 +1,10 @@
-// The task-aligned assigner. A thread takes a whole image, and holds nothing for each pair.
+// The task-aligned assigner. A thread takes a whole image, and stores nothing for each pair of a
+// row and a truth. A row is one prediction: a point, a box and its scores.
 //
-// Each truth keeps its best few candidates in a heap. Points come in runs, which on a grid are
-// parts of one or two lines, and a truth skips the runs whose bounds it does not meet. The few rows
-// that several truths chose are then compared with every truth.
+// A truth's candidates are the rows whose points lie within its reach. Each truth keeps its best
+// few candidates in a heap. The points are taken in runs, which on a grid are parts of one or two
+// lines, and a truth skips the runs whose bounds its reach does not meet. The few rows that several
+// truths chose are then compared with every truth.
 #include "cpu/solve.h"
 
 #include <algorithm>
@@ -24,9 +26,9 @@ template <class Real>
 struct Truth {
   int32_t index, label;
   Box<Real> box;
-  Box<Real> reach;  // where its candidates' points are
+  Box<Real> reach;  // the box, with each side grown to at least `min_side`
   Real angle;
-  Real most_overlap = 0, most_alignment = 0;  // of the rows that it gets
+  Real most_overlap = 0, most_alignment = 0;  // over the rows that this truth gets
 
   // Whether some of the rectangle from `low` to `high` is strictly inside the reach.
   bool meets(const Real* low, const Real* high) const {
@@ -78,7 +80,7 @@ class Assigner {
     Real alignment;
     int32_t row;
 
-    // Better ones are less, so the worst is at the top of a heap.
+    // A better choice compares as less, so the worst choice is at the top of a heap.
     bool operator<(const Choice& other) const {
       return alignment > other.alignment || (alignment == other.alignment && row < other.row);
     }
@@ -140,7 +142,8 @@ class Assigner {
     });
   }
 
-  // Whether a row surely aligns worse than the best so far, which saves its angle and its powers.
+  // Whether a row surely aligns worse than every choice in the full heap. Skipping such a row saves
+  // computing its angle and its powers.
   bool is_hopeless(const Truth<Real>& truth, int64_t row, Real score) const {
     const Box<Real> box = box_without_negative_sides(boxes_ + 4 * row);
     return DistanceIou<Real>(truth.box, box).value < least_overlap_ && score <= 1;
@@ -209,7 +212,7 @@ class Assigner {
   std::vector<Truth<Real>> truths_;
   std::vector<Bounds> runs_;
   std::vector<Choice> best_;
-  Real least_overlap_ = 0;  // with which a score of 1 could still get among those
+  Real least_overlap_ = 0;  // the overlap that a score of 1 needs to enter `best_`
   std::vector<int32_t> chosen_;
   bool has_negative_score_ = false;
 };
