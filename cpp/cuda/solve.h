@@ -1,4 +1,4 @@
-// The way into every CUDA kernel. It only enqueues work on the stream.
+// `solve` is the way into every CUDA kernel. It only enqueues work on the stream.
 #pragma once
 
 #include "common/element.h"
@@ -7,9 +7,10 @@ struct CUstream_st;
 
 namespace roipool::cuda {
 
-// CUDA loads a kernel at its first launch, and may wait for the whole card to do so. Beside a
-// collective that has begun on another card, that can hang. So before a program runs, XLA has each
-// call rehearse: it goes through its launches, loads their kernels, and enqueues nothing.
+// CUDA loads a kernel at its first launch, and may wait for the whole card to do so. That wait can
+// hang if a collective has begun on another card. So before a program runs, XLA has each call
+// rehearse with `only_loads` set: the call goes through its launches, loads their kernels, and
+// enqueues nothing.
 struct Stream {
   CUstream_st* handle = nullptr;
   bool only_loads = false;

@@ -1,13 +1,15 @@
 // Turns calls into XLA FFI handlers.
 //
 // A Call has a `kName`, and a `parse(...)` that checks its arguments and returns a problem. The
-// parameters of `parse` are the call's signature: operands, results, and then attributes. Those are
-// either named in order by `kAttributes`, or are the members of one registered struct.
+// parameters of `parse` are the call's signature: operands, results, and then attributes. The
+// attributes are either named in order by `kAttributes`, or are the members of one registered
+// struct.
 //
-// Saved functions hold a call's name and signature, so these never change. A handler may learn to
-// accept more; anything else needs a new call, and the old one moves to cpp/saved.
+// Saved functions hold a call's name and signature, so neither ever changes. A handler may learn to
+// accept more. Any other change needs a new call, and the old call moves to cpp/saved.
 //
-// A Backend has `bind()`, and `run<Call>(...)`, which hands the problem to a kernel.
+// A Backend has `bind()`, which starts an XLA binding, and `run<Call>(...)`, which parses the
+// arguments and hands the problem to a kernel.
 #pragma once
 
 #include <exception>
@@ -22,7 +24,8 @@
 
 namespace roipool::ffi {
 
-// Adds the parameter that goes with one of `parse`'s.
+// Adds one parameter of `parse` to the binding. The parameter's type decides whether it is bound as
+// an operand, a result or an attribute.
 template <class Call, int kAttribute, class Parameter, class Binding>
 auto bind_one(Binding& binding) {
   if constexpr (std::is_same_v<Parameter, Buffer>) {
@@ -40,7 +43,8 @@ auto bind_one(Binding& binding) {
   }
 }
 
-// The same for each of them. `kAttribute` counts the named attributes so far.
+// Adds every parameter of `parse` to the binding, in order. `kAttribute` counts the named
+// attributes that are already bound.
 template <class Call, int kAttribute, class Binding, class Problem, class Next, class... Others>
 auto bind_all(Binding binding, Problem (* /*parse*/)(Next, Others...)) {
   if constexpr (sizeof...(Others) == 0) {
@@ -56,7 +60,7 @@ auto bind_all(Binding binding, Problem (* /*parse*/)(Next, Others...)) {
 template <class Backend, class Call>
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
   using xla::ffi::ErrorCode;
-  // An exception that reaches XLA ends the process.
+  // An exception that reaches XLA ends the process, so exceptions are turned into errors here.
   static const auto guarded = [](auto... arguments) -> xla::ffi::Error {
     const auto failure = [](ErrorCode code, const char* cause) {
       return xla::ffi::Error(code, std::string(Call::kName) + ": " + cause);
@@ -73,7 +77,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
       return failure(ErrorCode::kInternal, error.what());
     }
   };
-  // Never destroyed: XLA's threads may outlive static destructors.
+  // The handler is never destroyed, as XLA's threads may outlive static destructors.
   static const auto* const handler = bind_all<Call, 0>(Backend::bind(), Call::parse)
                                          .To(guarded, {xla::ffi::Traits::kCmdBufferCompatible})
                                          .release();

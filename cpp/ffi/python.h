@@ -7,7 +7,7 @@
 
 namespace roipool::ffi {
 
-// A function of the module that gives the handlers by their names.
+// Defines a function in the module, which returns a dict of the handlers by their calls' names.
 inline void export_handlers(nanobind::module_& module, const char* function,
                             Handlers (*handlers)()) {
   module.def(function, [handlers] {

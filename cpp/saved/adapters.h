@@ -1,4 +1,4 @@
-// Calls that only saved functions name, as their old signatures over today's problems.
+// Calls that only saved functions name. Each parses its old signature into a current problem.
 #pragma once
 
 #include "ffi/pool/pool.h"
@@ -9,7 +9,7 @@ namespace roipool::saved {
 
 using namespace ffi;
 
-// The threshold is an attribute, and there is no workspace.
+// Like `Suppress`, but the threshold is an attribute, and there is no workspace.
 struct SuppressV1 {
   static constexpr const char* kName = "jax_roipool_suppress_v1";
   static constexpr const char* kAttributes[] = {"threshold", "inclusive"};
@@ -23,7 +23,8 @@ struct SuppressV1 {
   }
 };
 
-// On CUDA: the forward passes without `channels_last`, which is true.
+// `PoolV2` and `AlignV2` are forward passes on CUDA. They have no `channels_last` attribute, as
+// their channels are always last.
 struct PoolV2 {
   static constexpr const char* kName = "jax_roipool_pool_v2";
   static constexpr const char* kAttributes[] = {"scale", "inclusive"};
@@ -42,7 +43,8 @@ struct AlignV2 {
   }
 };
 
-// On CUDA: the backward passes of cuda_0_1.cu, whose gradients have the type of the sums.
+// The Form of the atomic backward passes in cuda_0_1.cu. Their gradients have the type that sums
+// are computed in: float32 or float64.
 inline Form summing(const Buffer& pooled, bool channels_last) {
   return {channels_last, 4, false, real_type(element_of(pooled))};
 }

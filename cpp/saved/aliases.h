@@ -24,7 +24,7 @@ Handlers on_the_cpu() {
 
 template <class Backend>
 Handlers on_cuda() {
-  // The last three are what the CPU's living calls are.
+  // The last three calls are living calls on the CPU. On CUDA, only saved functions name them.
   Handlers all = handlers_of<Backend, PoolV2, AlignV2, AtomicPoolAdjoint, AtomicAlignAdjoint,
                              Suppress, RotatedSuppress, AlignSlopeAdjoint>();
   all.merge(on_both_platforms<Backend>());

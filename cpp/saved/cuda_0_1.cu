@@ -1,5 +1,6 @@
-// Frozen kernels, for functions that release 0.1 saved. Their calls lack what today's kernels need:
-// the boxes, or a workspace. The backward passes add atomically, so their last bits vary.
+// Frozen kernels, for functions that release 0.1 saved. Those functions' calls lack what the living
+// kernels need: the boxes, or a workspace. The backward passes here add atomically, so the last
+// bits of their gradients vary from run to run.
 #include "common/selection/nms.h"
 #include "cuda/pool/by_element.cuh"
 #include "cuda/sampling/by_element.cuh"
@@ -28,7 +29,7 @@ struct AlignAdjoint : AlignProblem {
   }
 };
 
-// A block for each batch entry, which takes one candidate at a time.
+// A block takes one batch entry, and tests one candidate at a time against the kept boxes.
 template <class Real>
 __global__ void __launch_bounds__(kElementThreads)
     suppress_in_turn(const __grid_constant__ SuppressProblem problem) {

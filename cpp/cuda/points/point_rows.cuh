@@ -1,4 +1,5 @@
-// What the kernels over points share: a row's threads, and the walk over its points.
+// What the kernels over points share: a row's threads, and the walk over a row's points. A row is
+// one head of one query.
 #pragma once
 
 #include "common/points/points.h"
@@ -9,8 +10,8 @@ namespace roipool::cuda {
 
 constexpr int kPointThreads = 128;
 
-// A row has 2^bits adjacent threads, at most a warp. Threads past the last row repeat it, so that
-// they can take part in shuffles, and must write nothing.
+// A row has 2^bits adjacent threads, at most a warp. Threads past the last row repeat that row, so
+// that they can take part in shuffles. Such threads are not live, and must write nothing.
 struct RowThread {
   int64_t row;
   int lane, lanes;
@@ -28,7 +29,7 @@ struct RowThread {
     return {ceil_div(geometry.rows() << bits, kPointThreads)};
   }
 
-  // Combines a value over the row's threads. Each gets the same bits.
+  // Combines a value over the row's threads. Each thread gets the same bits.
   template <class Value, class Combine>
   __device__ __forceinline__ Value over_row(Value value, const Combine& combine) const {
     for (int distance = 1; distance < lanes; distance *= 2) {
@@ -45,8 +46,8 @@ __device__ __forceinline__ WeightedPoint<Real> point_at(const void* points, cons
   return {__ldg(pair), __ldg(pair + 1), __ldg(static_cast<const Real*>(weights) + index)};
 }
 
-// Calls visit(the point's index, Stencil) for a row's points, in order. On each level it takes
-// every `step`th, from the `first` on.
+// Calls visit(the point's index, Stencil) for a row's points, in order. On each level it visits
+// every `step`th point, from the `first`th on.
 template <class Real, class Visit>
 __device__ __forceinline__ void for_stencils(const PointGeometry& geometry, int64_t row,
                                              const Visit& visit, int first = 0, int step = 1) {

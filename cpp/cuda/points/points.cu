@@ -1,11 +1,12 @@
 // The passes over points that only read the values: the sums, their tangents, and the gradients of
-// points and weights. A row's threads each work out its geometry, and share its channels.
+// points and weights. A row's threads divide the row's channels among them, and each thread works
+// out the geometry of the row's points for itself.
 #include "cuda/points/point_rows.cuh"
 
 namespace roipool::cuda {
 namespace {
 
-// Zeros for cell -1.
+// Reads a packet of a cell's channels. Cell -1 reads as zeros.
 template <int N, class T, class Cell>
 __device__ __forceinline__ Packet<RealOf<T>, N> read_cell(const T* first, Cell cell,
                                                           int64_t stride) {
@@ -71,7 +72,8 @@ __global__ void __launch_bounds__(kPointThreads)
   });
 }
 
-// Calls body(value of the element type, a constant for the lanes of the widest packet that fits).
+// Calls body(a value of the element type, N). The constant N is the number of channels in the
+// widest packet that the arrays allow.
 template <class Body>
 void with_packets(const PointGeometry& geometry, const void* values, const void* rows,
                   const Body& body) {

@@ -3,12 +3,13 @@
 // Any number of points may fall on a cell, so their terms are added with atomics. Adding floats in
 // another order gives other bits, but adding integers does not. So there are three passes:
 //   1. For each head of each cell, find the exponent of the largest term that it will get.
-//   2. Scale each term by that exponent, cut it to a 64-bit integer, and add that.
+//   2. Scale each term by that exponent, cut it to a 64-bit integer, and add the integers.
 //   3. Scale the sums back.
-// A head of a cell has its own exponent, so a huge term costs no other cell any precision. Terms
-// keep 60 bits below the largest, less the bits that count a head's points: 42 for 200,000 points.
-// For float64, a second word takes what was cut off. Sorting the points by tile would fix the bits
-// too, but takes five times the memory.
+// Each head of each cell has its own exponent, so a huge term costs no other cell any precision. A
+// term keeps the 60 bits from the top of the largest term down, less the bits needed to count a
+// head's points: 42 bits remain for 200,000 points. For float64, a second word takes the bits that
+// were cut off. Sorting the points by tile would make the result repeatable too, but takes five
+// times the memory.
 #include <cfloat>
 
 #include "cuda/points/point_rows.cuh"
@@ -25,13 +26,14 @@ class FixedPoint {
   explicit FixedPoint(const PointGeometry& geometry)
       : bits_(kSumBits - bits_to_hold(geometry.queries * geometry.level_points)) {}
 
-  // The exponent's bits, which rise with the magnitude. Never 0, which marks an untouched cell.
+  // The exponent field of a float, which rises with the magnitude. The result is never 0, as 0
+  // marks an untouched cell.
   __device__ static int32_t exponent_of(Real magnitude) {
     const auto field = static_cast<int32_t>(bit_cast<Bits>(magnitude) >> kFractionBits);
     return clip(field & (2 * kBias + 1), 1, 2 * kBias);
   }
 
-  // A power of two, as two factors, since it may be beyond the range of one.
+  // A power of two. It is held as two factors, since it may be beyond the range of one Real.
   struct Scale {
     Real first, second;
 
@@ -73,7 +75,8 @@ class FixedPoint {
   using Bits = std::make_unsigned_t<IntegerLike<Real>>;
   static constexpr int kFractionBits = (kWords == 1 ? FLT_MANT_DIG : DBL_MANT_DIG) - 1;
   static constexpr int kBias = (kWords == 1 ? FLT_MAX_EXP : DBL_MAX_EXP) - 1;
-  // A sum counts in fours. Its two lowest bits say which infinities it met; NaN sets both.
+  // A sum counts in units of four, which leaves its two lowest bits free. Those bits say which
+  // infinities were among the terms; a NaN sets both.
   static constexpr Word kPlusInfinity = 1, kMinusInfinity = 2, kUnit = 4;
   static constexpr int kSumBits = 60;
 
@@ -81,7 +84,8 @@ class FixedPoint {
     return bit_cast<Real>(static_cast<Bits>(power + kBias) << kFractionBits);
   }
 
-  // Terms of this exponent are under 2^(exponent - kBias + 1), and must come to under 2^bits_.
+  // The power of two by which terms of this exponent are scaled. The terms are under 2^(exponent -
+  // kBias + 1), and must be under 2^bits_ once scaled.
   __device__ int32_t shift_for(int32_t exponent) const { return bits_ - (exponent - kBias + 1); }
 
   int bits_;
@@ -94,7 +98,8 @@ __device__ __forceinline__ RealOf<T> cotangent_at(const PointsAdjointProblem& pr
       static_cast<const T*>(problem.cotangent)[row * problem.channels + channel]);
 }
 
-// A row's threads find its largest finite cotangent together, and then share its points.
+// Pass 1. A row's threads together find the row's largest finite cotangent, and then divide the
+// row's points among them.
 template <class T>
 __global__ void __launch_bounds__(kPointThreads)
     find_exponents(const __grid_constant__ FixedPointsAdjointProblem problem, int bits) {
@@ -119,7 +124,7 @@ __global__ void __launch_bounds__(kPointThreads)
   for_stencils<Real>(problem, thread.row, raise_corners, thread.lane, thread.lanes);
 }
 
-// Adjacent threads take adjacent channels, so that their atomics share sectors of memory.
+// Pass 2. Adjacent threads take adjacent channels, so that their atomics share sectors of memory.
 template <class T>
 __global__ void __launch_bounds__(kPointThreads)
     add_terms(const __grid_constant__ FixedPointsAdjointProblem problem, int bits,
@@ -177,7 +182,8 @@ void solve(const FixedPointsAdjointProblem& problem, Stream stream) {
     const FixedPoint<RealOf<T>> format(problem);
     clear(problem.words, problem.value_count() * format.kWords * 8, stream);
     clear(problem.exponents, problem.batch * problem.cells * problem.heads * 4, stream);
-    // About four channels for a thread repay its geometry, and four threads fill a sector.
+    // A thread takes about four channels, which repays the cost of working out the geometry. But a
+    // row gets at least four threads if it has four channels, as their atomics fill a sector.
     const int bits =
         lane_bits(greater(ceil_div(problem.channels, 4), lesser<int64_t>(problem.channels, 4)));
     const Grid grid = RowThread::grid(problem, bits);

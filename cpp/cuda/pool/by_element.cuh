@@ -33,7 +33,7 @@ struct PoolElement : PoolProblem {
   }
 };
 
-// Where in the features the argmax of an element of the pooled array points, or -1.
+// The offset in the features that the argmax of pooled element `index` points to, or -1.
 template <class Problem>
 __device__ int64_t source_of(const Problem& problem, int64_t index) {
   const BinPlace at(problem.regions, index);

@@ -1,5 +1,9 @@
-// RoI max pooling, channels last. A warp takes some bins of one row of a box, and up to 32 packets.
-// With fewer packets, its spare lanes share out each bin's cells.
+// RoI max pooling, channels last.
+//
+// A warp takes a run of bins in one row of a box's bins, and a slab of up to 32 packets of
+// channels. Each lane finds the maxima of one packet. If the packets fill at most half a warp,
+// several lanes take the same packet (`kShared`): they divide each bin's cells among them, and then
+// merge their maxima.
 #include "cuda/pool/by_element.cuh"
 #include "cuda/runtime/packet.cuh"
 
@@ -22,6 +26,7 @@ struct Plane {
   }
 };
 
+// One bin's maximum in each channel of a packet, and the cell where each maximum lies.
 template <class T, int N, bool kArgmax>
 struct Maxima {
   using Real = RealOf<T>;
@@ -29,7 +34,7 @@ struct Maxima {
   Packet<Real, N> best;
   Packet<int32_t, N> where;
 
-  // Takes every `parts`th cell of a bin, from the `part`th on.
+  // Finds the maxima over every `parts`th cell of a bin, from the `part`th cell on.
   template <bool kShared>
   __device__ __forceinline__ void take(Plane<T, N> plane, Range rows, Range columns, int part,
                                        int parts) {
@@ -49,7 +54,7 @@ struct Maxima {
       int cells[kLoadsInFlight];
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
-        cells[k] = static_cast<int>(min(cell, last));  // reading the last again changes nothing
+        cells[k] = static_cast<int>(min(cell, last));  // rereading the last cell changes nothing
         values[k] = plane.load(cells[k]);
         x += step_x;
         cell += step;
@@ -79,8 +84,9 @@ struct Maxima {
     }
   }
 
-  // `max_or_nan` forgets which zero or NaN came first, so those lanes look for it. After a ReLU,
-  // a bin whose maximum is zero has one in its first cell.
+  // `max_or_nan` forgets which zero or NaN came first. So for each channel whose maximum is zero or
+  // NaN, this scans the bin again for the first cell with such a value. After a ReLU the scan is
+  // short, as a bin whose maximum is zero has a zero in its first cell.
   __device__ __forceinline__ void settle(Plane<T, N> plane, Range rows, Range columns) {
     unsigned open = 0;
     for (int i = 0; i < N; ++i) open |= unsigned{!(fabs(best.lanes[i]) > 0)} << i;
@@ -102,7 +108,8 @@ struct Maxima {
   }
 };
 
-// The grid is (warps' tasks, slabs); a task is (box, row of bins, run of `run` bins).
+// The grid is (blocks of tasks, slabs). A task is one warp's work: (box, row of bins, run of `run`
+// bins).
 template <class T, int N, bool kArgmax, bool kShared>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     pool(const __grid_constant__ PoolProblem problem, int shared_bits, int run,

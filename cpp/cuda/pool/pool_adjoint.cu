@@ -1,7 +1,9 @@
 // The backward pass of RoI max pooling, channels last.
 //
-// Each thread owns one channel of a band of its tile's rows, in shared memory. The boxes only say
-// which bins can name a cell of the tile; the argmax says which do.
+// A tile's rows are cut into bands. Each thread owns the sums of one channel of one band, in shared
+// memory. From the boxes, the block lists the bins that overlap its tile, since only their argmax
+// can point into the tile. Each thread then reads the argmax of every listed bin. If the argmax is
+// a cell of the thread's band, the thread adds the bin's cotangent to that cell.
 #include "common/pool/pool.h"
 #include "cuda/runtime/tile_plan.cuh"
 #include "cuda/runtime/warp.cuh"
@@ -11,7 +13,8 @@ namespace {
 
 constexpr int kListedBins = 1024;
 
-// The bins of one axis whose cells meet a range. Both ends of a bin rise with its index.
+// The bins of one axis that overlap a range of cells. Bisection finds them, as both ends of a bin
+// rise with its index.
 template <class Real>
 __device__ __forceinline__ Range bins_meeting(const PoolAxis<Real>& axis, int bins, Range cells) {
   return {first_where(bins, [&](int bin) { return axis.bin(bin).end > cells.begin; }),
@@ -60,7 +63,8 @@ __global__ void __launch_bounds__(kThreads)
   const auto add_listed = [&](int size) {
 #pragma unroll 1
     for (int i = 0; channel < channels && i < size; i += kLoadsInFlight) {
-      Index cells[kLoadsInFlight];  // not widened yet, which would wait for each load in turn
+      // The loaded values are widened later. Widening them here would wait for each load in turn.
+      Index cells[kLoadsInFlight];
       T values[kLoadsInFlight];
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
@@ -72,7 +76,8 @@ __global__ void __launch_bounds__(kThreads)
       }
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
-        // Long division by the map's width. A cell outside the band leaves a large remainder.
+        // Long division by the map's width gives the cell's row and column in the band. A cell
+        // outside the band gets a row or a column that is too large.
         unsigned row = 0;
         unsigned column = static_cast<unsigned>(cells[k]) - corner;
         for (unsigned down = kHeight / 2; down > 0; down /= 2) {

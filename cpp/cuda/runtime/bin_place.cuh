@@ -1,4 +1,4 @@
-// For kernels that give each element of the pooled array a thread.
+// Helpers for kernels that give each element of the pooled array a thread.
 #pragma once
 
 #include "common/regions.h"
@@ -22,7 +22,7 @@ struct BinPlace {
   }
 };
 
-// Runs Kernel<the element type> on each of them.
+// Runs `Kernel<the element type>` on each element of the pooled array.
 template <template <class> class Kernel, class Problem>
 void launch_over_pooled(const Problem& problem, Stream stream) {
   with_element(problem.regions.element, [&](auto type) {

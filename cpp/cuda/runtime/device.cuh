@@ -1,4 +1,5 @@
-// What only a GPU has. tests/support/cuda_on_host replaces this file, to run the kernels on a CPU.
+// The operations that only a GPU has. tests/support/cuda_on_host replaces this file, to run the
+// kernels on a CPU.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -51,7 +52,8 @@ __device__ __forceinline__ To cast(From value) {
   }
 }
 
-// NaN if either is NaN, and either of two zeros. One instruction for floats from sm_80 on.
+// The greater of `a` and `b`, or NaN if either is NaN. Given +0 and -0, it may return either zero.
+// For floats this is one instruction from sm_80 on.
 template <class Real>
 __device__ __forceinline__ Real max_or_nan(Real a, Real b) {
 #if __CUDA_ARCH__ >= 800
@@ -75,7 +77,8 @@ __device__ __forceinline__ uint32_t least_of_warp(uint32_t value) {
 #endif
 }
 
-// For a word that blocks tell each other things by. In PTX, as <cuda/atomic> is slow to compile.
+// `load_acquire` and `store_release` access a word through which blocks signal each other. They are
+// written in PTX, as <cuda/atomic> is slow to compile.
 __device__ __forceinline__ unsigned long long load_acquire(unsigned long long* word) {
   unsigned long long value;
   asm volatile("ld.acquire.gpu.b64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");

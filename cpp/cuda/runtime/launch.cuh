@@ -1,4 +1,4 @@
-// Grids within CUDA's limits, and how many lanes share a cell.
+// Launches kernels on grids within CUDA's limits, and chooses how many lanes share a cell.
 #pragma once
 
 #include <stdexcept>
@@ -11,7 +11,7 @@ namespace roipool::cuda {
 constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 
 struct Grid {
-  static constexpr int64_t kMostY = 65535;  // and z
+  static constexpr int64_t kMostY = 65535;  // the limit of both y and z
 
   int64_t x, y = 1, z = 1;
 
@@ -22,7 +22,7 @@ inline void require_fits(Grid grid) {
   if (!grid.fits()) throw std::invalid_argument("the arrays need more blocks than CUDA allows");
 }
 
-// For kernels that count the bytes of a cell in 32 bits.
+// Checks the layout for kernels that need channels last, and count the bytes of a cell in 32 bits.
 inline void require_channels_last(const Regions& regions) {
   if (!regions.channels_last) throw std::invalid_argument("channels must be last on CUDA");
   if (regions.channels > 1 << 28) throw std::invalid_argument("channels must be at most 2^28");
@@ -54,7 +54,7 @@ void launch_over(int64_t count, Stream stream, const Body& body) {
   launch<each_element<Body>>(grid, kElementThreads, stream, body, count);
 }
 
-// Calls `body` with a type that stands for the flag, to choose a kernel's instantiation by.
+// Calls `body` with the flag as a compile-time constant, which can choose a kernel's instantiation.
 template <class Body>
 void with_constant(bool flag, const Body& body) {
   flag ? body(std::true_type{}) : body(std::false_type{});
@@ -71,7 +71,8 @@ constexpr int bits_to_hold(int64_t count) {
   return bits;
 }
 
-// The same for packets, up to a warp's width.
+// The exponent of the number of lanes that share a cell's packets of channels: the least power of
+// two that gives each packet a lane, but at most a warp.
 inline int lane_bits(int64_t packets) { return lesser(bits_to_hold(packets), 5); }
 
 }  // namespace roipool::cuda

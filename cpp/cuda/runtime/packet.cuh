@@ -1,11 +1,11 @@
-// Adjacent channels that a thread moves in one access.
+// A packet is a few adjacent channels that a thread loads or stores in one access.
 #pragma once
 
 #include "cuda/runtime/device.cuh"
 
 namespace roipool::cuda {
 
-// The lanes of the widest packet.
+// The number of channels in the widest packet.
 template <class T>
 constexpr int kWide = 16 / sizeof(T);
 
@@ -13,7 +13,8 @@ template <class T, int N>
 struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packet {
   T lanes[N];
 
-  // Moved as words: the compiler otherwise splits a packet of halves into 16-bit registers.
+  // A packet is moved as words, or the compiler would split a packet of 16-bit floats into 16-bit
+  // registers.
   using Words = std::conditional_t<
       N * sizeof(T) == 16, uint4,
       std::conditional_t<
@@ -68,7 +69,8 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packet {
   }
 };
 
-// `count` cells or bins further on. With 32-bit factors this is one multiply-add.
+// The address `count` cells or bins further on, where each has `bytes` bytes. With 32-bit factors
+// this is one multiply-add.
 template <class T>
 __device__ __forceinline__ T* advance(T* address, uint32_t count, uint32_t bytes) {
   using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;

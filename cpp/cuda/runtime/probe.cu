@@ -5,14 +5,15 @@
 namespace roipool::cuda {
 namespace {
 
-// Compiled for the same architectures as every other kernel.
+// This kernel is compiled for the same architectures as every other, so it can stand for them all.
 __global__ void nothing() {}
 
 }  // namespace
 
 std::string probe(int device) {
   cudaError_t status = cudaSuccess;
-  // The current device and the last error belong to a thread, and the caller's must stay.
+  // CUDA keeps a current device and a last error for each thread. A new thread leaves the caller's
+  // device and error unchanged.
   std::thread([&] {
     cudaFuncAttributes attributes;
     status = cudaSetDevice(device);

@@ -5,7 +5,7 @@
 
 namespace roipool::cuda {
 
-// CUDA's name for the error that loading a kernel on this device gives, or an empty string.
+// Tries to load a kernel on the device. Returns CUDA's name for the error, or "" on success.
 std::string probe(int device);
 
 }  // namespace roipool::cuda

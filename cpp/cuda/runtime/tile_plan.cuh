@@ -1,10 +1,11 @@
 // Splits the crowded tiles of a backward pass into parts, and adds the parts up afterwards.
 //
-// First each box adds its estimated work to the tiles under it. A batch entry's total, divided by
-// the most parts that it may have, is the work of one part, and a tile gets as many parts as it has
-// work for. So the parts never run out, and no job has much more than twice a part's work. The
-// estimates are integers, whose sum does not depend on the order of the atomics: the same boxes are
-// always split the same way. Only where a tile's parts lie may vary, and that changes no bit.
+// First each box adds its estimated work to the tiles under it. The work of one part is a batch
+// entry's total work, divided by the most parts that the entry may have. A tile gets as many parts
+// as it has work for. So the parts never run out, and no job has much more than twice a part's
+// work. The estimates are integers, whose sum does not depend on the order of the atomics: the same
+// boxes are always split the same way. Only the place of a tile's parts in the workspace may vary,
+// and that changes no bit of the gradient.
 //
 // The workspace, for a tile T that is split in three and a tile U in two:
 //
@@ -18,11 +19,11 @@
 
 namespace roipool::cuda {
 
-// Work is counted in bins. Visiting a box at all costs a tile this many.
+// Work is counted in bins. Beside its bins, each box costs a tile this much work for the visit.
 constexpr int kWorkOfABox = 16;
 constexpr int kLeastWorkOfAPart = 128;
 
-// Where a box lies, for the plan.
+// The level and the cells that a box covers.
 struct BoxCells {
   int32_t level;
   Window window;  // empty for a box that adds nothing
@@ -35,7 +36,8 @@ struct alignas(16) EntryPlan {
 
 static_assert(sizeof(EntryPlan) <= kEntryPlanBytes && sizeof(Part) == kPartBytes);
 
-// A warp takes one box. `Pass::cells<Real>(problem, box)` gives its BoxCells.
+// Adds each box's estimated work to the tiles under it, and to its batch entry's total. A warp
+// takes one box. `Pass::cells<Real>(problem, box)` gives the box's BoxCells.
 template <class Pass, class Real, class Problem>
 struct WeighTiles {
   Problem problem;
@@ -64,7 +66,7 @@ struct WeighTiles {
   }
 };
 
-// A thread takes one tile.
+// Splits each tile that has work for at least two parts. A thread takes one tile.
 struct SplitTiles {
   Tiling tiling;
   EntryPlan* entries;
@@ -85,7 +87,7 @@ struct SplitTiles {
   }
 };
 
-// A thread finds where one image's boxes begin in the order.
+// A thread finds where one image's boxes begin in `work.order`, which lists the boxes by image.
 struct FindStarts {
   TileWork work;
   const int32_t* images;
@@ -102,7 +104,8 @@ struct FindStarts {
 
 constexpr int kAddingThreads = 512;
 
-// A tile of n parts is cut into n runs of elements. Each part's blocks add up one, over all parts.
+// Adds up the partial sums of each split tile, and writes the gradient. The elements of a tile with
+// n parts are cut into n runs. The blocks of part i add up run i, over all n parts.
 template <class T>
 __global__ void __launch_bounds__(kAddingThreads)
     add_up_parts(const __grid_constant__ Tiling tiling) {
@@ -143,7 +146,8 @@ inline void number_tiles(Tiling& tiling, int64_t batch) {
   tiling.tiles = tiles;
 }
 
-// Lays out the plan, zeroed, and as many parts as fit in the rest of the workspace.
+// Lays out the zeroed plan in the workspace, with as many parts as fit, up to about kMostParts.
+// Returns null if no plan can be made, and then no tile is split.
 template <class Real>
 EntryPlan* lay_out_plan(Tiling& tiling, int64_t batch, Bytes workspace, Stream stream) {
   const int64_t records =
@@ -162,8 +166,8 @@ EntryPlan* lay_out_plan(Tiling& tiling, int64_t batch, Bytes workspace, Stream s
   return entries;
 }
 
-// Enqueues a whole backward pass. `tiling` has the tile's size and the maps, and
-// `add_boxes(tiling)` launches the kernel that does the work.
+// Enqueues a whole backward pass. The caller sets the tile's size and the maps in `tiling`.
+// `add_boxes(tiling)` launches the kernel that adds the boxes to the tiles.
 template <class Pass, class T, class Problem, class AddBoxes>
 void enqueue_tiled(const Problem& problem, Tiling tiling, Stream stream,
                    const AddBoxes& add_boxes) {
@@ -180,7 +184,8 @@ void enqueue_tiled(const Problem& problem, Tiling tiling, Stream stream,
   if (EntryPlan* const entries = lay_out_plan<Real>(tiling, regions.batch, work.plan, stream)) {
     launch_over(32 * regions.boxes(), stream,
                 WeighTiles<Pass, Real, Problem>{problem, tiling, entries});
-    // If each bin has channels of its own, it has blocks of its own too.
+    // Where each bin has channels of its own, each bin has blocks of its own too. A job's work is
+    // then spread over `depth` times as many blocks, so the least work of a part grows by `depth`.
     launch_over(
         tiling.tiles, stream,
         SplitTiles{tiling, entries, static_cast<uint32_t>(tiling.part_count / regions.batch),

@@ -1,9 +1,11 @@
-// What the backward passes share. A block owns a tile of cells and a slab of channels, adds up its
-// image's boxes in a fixed order and writes each cell once, so the bits are the same on every run.
+// The tiles that the backward passes share. A block owns a tile of cells and a slab (a range) of
+// channels. It adds up the boxes of the tile's image in a fixed order and writes each cell once, so
+// the gradient has the same bits every time.
 //
 // Boxes may crowd on a few tiles, whose blocks would then outlast all others. Such a tile is split
-// into parts (tile_plan.cuh). Each part takes some of the tile's boxes, and writes its sums to
-// a workspace. A last kernel adds up the parts, again in order. A job is a whole tile or a part.
+// into parts (tile_plan.cuh). Each part takes some of the tile's boxes, and writes its sums to a
+// workspace. A last kernel adds up the parts, also in a fixed order. A job is a whole tile or a
+// part.
 #pragma once
 
 #include "common/regions.h"
@@ -13,7 +15,8 @@
 
 namespace roipool::cuda {
 
-// The first index below `count` at which a rising condition holds, else `count`.
+// The first index below `count` at which the condition holds, else `count`. Once the condition
+// holds, it must hold at every later index.
 template <class Condition>
 __device__ __forceinline__ int first_where(int count, const Condition& holds) {
   int low = 0;
@@ -34,14 +37,15 @@ struct Tile {
   int image, top, left;
 };
 
-// One gradient, cut into tiles.
+// The gradient of one level, cut into tiles.
 struct TiledMap {
   MapShape map;
   void* gradient;
   uint32_t first_tile, down, across;
 };
 
-// Part `index` of a tile's `count`. They lie side by side in the plan. A spare has a count of 0.
+// Part `index` of the `count` parts of a tile. A tile's parts lie side by side in the plan. A spare
+// part, which no tile uses, has a count of 0.
 struct alignas(16) Part {
   uint32_t tile, index, count;
 };
@@ -50,8 +54,9 @@ struct alignas(16) Part {
 struct Job {
   Tile tile;
   Part part;
-  int part_place;  // in the plan; negative if the block has the whole tile, and writes the gradient
-                   // itself
+  // The part's place in the plan. It is negative if the block has the whole tile, and so writes the
+  // gradient directly.
+  int part_place;
   // The tile's estimated work, or kElsewhere for a split tile's own job and for a spare part's.
   unsigned long long work;
 
@@ -70,7 +75,7 @@ struct Tiling {
   uint32_t tiles;
   int64_t channels;  // of the gradient
 
-  // The plan. Without parts, there is none.
+  // The plan of the split tiles. If `part_count` is 0, there is no plan.
   uint32_t part_count;  // spares included
   unsigned long long* tile_work;
   Part* parts;
@@ -113,9 +118,9 @@ struct Tiling {
   }
 };
 
-// The boxes of a tile's image, or every `step`th of them from the `first`th on.
+// The boxes that a job visits: every `step`th box of its tile's image, from the `first`th on.
 struct BoxRun {
-  const int32_t* order;  // null for the boxes' own order
+  const int32_t* order;  // null if the boxes are visited by their index
   const int32_t* images;
   unsigned begin, size, step, rois;
   int image;
@@ -138,8 +143,9 @@ struct BoxRun {
     if (step > 1) size = (size + step - 1 - first) / step;
   }
 
-  // The box at a place of the run, counted within its batch entry, or -1. It may be of another
-  // image, if that is out of range or a saved function's order is wrong.
+  // The index within its batch entry of the box at a place of the run, or -1. Check the box with
+  // `has`: it may be of another image, if its image index is out of range or a saved function
+  // passes a wrong order.
   __device__ __forceinline__ int at(unsigned place) const {
     if (place >= size) return -1;
     const unsigned box = order == nullptr ? begin + place * step : order[begin + place * step];
@@ -149,8 +155,8 @@ struct BoxRun {
   __device__ __forceinline__ bool has(int box) const { return images[box] == image; }
 };
 
-// Where a block's sums go: to its tile of the gradient, or to its part's sums. Cells count from the
-// tile's corner.
+// Where a block's sums go: to its tile of the gradient, or to its part's sums. Rows and columns
+// count from the tile's corner.
 template <class T>
 class TileSums {
  public:
@@ -178,7 +184,8 @@ class TileSums {
     }
   }
 
-  // One channel. It stays in the cache, where other blocks may fill in the rest of its line.
+  // Stores one channel. This is not a streaming store, so the value stays in the cache, where other
+  // blocks may fill in the rest of the cache line.
   __device__ __forceinline__ void store(int row, int column, int64_t channel, Real sum) const {
     if (part_sums_ == nullptr) {
       gradient_[offset(row, column, channel)] = cast<T>(sum);

@@ -5,7 +5,7 @@
 
 namespace roipool::cuda {
 
-// The sum of the counts of the threads before this one, and of all.
+// The sum of the counts of the threads before this thread, and the sum over all threads.
 template <class Count>
 struct PrefixSum {
   Count before, total;
@@ -21,7 +21,7 @@ __device__ __forceinline__ Count sum_through_lane(Count count) {
   return count;
 }
 
-// Over a block. A barrier must come between two calls with the same `warp_totals`.
+// The prefix sum over a block. A barrier must come between two calls with the same `warp_totals`.
 template <class Count, int kWarps>
 __device__ __forceinline__ PrefixSum<Count> prefix_sum(Count count, Count (&warp_totals)[kWarps]) {
   const Count through = sum_through_lane(count);
@@ -35,7 +35,7 @@ __device__ __forceinline__ PrefixSum<Count> prefix_sum(Count count, Count (&warp
   return sum;
 }
 
-// Every lane gets the same bits.
+// The sum of the lanes' values. Every lane gets the same bits.
 template <class Real>
 __device__ __forceinline__ Real sum_of_warp(Real value) {
   for (int distance = 1; distance < 32; distance *= 2) {
@@ -44,7 +44,7 @@ __device__ __forceinline__ Real sum_of_warp(Real value) {
   return value;
 }
 
-// The least of the lanes' values, one half after the other.
+// The least of the lanes' 64-bit values. It finds the high 32 bits first, and then the low 32.
 __device__ __forceinline__ uint64_t least_of_warp(uint64_t value) {
   const auto high = static_cast<uint32_t>(value >> 32);
   const uint32_t least = least_of_warp(high);

@@ -1,4 +1,8 @@
 // RoI Align, channels last. A block takes one box, a patch of its bins and a slab of channels.
+//
+// Bins are separable: a cell's weight is its row's weight times its column's. A tap is one such row
+// or column, with its weight. The block's first warp lists the patch's taps in shared memory. Then
+// each thread sums bins of one column of the patch, for one packet of channels.
 #include "cuda/sampling/align_rows.h"
 #include "cuda/sampling/by_element.cuh"
 #include "cuda/sampling/patch.cuh"
@@ -12,8 +16,8 @@ constexpr int kBlocksPerProcessor = 4;
 template <class T, class S>
 constexpr uint32_t kWidening = std::is_same_v<T, S> ? 1 : sizeof(T);
 
-// One thread's work: a column of bins, or every `step`th bin of it, for one packet of channels.
-// The map is of type S, and `cell_bytes` are its own.
+// One thread's work: a column of bins, or every `step`th bin of the column, for one packet of
+// channels. The map is of type S, and `cell_bytes` is the size of one of the map's cells.
 template <class T, class S, int N>
 struct BinColumn {
   using Real = RealOf<T>;
@@ -29,7 +33,8 @@ struct BinColumn {
     sums.template as<T>().store(advance(pooled, y * bins_x, cell_bytes * kWidening<T, S>));
   }
 
-  // With exactly kTaps taps across, held in registers. Two rows are loaded before either is used.
+  // Sums bins that have exactly kTaps taps across, and holds those taps in registers. Two rows of
+  // cells are loaded before either is used.
   template <int kTaps>
   __device__ __forceinline__ void sum_narrow(const PatchTaps<Real>& down,
                                              const PatchTaps<Real>& across) const {
@@ -84,7 +89,8 @@ struct BinColumn {
   }
 };
 
-// For bins with more taps than shared memory holds.
+// Sums a column without the listed taps, for patches where a bin has more taps than shared memory
+// holds.
 template <class T, class S, int N>
 ROIPOOL_COLD void sum_uncached(const AlignProblem& problem, BinColumn<T, S, N> column, int top,
                                int left) {

@@ -1,11 +1,13 @@
-// The transpose of RoI Align, channels last.
+// The adjoint of RoI Align, channels last.
 //
-// A block owns a tile of 8 x 8 cells, and each of its warps one row of that, with a packet of
-// channels for each lane and the sums in registers. The block scans its image's boxes for those
-// that may reach the tile, and takes them in batches. Bins are separable, so for each box of a
-// batch one warp works out two small tables: each row of bins' weight on each row of the tile, and
-// likewise for columns. Every warp then goes through the batch. It adds up the rows of bins that
-// have weight on its own row, and shares out each column of that sum among its 8 cells.
+// A block owns a tile of 8 x 8 cells, and each of its warps owns one row of the tile. Each lane has
+// a packet of channels, and keeps its sums in registers. The block scans its image's boxes, and
+// takes the boxes that may reach the tile in batches.
+//
+// Bins are separable, so for each box of a batch one warp works out two small tables: the weight of
+// each row of bins on each row of the tile, and the weight of each column of bins on each column of
+// the tile. Every warp then goes through the batch. For each column of bins, the warp adds up the
+// bins that have weight on the warp's row, and spreads that sum over the row's 8 cells.
 #include "cuda/sampling/patch.cuh"
 #include "cuda/sampling/sampled_tiles.cuh"
 
@@ -32,7 +34,8 @@ __device__ __forceinline__ int list_hits(int item, int* list, int* warp_counts) 
   return total;
 }
 
-// Whether a box may have weight on a side of the tile, without a division. It errs toward yes.
+// Whether a box may have weight on the tile along one axis, where the tile starts at cell `begin`.
+// The test needs no division, and errs toward yes.
 template <class Real>
 __device__ __forceinline__ bool may_reach(Real low, Real high, bool aligned, int begin) {
   const Real offset = aligned ? Real{0.5} : Real{0};
@@ -43,11 +46,11 @@ __device__ __forceinline__ bool may_reach(Real low, Real high, bool aligned, int
          lesser(start, stop) - slack <= static_cast<Real>(begin + kSide - 1);
 }
 
-// The bins that have samples within a cell of a side of the tile.
+// The bins of one axis that have samples in the tile, or within one cell of it.
 template <class Real>
 __device__ __forceinline__ Range bins_reaching(const AlignAxis<Real>& axis, int bins, int begin) {
   if (axis.samples == 0) return {};
-  // Mirrored if need be, so that positions rise with the bins.
+  // The axis is mirrored if need be, so that positions rise with the bins.
   const Real sign = axis.step < 0 ? -1 : 1;
   const Real before = sign * static_cast<Real>(begin - 1);
   const Real after = sign * static_cast<Real>(begin + kSide);
@@ -57,16 +60,17 @@ __device__ __forceinline__ Range bins_reaching(const AlignAxis<Real>& axis, int 
           first_where(bins, [&](int bin) { return at(bin, 0) > greater(before, after); })};
 }
 
-// What a patch of one box's bins gives to the tile.
+// The weights that a patch of one box's bins has on the tile's columns and rows.
 template <class Real>
 struct PatchWeights {
   alignas(16) Real x[kPatchBins][kSide];
   Real y[kPatchBins][kSide];
-  uint32_t bins_of_row[kSide];  // a bit for each row of bins
+  // For each row of the tile, a bit for each row of bins that has weight on it.
+  uint32_t bins_of_row[kSide];
   uint32_t bins_across;
   uint32_t first_bin;
 
-  // By a whole warp: half of its lanes for each axis, a lane for each bin.
+  // A whole warp must call this. Half of its lanes take each axis, with a lane for each bin.
   __device__ __forceinline__ void fill(const AlignBox<Real>& box, const Regions& regions,
                                        const Tile& tile, int bin_y, int bin_x) {
     const auto lane = static_cast<int>(threadIdx.x % 32);
@@ -91,7 +95,7 @@ struct PatchWeights {
     }
   }
 
-  // By a whole warp.
+  // A whole warp must call this.
   __device__ __forceinline__ void clear() {
     if (threadIdx.x % 32 < kSide) bins_of_row[threadIdx.x % 32] = 0;
     if (threadIdx.x % 32 == 0) bins_across = 0;
@@ -132,8 +136,8 @@ struct PatchWeights {
   }
 };
 
-// The box at a place of the run, if it may reach the tile; else -1. Its loads do not wait for
-// each other.
+// The box at a place of the run, if that box may reach the tile; else -1. The tests are joined with
+// `&`, so that their loads do not wait for each other.
 template <class Real>
 __device__ __forceinline__ int box_near(const AlignProblem& problem, const BoxRun& run,
                                         const Tile& tile, unsigned place) {
@@ -149,8 +153,8 @@ __device__ __forceinline__ int box_near(const AlignProblem& problem, const BoxRu
   return is_near ? own : -1;
 }
 
-// For boxes of several patches: finds the bins of each that reach the tile, and returns the most
-// that any has down and across.
+// Used when boxes have several patches. Writes each box's reach, which is its bins that reach the
+// tile. Returns the largest number of bins that any reach has down, and the largest across.
 template <class Real>
 __device__ __forceinline__ Window find_reach(const AlignProblem& problem, const Tile& tile,
                                              const int* boxes, int size,
@@ -199,7 +203,8 @@ __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
   const uint32_t channel =
       ((blockIdx.x % slabs * kGroups + warp / kSide) * 32 + threadIdx.x % 32) * N;
   const bool is_active = channel < channels && row < cells.y.size();
-  // A tile's parts take its boxes in turn; or if those have several patches, the patches.
+  // A tile's parts take the boxes in turn. If boxes have several patches, every part visits every
+  // box, and the parts take the patches in turn.
   const bool has_patches = regions.bins_y > kPatchBins || regions.bins_x > kPatchBins;
   const BoxRun run(problem.work, regions, problem.image, tile, has_patches ? 0 : part.index,
                    has_patches ? 1 : part.count);
@@ -207,7 +212,8 @@ __global__ void __launch_bounds__(32 * kSide * kGroups, kBlocksPerProcessor)
   Packet<Real, N> sums[kSide];
   for (auto& cell : sums) cell = Packet<Real, N>::of(0);
 
-  // Adds one patch of each box of a batch: the `turn`th, which begins (y, x) into its reach.
+  // Adds the `turn`th patch of each box of a batch. That patch begins y bins down and x bins across
+  // from the start of the box's reach.
   const auto add_patches = [&](const int* boxes, int size, int y, int x, unsigned turn) {
     for (int i = warp; i < size; i += kWarps) {
       if (has_patches && (boxes[i] + turn) % part.count != part.index) {

@@ -1,8 +1,9 @@
 // RoI Align of a few channels in bins that may be large, such as a mask's targets. Channels last.
 //
-// Lanes across so few channels would leave a large box to a handful of threads. Here a block takes
-// only part of one row of bins, and its threads run along the map. They first add up each column's
-// cells under that row, and then each bin adds up its columns.
+// With a lane for each of so few channels, a large box would be left to a handful of threads. Here
+// a block takes only part of one row of bins, and its threads lie along the map's width. The
+// threads first add up each column of cells under that row of bins. Then each bin adds up the sums
+// of its columns.
 #include "cuda/sampling/align_rows.h"
 #include "cuda/sampling/patch.cuh"
 
@@ -14,7 +15,8 @@ constexpr int kThreads = kPatchBins * kFewChannels;
 constexpr int kHeldSums = 1024;
 constexpr int kLoadsInFlight = 8;
 
-// A cell with no weight is read but not used, so that a NaN in it reaches no bin.
+// The weighted sum of one column of cells. A cell with no weight is read but not used, so that a
+// NaN in it reaches no bin.
 template <class S, class Real>
 __device__ __forceinline__ Real sum_down(const S* top, int64_t row_stride, const Real* weights,
                                          int rows) {

@@ -1,7 +1,8 @@
-// RoI Align's derivative in the boxes, channels last.
+// RoI Align's derivative with respect to the boxes, channels last.
 //
-// Both directions read what the forward pass reads, a patch of bins and a slab of channels at a
-// time. The grid is (boxes, blocks that share a box's patches and slabs).
+// The tangent and its adjoint both read the cells that the forward pass reads, one piece at a time.
+// A piece is a patch of bins and a slab of channels. The grid is (boxes, blocks that share a box's
+// pieces).
 #include "common/sampling/align_slopes.h"
 #include "cuda/sampling/patch.cuh"
 #include "cuda/sampling/shares.cuh"
@@ -24,7 +25,8 @@ struct Pieces {
         count(Patch::count(regions) * slabs) {}
 };
 
-// For bins with more taps than shared memory holds.
+// Adds a bin's cells without the listed taps, for patches where a bin has more taps than shared
+// memory holds.
 template <class S, int N, class Sums>
 ROIPOOL_COLD Sums add_uncached(const SlopeProblem& problem, const S* origin, int bin_y, int bin_x,
                                Sums sums) {
@@ -65,9 +67,9 @@ __device__ __forceinline__ void add_cached(const PatchTaps<Weight> (&taps)[2], c
   }
 }
 
-// Goes through this thread's packets of the block's bins. For each, it calls `begin` with the
-// packet's place in the pooled array, `add(values, y's weight, x's weight)` for each cell, and
-// `end`.
+// Goes through this thread's packets of the block's bins. For each packet, it calls `sums.begin`
+// with the packet's place in the pooled array, then `sums.add(values, y's weight, x's weight)` for
+// each cell of the bin, and then `sums.end`.
 template <class S, int N, class Sums>
 __device__ __forceinline__ void for_bins(const SlopeProblem& problem, Pieces pieces, Sums& sums) {
   using Real = RealOf<S>;
@@ -162,7 +164,7 @@ struct CornerGradients {
     Real product = 0;
     for (int i = 0; i < N; ++i) product = fma(cotangent.lanes[i], values.lanes[i], product);
     const CellSlopes<Real, 4> slopes = corner_slopes(down, across);
-    // One test in place of four, as a slope of 0 times a finite product adds nothing.
+    // If the product is finite, a slope of 0 adds nothing, so the four slopes need no test.
     if (product - product == 0) {
       for (int i = 0; i < 4; ++i) sums[i] = fma(slopes.by[i], product, sums[i]);
       return;

@@ -1,11 +1,13 @@
 // The backward pass of rotated and position-sensitive pooling, channels last.
 //
-// A bin's geometry costs far more than adding one channel of it, so it is worked out once for all
-// channels. A block lists the bins that come near its tile. One thread for each of them turns the
-// bin's samples into a weight for every cell of the tile. Then each warp goes through the bins that
-// have weight on its row, with its lanes across the channels and its sums in registers.
+// Working out a bin's geometry costs far more than adding one channel of the bin, so the geometry
+// is worked out once for all of a block's channels. A block lists the bins that come near its tile.
+// For each listed bin, one thread turns the bin's samples into a weight for every cell of the tile.
+// Then each warp goes through the bins that have weight on the warp's row of the tile, with its
+// lanes across the channels and its sums in registers.
 //
-// If each bin has channels of its own, a block takes those of one bin, and lists only that bin.
+// In position-sensitive pooling, each bin has channels of its own. A block then takes the channels
+// of one bin, and lists only that bin of each box.
 #pragma once
 
 #include "cuda/runtime/warp.cuh"
@@ -19,14 +21,15 @@ constexpr int kChannelsPerThread = 4;
 constexpr int kSlab = 32 * kChannelsPerThread;
 constexpr int kLoadsInFlight = 2;
 
-// The bins near the tile, of a box for each thread. They are numbered one box after another.
+// The bins that are near the tile, from one box for each thread. The bins are numbered one box
+// after another.
 struct NearBins {
   Window bins[kThreads];
   int box[kThreads];
   uint64_t end[kThreads];
   uint64_t warp_totals[kSide];
 
-  // By the whole block. Returns how many bins there are.
+  // The whole block must call this, each thread with its own box. Returns the number of bins.
   __device__ __forceinline__ uint64_t list(int own_box, const Window& own_bins) {
     const uint64_t count = own_bins.cells();
     if (!__syncthreads_or(count != 0)) return 0;
@@ -50,18 +53,18 @@ struct NearBins {
   }
 };
 
-// What some bins give to the cells of the tile.
+// The weights that up to kBins bins have on the cells of the tile.
 template <class Real>
 struct BinWeights {
   static constexpr int kBins = 512 / sizeof(Real);
-  // The spare places spread the bins over the banks.
+  // The spare places spread the bins over the banks of shared memory.
   static constexpr int kLength = kSide * kSide + kWide<Real>;
 
   alignas(16) Real weights[kBins][kLength];
   int64_t first_element[kBins];  // of the bin's cotangent
   uint32_t rows[kBins];          // a bit for each row that has weight
 
-  // By one thread, for the bin of its own number.
+  // Thread i works out the weights of one bin, and writes them to `weights[i]`.
   template <class Box>
   __device__ __forceinline__ void fill(const Box& box, int bin_y, int bin_x, const Window& cells,
                                        int64_t element) {
@@ -78,7 +81,8 @@ struct BinWeights {
     first_element[threadIdx.x] = element;
   }
 
-  // By a whole warp: adds the first `count` bins to its row. `channels` are the thread's own.
+  // Adds the first `count` bins to the warp's row of the tile. A whole warp must call this.
+  // `channels` are the calling thread's channels.
   template <class T>
   __device__ __forceinline__ void add(const T* cotangent,
                                       const uint32_t (&channels)[kChannelsPerThread], int count,
@@ -159,7 +163,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 3)
       bins = bins_near<Sampling>(Sampling::template box<Real>(problem, first_box + own), regions,
                                  cells, own_bin);
     }
-    // A part takes an even run of the listed bins, which splits even a single box.
+    // Each part takes an equal run of the listed bins, so even a single box is split.
     const uint64_t total = near.list(own, bins);
     const uint64_t length =
         job.part_place < 0 ? total : ceil_div(static_cast<int64_t>(total), job.part.count);

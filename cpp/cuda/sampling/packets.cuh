@@ -13,7 +13,8 @@ inline bool arrays_are_aligned(const AlignProblem& problem) {
   return aligned;
 }
 
-// As `with_elements`, and with a constant for the lanes of the widest packet that the arrays allow.
+// Like `with_elements`, but also passes `body` a constant: the number of channels in the widest
+// packet that the arrays allow.
 template <class Body>
 void with_packets(const AlignProblem& problem, const Body& body) {
   with_elements(problem, [&](auto type, auto source) {

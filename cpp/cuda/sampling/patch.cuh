@@ -25,7 +25,8 @@ struct Patch {
   }
 };
 
-// Along one axis. The odd row length spreads the bins over the banks.
+// The taps of a patch's bins along one axis. The odd row length spreads the bins over the banks of
+// shared memory.
 template <class Weight>
 struct PatchTaps {
   int32_t cells[kPatchBins][kCachedTaps + 1];
@@ -33,8 +34,9 @@ struct PatchTaps {
   int32_t counts[kPatchBins];
 };
 
-// By a block's first warp, a lane for each bin of each axis. The taps are those down, with cells
-// counted by whole rows, and those across. Returns whether this lane's are too many to hold.
+// Lists a patch's taps. The block's first warp must call this, with a lane for each bin of each
+// axis. `taps[0]` gets the taps down, each as the first cell of its row, and `taps[1]` gets the
+// taps across. Returns whether this lane's bin has more taps than the list holds.
 template <class Box, class Weight>
 __device__ __forceinline__ bool list_taps(const Box& box, const Patch& patch,
                                           PatchTaps<Weight> (&taps)[2]) {

@@ -1,7 +1,7 @@
 // RoI Align of rotated boxes, channels last.
 //
-// A block takes a run of one box's bins. One thread for each bin lists its cells and their weights,
-// and then all threads read those cells, with their lanes across the channels.
+// A block takes a run of one box's bins. For each bin, one thread lists the bin's taps: its cells
+// and their weights. Then all threads read those cells, with their lanes across the channels.
 #include "common/sampling/rotated_align.h"
 #include "cuda/sampling/listed_adjoint.cuh"
 #include "cuda/sampling/packets.cuh"
@@ -15,14 +15,14 @@ constexpr int kRunBins = 64;
 constexpr int kCachedTaps = 48;
 constexpr int kLoadsInFlight = 8;
 
-// The odd row length spreads the bins over the banks.
+// The taps of a run of bins. The odd row length spreads the bins over the banks of shared memory.
 template <class Real>
 struct RunTaps {
   Tap<Real> taps[kRunBins][kCachedTaps * sizeof(float) / sizeof(Real) + 1];
-  int64_t next_sample[kRunBins];  // the first that found no room, or -1
+  int64_t next_sample[kRunBins];  // the first sample whose taps found no room, or -1
   int counts[kRunBins];
 
-  // By one thread, for the bin of its own number.
+  // Thread i lists the taps of the run's bin i.
   __device__ __forceinline__ void fill(const TurnedBins<Real>& box, int bin_y, int bin_x,
                                        const MapShape& map) {
     constexpr int kRoom = sizeof(taps[0]) / sizeof(Tap<Real>);
@@ -58,7 +58,7 @@ struct RunTaps {
   }
 };
 
-// For a bin's samples from `first` on, which shared memory does not hold.
+// Adds a bin's samples from `first` on, whose taps did not fit in shared memory.
 template <class S, class Real, int N>
 ROIPOOL_COLD Packet<Real, N> add_uncached(const TurnedBins<Real>& box, const MapShape& map,
                                           int bin_y, int bin_x, int64_t first, const S* origin,
@@ -128,7 +128,7 @@ void solve(const SampleProblem<Rotated>& problem, Stream stream) {
     constexpr int N = decltype(lanes)::value;
     const int bits = lane_bits(regions.channels / N);
     const int64_t runs = ceil_div(regions.bins(), kRunBins);
-    // A block lists its bins once for two slabs.
+    // A block takes two slabs, so that its list of taps serves both.
     const int64_t sharers = lesser(ceil_div(regions.channels / N, 2 << bits), Grid::kMostY);
     launch<rotated_align<decltype(type), decltype(source), N>>(
         {regions.boxes() * runs, sharers}, kThreads, stream, AlignProblem{problem},

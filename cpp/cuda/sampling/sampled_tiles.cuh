@@ -1,4 +1,4 @@
-// The tiles of every Sampling's backward pass: squares, of which a warp owns one row.
+// The tiles of every Sampling's backward pass. A tile is a square, and a warp owns one of its rows.
 #pragma once
 
 #include "common/sampling/align.h"

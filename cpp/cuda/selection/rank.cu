@@ -1,8 +1,9 @@
-// The best scores of each row, in order: cut off the rest (rank_cut.cuh), and sort what survives.
+// Lists the best scores of each row in order. It cuts off the other scores (rank_cut.cuh), and
+// sorts the survivors.
 //
 // The sort is a merge sort of indices. Blocks first sort runs of 1,024, and each later kernel
 // merges four runs into one. Only the device knows how many scores survive, so the host launches
-// enough merges for a full result, and those that are not needed return at once.
+// enough merges for a full result, and a merge that is not needed returns at once.
 #include <vector>
 
 #include "cuda/selection/rank_cut.cuh"
@@ -14,15 +15,16 @@ namespace {
 constexpr int kFirstRun = 1024;
 constexpr int kMergeThreads = 256;
 constexpr int kWays = 4;
-// About as many threads as a large card runs at once. Beyond that, blocks loop.
+// About as many threads as a large card runs at once. With more work than that, blocks loop.
 constexpr int kMostThreads = 1 << 18;
 
-// One batch entry's survivors, as the merge of runs of some length finds them.
+// One batch entry's survivors, at the stage where they lie in sorted runs of length `run`.
 template <class Real>
 struct Survivors {
   const Real* scores;
   uint32_t count;
-  // The merges go back and forth between `spare` and `order`, so that the last ends in `order`.
+  // A merge reads `runs` and writes `merged`. The arrays `spare` and `order` take these roles in
+  // turn, such that the last merge writes to `order`.
   int32_t *runs, *merged;
 
   __device__ __forceinline__ Survivors(const SelectProblem& problem, int64_t entry, int64_t run)
@@ -39,10 +41,11 @@ struct Survivors {
   }
 };
 
-// A bitonic network over the first `count` threads' items. Returns the item of this thread's place.
+// Sorts the items of the first `count` threads with a bitonic network. Thread i gets back the item
+// of place i.
 template <class Real>
 __device__ __forceinline__ Ranked<Real> sort_in_block(Ranked<Real> own, uint32_t count) {
-  // Steps use the two rows in turn, and so need one barrier each.
+  // The steps use the two rows of `offers` in turn, and so need only one barrier each.
   __shared__ Ranked<Real> offers[2][kFirstRun];
   int row = 0;
   for (unsigned half = 1; half < count; half *= 2) {
@@ -66,7 +69,8 @@ __device__ __forceinline__ Ranked<Real> sort_in_block(Ranked<Real> own, uint32_t
   return own;
 }
 
-// A block has a power of two of threads: kFirstRun, or fewer if that holds the whole result.
+// Sorts each run of kFirstRun survivors. A block's number of threads is a power of two: kFirstRun,
+// or fewer if fewer can hold the whole result.
 template <class Real>
 __global__ void __launch_bounds__(kFirstRun)
     sort_runs(const __grid_constant__ SelectProblem problem) {
@@ -86,8 +90,9 @@ __global__ void __launch_bounds__(kFirstRun)
   }
 }
 
-// A thread takes one item. Its new place is its place in its own run, plus the number of items
-// before it in each of the other runs, which it finds by bisection in all of them at once.
+// Merges each kWays runs into one. A thread takes one item. The item's new place is its place in
+// its own run, plus the number of items before it in each of the other runs. The thread finds those
+// numbers by bisecting all the other runs at once.
 template <class Real>
 __global__ void __launch_bounds__(kMergeThreads)
     merge_runs(const __grid_constant__ SelectProblem problem, int run_bits) {
@@ -106,7 +111,7 @@ __global__ void __launch_bounds__(kMergeThreads)
     for (uint32_t step = run; step > 0; step /= 2) {
       int32_t probes[kWays - 1];
       for (int i = 0; i < kWays - 1; ++i) {
-        // Past a run's end, the item meets itself, which is not before it.
+        // Past a run's end, the item is compared with itself, so the cut does not move.
         probes[i] = cuts[i] + step - 1 < ends[i] ? survivors.runs[cuts[i] + step - 1] : own.index;
       }
       for (int i = 0; i < kWays - 1; ++i) cuts[i] += survivors.with_key(probes[i]) < own ? step : 0;
@@ -117,7 +122,8 @@ __global__ void __launch_bounds__(kMergeThreads)
   }
 }
 
-// The key's digits and then the index's, from the highest. None if the result has room for all.
+// The digits that the passes count by: the key's and then the index's, each from the highest down.
+// There are none if the result has room for all the scores.
 template <class Real>
 std::vector<Digit> digits_to_count(const SelectProblem& problem) {
   std::vector<Digit> digits;

@@ -1,11 +1,12 @@
 // Finds where to cut a row of scores so that about the best `size` remain, without sorting it.
 //
 // This is radix selection. Each score has a place in a strict order: by its key, and then by its
-// index. Read those two as one long number. A pass counts the scores by the next 11 bits of that
-// number, and the counts tell in which bucket the last wanted score lies. The next pass looks only
-// inside that bucket. The search ends as soon as everything up to the bucket's end fits in the
-// result, which has kRankSlack places to spare. That usually takes two passes, and later ones
-// return at once. Only thousands of equal scores lead on to the digits of the index.
+// index. Read the key and the index as one long number. A pass counts the scores by the next digit
+// (11 bits) of that number, and the counts tell in which bucket the last wanted score lies. The
+// next pass looks only inside that bucket. The search ends as soon as all scores up to the bucket's
+// end fit in the result, which has kRankSlack places to spare. That usually takes two passes, and
+// later passes return at once. The digits of the index are needed only if thousands of scores are
+// equal.
 #pragma once
 
 #include "common/selection/rank.h"
@@ -34,7 +35,7 @@ struct Digit {
   }
 };
 
-// The scores from `low` to `high`, inclusive, hold the last wanted one.
+// The range of scores from `low` to `high`, inclusive, that holds the last wanted score.
 template <class Real>
 struct Bucket {
   Ranked<Real> low, high;
@@ -45,7 +46,7 @@ struct Bucket {
     return {{0, 0}, {~RankKey<Real>{0}, INT32_MAX}, 0, is_final};
   }
 
-  // The part of this bucket in which a digit has this value.
+  // Narrows the bucket to the scores whose `digit` has this value.
   __device__ __forceinline__ void narrow(Digit digit, unsigned value) {
     if (digit.is_of_index) {
       low.index |= static_cast<int32_t>(value << digit.shift);
@@ -79,7 +80,7 @@ struct State {
   }
 };
 
-// Which pass a kernel is, and the digit that the one before it counted by.
+// The number of a kernel's pass, and the digit that the previous pass counted by.
 struct Step {
   int pass;
   Digit last_digit;
@@ -117,7 +118,8 @@ __device__ __forceinline__ Bucket<Real> bucket_at(const SelectProblem& problem, 
   return found;
 }
 
-// One batch entry's scores from `low` to `high` that take part, a tile at a time.
+// Reads one batch entry's scores a tile at a time, and chooses the scores that lie from `low` to
+// `high` and take part.
 template <class Real>
 class Scan {
  public:
@@ -133,7 +135,8 @@ class Scan {
     if (threshold == threshold) high_ = lesser(high, {rank_key<Real>(threshold) - 1, INT32_MAX});
   }
 
-  // Loads this thread's scores of the tile that begins at `first`. Returns a bit for each chosen.
+  // Loads this thread's scores of the tile that begins at `first` into `items`. Returns a mask with
+  // a bit set for each chosen score.
   __device__ __forceinline__ unsigned choose(uint32_t first,
                                              Ranked<Real> (&items)[kScoresPerThread]) const {
     Real scores[kScoresPerThread];
@@ -159,7 +162,8 @@ class Scan {
   Ranked<Real> low_, high_;
 };
 
-// The grid of both kernels is (batch entries, blocks that share an entry's tiles).
+// Makes one pass. The grid, here and in `list_survivors`, is (batch entries, blocks that share an
+// entry's tiles).
 template <class Real>
 __global__ void __launch_bounds__(kScanThreads)
     count_by_digit(const __grid_constant__ SelectProblem problem, Step step, Digit digit) {
@@ -188,7 +192,8 @@ __global__ void __launch_bounds__(kScanThreads)
   }
 }
 
-// Lists the indices up to the cut in `spare`. Their order varies, which the sort then undoes.
+// Writes the indices of the scores up to the cut to `spare`. Their order varies from run to run,
+// but they are sorted afterwards.
 template <class Real>
 __global__ void __launch_bounds__(kScanThreads)
     list_survivors(const __grid_constant__ SelectProblem problem, Step step) {

@@ -1,9 +1,10 @@
 // Soft-NMS. A block takes one batch entry, and each thread owns the scores of every 1,024th box.
 //
-// Each step finds the leader and lowers its neighbours' scores, and the next step must wait for
-// that. So a step is kept short. The search for the leader takes one barrier. A thread holds its
-// first few boxes in registers, and only tests whether they touch the leader. The few that do are
-// dealt out among the lanes of the warp, which then usually computes all their IoUs in one turn.
+// Each step finds the leader, the remaining box with the best score, and lowers the scores of the
+// boxes that overlap it. The next step must wait for the new scores, so a step is kept short. The
+// search for the leader takes one barrier. A thread holds its first few boxes in registers, and
+// only tests whether they touch the leader. The few boxes that touch it are dealt out among the
+// lanes of the warp, which then usually computes all their IoUs in one turn.
 #include "common/selection/rank.h"
 #include "common/selection/soft_nms.h"
 #include "cuda/runtime/warp.cuh"
@@ -13,14 +14,16 @@ namespace {
 
 constexpr int kThreads = 1024;
 
-// The best of the lanes' items. No index is negative, but for those with the highest key.
+// The best of the lanes' items. Only an item with the highest key, which stands for no box, may
+// have a negative index.
 template <class Real>
 __device__ __forceinline__ Ranked<Real> best_of_warp(Ranked<Real> own) {
   const RankKey<Real> key = least_of_warp(own.key);
   return {key, static_cast<int32_t>(least_of_warp(own.key == key ? own.index : ~0U))};
 }
 
-// The index of the block's leader, or -1. Steps use the two rows in turn.
+// The index of the block's leader, or -1. The steps use the two rows of `of_warps` in turn, so that
+// one barrier is enough.
 template <class Real>
 __device__ __forceinline__ int32_t find_leader(Leader<Real> own, int64_t step) {
   __shared__ Ranked<Real> of_warps[2][kThreads / 32];
@@ -42,7 +45,8 @@ __device__ __forceinline__ bool touches(const SoftCandidate<Real>& a,
          (a.index == b.index);
 }
 
-// The leader's own score becomes NaN, which takes it out.
+// A box's score after the leader has lowered it. The leader's own score becomes NaN, so that the
+// leader is never chosen again.
 template <class Real>
 __device__ __forceinline__ Real rescored(const Decay<Real>& decay,
                                          const SoftCandidate<Real>& leader,
@@ -52,7 +56,8 @@ __device__ __forceinline__ Real rescored(const Decay<Real>& decay,
   return iou > decay.rule.threshold ? score * decay.factor(iou) : score;
 }
 
-// By a whole warp: lists the boxes that touch the leader, and returns how many there are.
+// Lists the warp's boxes that touch the leader, and returns how many there are. A whole warp must
+// call this.
 template <class Real, int N>
 __device__ __forceinline__ unsigned list_neighbours(const SoftCandidate<Real>& leader,
                                                     const SoftCandidate<Real> (&boxes)[N],
@@ -66,7 +71,7 @@ __device__ __forceinline__ unsigned list_neighbours(const SoftCandidate<Real>& l
   for (int k = 0; k < N; ++k) before[k] = __popc(votes[k] & ((1U << lane) - 1));
   unsigned count = 0;
   for (int k = 0; k < N; count += __popc(votes[k++])) {
-    // The other boxes go to spare places, as that is quicker than a branch.
+    // A box that does not touch the leader goes to a spare place, which is quicker than a branch.
     list[are_near[k] ? count + before[k] : 32 * N + lane] = boxes[k].index;
   }
   __syncwarp();
@@ -107,7 +112,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 #pragma unroll
   for (int k = 0; k < kHeld; ++k) {
     const uint32_t i = k * kThreads + threadIdx.x;
-    // Past the end, a box that touches nothing.
+    // A place past the last box gets a box that touches nothing.
     held[k] =
         i < count ? candidate(i) : SoftCandidate<Real>{{not_a_number<Real>(), 0, 0, 0, 0}, 0, -1};
     held_scores[i] = i < count ? given[i] : not_a_number<Real>();

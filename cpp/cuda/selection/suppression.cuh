@@ -1,14 +1,15 @@
 // Greedy suppression as a chain of rounds, each of 256 candidates in the order of their scores.
 //
-// A candidate is kept unless an earlier kept box beats it. So a round needs the results of all
-// earlier rounds, but most of its work does not, and many blocks work at once. Each draws a ticket
-// for a round, tests the round's candidates against each other, and then against the kept boxes as
-// earlier rounds publish them. Only its last short step is serial: it settles which of its own
-// candidates win, appends them, and publishes the new count.
+// A candidate is kept unless an earlier kept box beats it, by overlapping it too much within the
+// same group. So a round needs the results of all earlier rounds, but most of its work does not,
+// and many blocks work at once. Each block draws a ticket for a round. It tests the round's
+// candidates against each other, and then against the kept boxes as earlier rounds publish them.
+// Only a round's last short step is serial: the block settles which of the round's candidates win,
+// appends the winners to the kept boxes, and publishes the new count.
 //
 // A block waits only for earlier tickets, whose blocks are all running, so the chain cannot lock
-// up. While the candidates come in the order of their groups, earlier groups' kept boxes are
-// skipped.
+// up. As long as the candidates are sorted by group, a round skips the kept boxes of earlier
+// groups.
 #pragma once
 
 #include "common/selection/nms.h"
@@ -21,17 +22,19 @@ constexpr int kRound = 256;
 constexpr int kSlices = 4;  // threads for each candidate
 constexpr int kThreads = kRound * kSlices;
 constexpr int kWords = kRound / 32;
-// Several times what a card runs at once. With more rounds than this, each block takes several.
+// Several times the blocks that a card runs at once. With more rounds than this, each block takes
+// several rounds.
 constexpr int kMostBlocks = 1024;
 
-// A batch entry's workspace is two zeroed words: the next ticket, and this.
+// A batch entry's workspace is two zeroed 64-bit words: the next ticket, and a Progress.
 struct alignas(8) Progress {
   uint32_t rounds : 31;
-  uint32_t is_mixed : 1;  // whether those rounds' groups were out of order
+  uint32_t is_mixed : 1;  // whether the finished rounds' groups were out of order
   int32_t kept;
 };
 
-// The first four fields, which the cheap test needs, are read in one access.
+// Up to kRound boxes in shared memory, which candidates are tested against. The cheap test,
+// `most_shared`, needs only a box's first four fields, so they are read in one access.
 template <class Rule>
 struct Rivals {
   using Real = typename Rule::Real;
@@ -58,9 +61,10 @@ struct Rivals {
   }
 };
 
-// Returns a bit for each of the round's winners. It guesses that all that are alive win, and then
-// lets win those that no guessed winner beats, until nothing changes. Each pass puts at least one
-// more candidate right, and a few usually do. If A beats B and B beats C, the guesses are ABC, A
+// Returns a bit for each of the round's winners. The first guess is that every candidate that is
+// alive wins. Each pass makes a new guess: the alive candidates that no winner of the last guess
+// beats. The passes end when the guess stays the same. Each pass puts at least one more candidate
+// right, and a few passes are usually enough. If A beats B and B beats C, the guesses are ABC, A
 // and AC.
 __device__ __forceinline__ const uint32_t* settle(const uint32_t* alive,
                                                   const uint32_t (*rivals)[kRound],
@@ -79,12 +83,14 @@ __device__ __forceinline__ const uint32_t* settle(const uint32_t* alive,
       if (own % 32 == 0) winners[pass % 2][own / 32] = votes;
     }
     current = winners[pass % 2];
-    // All have written this pass's row before any reads it. The next pass writes the other row.
+    // All threads have written this pass's row of `winners` before any thread reads it. The next
+    // pass writes the other row.
     if (!__syncthreads_or(wins != won)) return current;
   }
 }
 
-// Of kept boxes in the order of their groups, a place up to a round before the first of `group`.
+// Bisects kept boxes that are sorted by group, to skip the boxes of groups before `group`. Returns
+// a place at most kRound before the first box that cannot be skipped.
 template <class GroupOf>
 __device__ __forceinline__ int skip_to(int32_t group, const int32_t* kept, int low, int high,
                                        GroupOf group_of) {
@@ -98,7 +104,8 @@ __device__ __forceinline__ int skip_to(int32_t group, const int32_t* kept, int l
 template <class Rule>
 struct Scratch {
   Rivals<Rule> tile;
-  uint32_t rivals[kWords][kRound];  // for each candidate, a bit for each earlier one that beats it
+  // For each candidate, a bit for each earlier candidate of the round that beats it.
+  uint32_t rivals[kWords][kRound];
   uint32_t alive[kWords], winners[2][kWords];
   unsigned long long message;
 };
@@ -154,11 +161,12 @@ struct Round {
     }
   }
 
-  // Until all earlier rounds have published. Returns false if they have filled the result.
+  // Tests the candidate against the kept boxes as they are published, until all earlier rounds have
+  // finished. Returns false if those rounds have filled the result.
   __device__ __forceinline__ bool test_against_kept(unsigned long long* published) {
     const int32_t first_group = shared.tile.group[0];
     for (Progress progress{}; progress.rounds < number;) {
-      __syncthreads();  // all have read the last `message`, and are done with `tile`
+      __syncthreads();  // all threads have read the last `message`, and are done with `tile`
       if (threadIdx.x == 0) {
         do {
           shared.message = load_acquire(published);
@@ -189,7 +197,7 @@ struct Round {
         }
       }
       kept += count;
-      if (kept < end) __syncthreads();  // all are done with `tile`, which is filled again
+      if (kept < end) __syncthreads();  // all threads are done with `tile` before it is refilled
     }
   }
 
@@ -221,7 +229,8 @@ struct Round {
   }
 };
 
-// The entry's next round; or -1 if its candidates have ended, or its result is full.
+// Returns the number of the batch entry's next round; or -1 if the entry's candidates have ended,
+// or its result is full.
 __device__ __forceinline__ int draw_ticket(const ChainedSuppressProblem& problem, int64_t end,
                                            unsigned long long* words, unsigned long long& message) {
   if (threadIdx.x == 0) {
@@ -234,8 +243,9 @@ __device__ __forceinline__ int draw_ticket(const ChainedSuppressProblem& problem
   return static_cast<int>(message);
 }
 
-// The grid is (batch entries, blocks for each), and a block takes up to `most_rounds`. Asking for
-// one block to a processor leaves it the registers that it needs not to spill.
+// The grid is (batch entries, blocks for each entry), and a block takes up to `most_rounds` rounds.
+// The launch bounds ask for one block on a processor, which leaves the kernel enough registers not
+// to spill.
 template <class Rule>
 __global__ void __launch_bounds__(kThreads, 1)
     suppress(const __grid_constant__ ChainedSuppressProblem problem, int most_rounds) {

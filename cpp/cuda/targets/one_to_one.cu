@@ -1,4 +1,4 @@
-// One-to-one matching: a block takes a whole problem, and its threads share out the tasks.
+// One-to-one matching: a block takes one batch entry, and its threads share out the tasks.
 #include "common/targets/one_to_one.h"
 #include "cuda/runtime/warp.cuh"
 
@@ -8,7 +8,7 @@ namespace {
 constexpr int kThreads = 512;
 constexpr int kWarps = kThreads / 32;
 
-// A distance as an integer of the same order. Adding 0 makes the two zeros one.
+// Maps a distance to an integer that sorts in the same order. Adding 0 turns -0 into +0.
 __device__ __forceinline__ uint64_t key_of(double distance) {
   const auto bits = bit_cast<uint64_t>(distance + 0.0);
   return bits >> 63 != 0 ? ~bits : bits | uint64_t{1} << 63;
@@ -28,7 +28,8 @@ class Block {
   __device__ __forceinline__ static int rank() { return static_cast<int>(threadIdx.x); }
   __device__ __forceinline__ static void meet() { __syncthreads(); }
 
-  // Calls use the two rows in turn, so that one barrier is enough.
+  // The nearest of all threads' tasks. Successive calls use the two rows of `of_warps` in turn, so
+  // that one barrier is enough.
   __device__ __forceinline__ NearTask nearest(NearTask own) {
     __shared__ NearTask of_warps[2][kWarps];
     turn_ ^= 1;

@@ -1,5 +1,6 @@
-// The curves as a function of the Python module. The evaluator's sums are on the host, and calling
-// the kernel directly spares them a compilation for each number of detections.
+// The precision-recall curves, as a function of the Python module and not a custom call. The
+// evaluator's sums are on the host, and calling the kernel directly avoids a compilation for each
+// number of detections.
 #pragma once
 
 #include <nanobind/ndarray.h>
@@ -13,7 +14,8 @@ template <class T, size_t kAxes>
 using HostArray =
     nanobind::ndarray<T, nanobind::ndim<kAxes>, nanobind::c_contig, nanobind::device::cpu>;
 
-// The arrays from `precision` on are filled in. `CurvesProblem` has their shapes.
+// The arguments from `precision` on are results, which this fills in. `CurvesProblem` gives the
+// arrays' shapes.
 template <class Score, void (*kSolve)(const CurvesProblem&)>
 void fill_curves(const HostArray<const Score, 1>& scores, const HostArray<const int32_t, 1>& labels,
                  const HostArray<const std::uint8_t, 2>& positive,

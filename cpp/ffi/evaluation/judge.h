@@ -6,7 +6,8 @@
 
 namespace roipool::ffi {
 
-// What the two calls share. `labels` are the operands after the boxes or the overlaps.
+// Parses the arguments that both calls have. `labels` are the operands after the boxes or the
+// overlaps.
 inline JudgeProblem judge_problem(const Batch& batch, Element element, RemainingArgs labels,
                                   RemainingRets results, int64_t limit, bool by_voc_rule) {
   const Buffer scores = at(labels, 0);

@@ -1,4 +1,5 @@
-// The custom calls of RoI max pooling. An argmax is int32, or else uint16 and within one image.
+// The custom calls of RoI max pooling. An argmax is either int32, and counts cells across a batch
+// entry's images, or uint16, and counts cells within one image.
 #pragma once
 
 #include "common/pool/pool.h"
@@ -6,7 +7,7 @@
 
 namespace roipool::ffi {
 
-// Points one of a problem's two kinds of argmax to the buffer.
+// Sets the problem's `argmax` or `narrow_argmax` to the buffer, whichever suits the buffer's type.
 template <class Problem>
 Problem with_argmax(Problem problem, const RegionBuffers& buffers, const Buffer& argmax) {
   if (argmax.element_type() == DataType::U16) {
@@ -53,7 +54,7 @@ struct Gather {
   }
 };
 
-// On the CPU. A 16-bit argmax is followed by each box's image.
+// The backward pass on the CPU. With a 16-bit argmax, one more operand gives each box's image.
 struct PoolAdjoint {
   static constexpr const char* kName = "jax_roipool_scatter_v1";
   static constexpr const char* kAttributes[] = {"channels_last"};
@@ -74,7 +75,8 @@ struct PoolAdjoint {
   }
 };
 
-// On CUDA: channels last, with the boxes that gave the argmax, and workspaces after the gradient.
+// The backward pass on CUDA, channels last. It also takes the boxes that gave the argmax, and its
+// results after the gradient are workspaces.
 struct TiledPoolAdjoint {
   static constexpr const char* kName = "jax_roipool_scatter_v3";
   static constexpr const char* kAttributes[] = {"scale", "inclusive"};

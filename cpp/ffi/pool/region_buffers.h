@@ -21,7 +21,7 @@ struct Form {
   bool channels_last;
   int box_numbers = 4;
   bool is_position_sensitive = false;     // whether each bin has channels of its own
-  DataType map_type = DataType::INVALID;  // if it is not the pooled array's
+  DataType map_type = DataType::INVALID;  // set only if it differs from the pooled array's type
 };
 
 // Checks the operands of a pooling or aligning call against its pooled buffer.
@@ -52,18 +52,19 @@ class RegionBuffers {
     return {grid.items, static_cast<int32_t>(grid.height), static_cast<int32_t>(grid.width)};
   }
 
-  // Features, or their gradient.
+  // The checked data of a feature map, or of its gradient.
   void* map(const char* name, const Buffer& buffer) const {
     const MapShape shape = map_shape(buffer);
     return grid(name, buffer, form_.map_type == DataType::INVALID ? type_ : form_.map_type,
                 shape.images, shape.height, shape.width, feature_channels());
   }
 
-  // The results from the `first`th on are workspaces: the starts, and perhaps bytes of any shape.
+  // The results from the `first`th on are workspaces: `starts`, and then optionally the bytes of
+  // the plan, in any shape.
   TileWork tile_work(const Buffer& order, RemainingRets results, size_t first,
                      int64_t images) const {
     require(results.size() <= first + 2, "the workspaces", "are too many");
-    // Tiles count boxes, and the bytes of a cell, in 32 bits.
+    // The tiled kernels count boxes, and the bytes of a cell, in 32 bits.
     require(regions_.rois <= kMaxIndex, "boxes", "must be fewer than 2^31 in a batch entry");
     require(feature_channels() <= 1 << 28, "channels", "must be at most 2^28 on CUDA");
     Bytes plan{};
@@ -84,7 +85,7 @@ class RegionBuffers {
     return batch_.data<int32_t>(name, buffer, DataType::S32, {regions_.rois});
   }
 
-  // A buffer of the pooled array's shape.
+  // The checked data of a buffer that has the pooled array's shape.
   void* per_bin(const char* name, const Buffer& buffer, DataType type) const {
     return grid(name, buffer, type, regions_.rois, regions_.bins_y, regions_.bins_x,
                 regions_.channels);

@@ -28,7 +28,7 @@ inline SuppressProblem classes_problem(int numbers, const Buffer& boxes, const B
   return problem;
 }
 
-// The whole operator, on the CPU.
+// All of multiclass NMS in one call, on the CPU.
 template <bool kRotated>
 struct MulticlassNms {
   static constexpr const char* kName =
@@ -55,7 +55,8 @@ struct MulticlassNms {
   }
 };
 
-// Its suppression alone, on CUDA. Of each entry's order, the first `ends` are visited.
+// Only the suppression step of multiclass NMS, on CUDA. For each batch entry, `ends` says how many
+// candidates of `order` are visited.
 template <bool kRotated>
 struct SuppressClasses {
   using Problem = std::conditional_t<kRotated, RotatedSuppressProblem, ChainedSuppressProblem>;

@@ -7,7 +7,7 @@
 
 namespace roipool::ffi {
 
-// All but the threshold. A box is a row of four or five numbers.
+// Fills in a problem, except for its threshold. Each box is a row of `numbers` numbers.
 inline SuppressProblem rows_problem(int numbers, Buffer boxes, Buffer groups, Buffer order,
                                     Buffer kept) {
   const Batch batch(order, 1);
@@ -34,7 +34,8 @@ inline ChainedSuppressProblem chained(SuppressProblem problem, Buffer thresholds
   return {problem, words};
 }
 
-// Adds how much of each entry's order to visit. That may have a last axis of length 1.
+// Adds `ends`, which says how many candidates of each batch entry's order to visit. `ends` has the
+// batch's axes, and may have one more axis of length 1.
 template <class Problem>
 Problem with_ends(Problem problem, Buffer ends, const Batch& batch) {
   problem.ends = batch.has_only_its_axes(ends)
@@ -43,7 +44,7 @@ Problem with_ends(Problem problem, Buffer ends, const Batch& batch) {
   return problem;
 }
 
-// On the CPU.
+// `Suppress` and `RotatedSuppress` are the calls on the CPU.
 struct Suppress {
   static constexpr const char* kName = "jax_roipool_suppress_v2";
   static constexpr const char* kAttributes[] = {"inclusive"};
@@ -66,7 +67,8 @@ struct RotatedSuppress {
   }
 };
 
-// On CUDA: the same two after a first operand, so that they can stop where the candidates end.
+// The calls on CUDA are like `Suppress` and `RotatedSuppress`, but take `ends` as a first operand,
+// so that the kernel can stop where the candidates end.
 struct SuppressToEnds : Suppress {
   static constexpr const char* kName = "jax_roipool_suppress_v3";
 

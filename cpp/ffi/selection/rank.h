@@ -25,7 +25,7 @@ struct Rank {
   }
 };
 
-// On CUDA. Scores are [rows, classes], and `takes_part` is [rows, 1 or classes].
+// The ranking on CUDA. Scores are [rows, classes], and `takes_part` is [rows, 1 or classes].
 struct RankTable {
   static constexpr const char* kName = "jax_roipool_rank_v2";
   static constexpr const char* kAttributes[] = {"skips_nan"};
