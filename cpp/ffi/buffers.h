@@ -82,6 +82,8 @@ class Batch {
     return size;
   }
 
+  size_t rank() const { return axes_.size(); }
+
   bool has_only_its_axes(const Buffer& buffer) const {
     return buffer.dimensions().size() == axes_.size();
   }

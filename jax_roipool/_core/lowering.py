@@ -34,20 +34,17 @@ def _lower(
     repeats: Repeats,
 ) -> Any:
     kernel = _chosen_kernel(operator, platform, getattr(settings, "implementation", "xla"))
+    shares = any(map(any, repeats)) and _is_for_one_device(context)
 
-    def by_plain_jax(*arrays: jax.Array) -> Sequence[jax.Array]:
-        return operator.plain(named(tree, arrays), settings)
-
-    def by_kernel(*arrays: jax.Array) -> Any:
+    def compute(*arrays: jax.Array) -> Any:
+        given = named(tree, without_repeats(arrays, repeats) if shares else arrays)
+        if not kernel:
+            return operator.plain(given, settings)
         rank = len(repeats[0])
         results = [(aval.shape[rank:], aval.dtype) for aval in context.avals_out]
-        call = Call(context.avals_out[0].shape[:rank], results)
-        shares = any(map(any, repeats)) and _is_for_one_device(context)
-        return kernel(
-            call, named(tree, without_repeats(arrays, repeats) if shares else arrays), settings
-        )
+        return kernel(Call(context.avals_out[0].shape[:rank], results), given, settings)
 
-    return _inline(by_kernel if kernel else by_plain_jax, context, operands)
+    return _inline(compute, context, operands)
 
 
 def _chosen_kernel(

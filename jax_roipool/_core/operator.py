@@ -45,6 +45,6 @@ class Operator(Generic[Operands, Settings]):
     # The operands that have a row for each box, if every result has such rows too. When `vmap`
     # maps only these operands, its axis becomes more boxes, and the features are not copied.
     per_box: tuple[str, ...] = ()
-    # The operands whose batch axes may have length 1, to be shared along those axes. The kernels
-    # must accept such an operand. See repeats.py.
+    # The operands whose batch axes may have length 1, to be shared along those axes. `plain` and
+    # the kernels must accept such an operand. See repeats.py.
     shareable: tuple[str, ...] = ()

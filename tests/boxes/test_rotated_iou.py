@@ -231,3 +231,26 @@ def test_plain_xla_covers_every_pair_with_its_tiles(rng, counts):
     a, b = (rng.uniform(1, 9, (count, 5)).astype(np.float32) for count in counts)
     expected = rotated_box_iou(a, b, implementation="native")
     np.testing.assert_allclose(rotated_box_iou(a, b, implementation="xla"), expected, atol=1e-4)
+
+
+@pytest.mark.rounding
+def test_the_tables_derivatives_are_those_of_its_pairs(rng):
+    """One image has several chunks of overlaps, and the other few. A row ends inside a word."""
+    a, b = (rng.uniform([0, 0, 2, 2, 0], [12, 12, 9, 9, 180], (2, n, 5)) for n in (50, 70))
+    a[1, :, 0] *= 30
+    a[0, 3], b[0, -1] = np.nan, a[0, -1] + 0.5
+    a, b, cotangent = np.float32(a), np.float32(b), rng.random((2, 50, 70), np.float32)
+
+    def derivatives(iou, a, b):
+        return jax.jvp(iou, [a, b], [np.float32(1) + 0 * a, b / 9])[1], *jax.vjp(iou, a, b)[1](
+            cotangent
+        )
+
+    by_pairs = functools.partial(
+        derivatives, lambda a, b: paired_rotated_box_iou(a[:, :, None], b[:, None])
+    )
+    expected = jax.jit(by_pairs)(a, b)
+    assert np.count_nonzero(expected[0][0]) > 1024 > 5 * np.count_nonzero(expected[0][1]) > 0
+    actual = jax.jit(functools.partial(derivatives, rotated_box_iou))(a, b)
+    for ours, exact in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(ours, exact, atol=2e-5, equal_nan=False)

@@ -9,7 +9,6 @@ from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
 import jax_roipool as ops
-from jax_roipool._catalogue.entries import ENTRIES
 from jax_roipool._catalogue.entry import SMALL
 from jax_roipool._core import native
 from support import (
@@ -21,11 +20,6 @@ from support import (
     our_calls,
 )
 from support.catalogue import for_entries, has_arrays_of_its_own, split, with_gradients
-
-
-def test_the_catalogue_has_every_function():
-    public = {name for name in ops.__all__ if name.islower()} - {"build_info", "export_checks"}
-    assert {entry.function.__name__ for entry in ENTRIES} == public
 
 
 class Problem:

@@ -79,3 +79,19 @@ def test_empty_axes(implementation, shapes):
 def test_refusals(a, error, message):
     with pytest.raises(error, match=message):
         mask_iou(np.ones(*a), np.ones((2, 1, 4, 5), bool))
+
+
+@pytest.mark.lowering
+@pytest.mark.parametrize("style", ["leading axes", "vmap"])
+def test_masks_that_a_batch_shares_are_not_copied(implementation, style):
+    own, shared = (jax.ShapeDtypeStruct(x, bool) for x in [(16, 2, 800, 1344), (50, 800, 1344)])
+    iou = functools.partial(mask_iou, implementation=implementation)
+    program = jax.jit(jax.vmap(iou, (0, None)) if style == "vmap" else iou).lower(own, shared)
+    assert program.compile().memory_analysis().temp_size_in_bytes < shared.size
+
+
+def test_vmap_shares_either_operand(rng, implementation):
+    a, b = bands(rng, 2, 4, 9, 9), bands(rng, 3, 5, 9, 9)
+    iou = functools.partial(mask_iou, implementation=implementation)
+    every_pair = jax.jit(jax.vmap(jax.vmap(iou, (None, 0)), (0, None)))
+    np.testing.assert_allclose(every_pair(a, b), oracle.mask_iou(a[:, None], b, "iou"), 3e-7)

@@ -107,6 +107,34 @@ def test_sampling_equals_the_oracle(implementation, rng, padding, layout):
     assert_all_rounded(jax.jit(with_all_gradients(sample))(features, points, cotangent), expected)
 
 
+@pytest.mark.threads
+@pytest.mark.parametrize(
+    ("channels", "dtype"),
+    [
+        *((channels, np.float32) for channels in (1, 2, 4, 5, 9, 16, 17, 100)),
+        (1, jnp.bfloat16),
+        (3, np.float16),
+        (1, np.float64),
+        (3, np.float64),
+    ],
+)
+@pytest.mark.default_cases("1-*", "3-*", "5-*", "9-*", "100-*")
+def test_sampling_with_any_number_of_channels(rng, channels, dtype):
+    """The points fill more than a block, and read the last cell, past which nothing may be read."""
+    features, cotangent = (
+        rng.normal(size=(2, *x, channels)).astype(dtype) for x in [(5, 6), [300]]
+    )
+    points = np.float32(rng.integers(-8, 30, (2, 300, 2)) / 4)
+    points[:, :3] = (np.nan, 1), (5.5, 4.5), (5.75, 4.75)
+    expected = [
+        np.stack(x) for x in zip(*map(oracle.sample, features, points, cotangent), strict=True)
+    ]
+    everything = with_all_gradients(sample_points)
+    points = points.astype(np.float64 if dtype is np.float64 else np.float32)
+    for results in on_every_path("native", everything, features, points, cotangent):
+        assert_all_rounded(results, expected)
+
+
 @pytest.mark.parametrize("name", ["zeros", "border", "attention"])
 @pytest.mark.default_cases("native-*", "xla-zeros")
 def test_equals_pytorch(implementation, name):

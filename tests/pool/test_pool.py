@@ -215,3 +215,19 @@ def test_plain_xla_divides_exactly(rng, bins):
     with jax.enable_x64():
         quotients = jax.jit(divide_whole_extent, static_argnums=1)(np.float64(extents), bins)
         assert_same_bits(quotients, np.float64(extents) / bins)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_plain_xla_with_few_boxes_on_a_large_map(rng, layout):
+    """Such boxes are read cell by cell. Whole values tie, and the zeros have both signs."""
+    features = np.float32(rng.normal(size=(2, 30, 41, 3)).round())
+    features[0, 5, 7] = np.nan
+    boxes = np.float32([[0, -3, -3, 50, 50], [1, 4, 9, 30, 13], [0, 5, 5, 5, 5], [7, 0, 0, 9, 9]])
+    check_against_oracle("xla", layout, features, boxes, (2, 3))
+
+
+def test_plain_xla_with_few_boxes_holds_no_tables_of_the_map():
+    features, boxes = (jax.ShapeDtypeStruct(x, np.float32) for x in [(200, 336, 256), (8, 4)])
+    pool = jax.jit(functools.partial(roi_pool, output_size=7, implementation="xla"))
+    memory = pool.lower(features, boxes).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 2 * 4 * features.size

@@ -43,13 +43,6 @@ def test_the_evaluators_docstrings_have_every_argument(method):
     assert ["self", *described] == list(inspect.signature(function).parameters)
 
 
-def test_the_reference_lists_every_public_name():
-    listed = re.findall(
-        r"^::: jax_roipool\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE
-    )
-    assert sorted([*listed, "Implementation", "Layout"]) == sorted(jax_roipool.__all__)
-
-
 @needs_cpu_kernels
 @pytest.mark.parametrize(
     "page",

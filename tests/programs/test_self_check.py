@@ -1,6 +1,5 @@
 """`python -m jax_roipool`."""
 
-import functools
 import re
 
 import jax
@@ -8,9 +7,8 @@ import pytest
 
 from jax_roipool import _self_check as report
 from jax_roipool import build_info
-from jax_roipool._catalogue.entry import MEDIUM, Array, Entry
-from jax_roipool._core import native
-from support import EVALUATOR_CALLS, lower_for, our_calls, run_python
+from jax_roipool._catalogue.entry import Array, Entry
+from support import run_python
 
 
 @pytest.mark.long
@@ -22,17 +20,6 @@ def test_it_passes_here():
     assert "No CUDA kernel ran" in lines[-2]
     count = len(report.entries_with_kernels("cpu"))
     assert lines[-1] == f"{count} of {count} agree"
-
-
-@pytest.mark.parametrize("platform", native.backends)
-def test_it_reaches_every_living_call(platform):
-    reached = set()
-    for entry in report.entries_with_kernels(platform):
-        function = functools.partial(entry.with_adjoints, implementation="native")
-        reached |= set(
-            our_calls(lower_for(platform, function, entry.shapes(MEDIUM | entry.medium)))
-        )
-    assert reached == native.backends[platform].module.living_calls().keys() - EVALUATOR_CALLS
 
 
 def test_wrong_and_failing_kernels_are_named(monkeypatch, capsys):

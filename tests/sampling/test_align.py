@@ -4,6 +4,7 @@ import functools
 import importlib
 from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 
@@ -13,9 +14,12 @@ from support import (
     LAYOUTS,
     POSITION_ERROR,
     assert_rounded,
+    assert_same_bits,
+    cpu_setting,
     golden,
     in_layout,
     indexed_boxes,
+    needs_cpu_kernels,
     on_every_path,
     with_gradient,
 )
@@ -120,6 +124,37 @@ def test_many_bins_or_channels(implementation, rng, layout, size, channels):
     features = rng.normal(size=(1, 19, 30, channels)).astype(np.float32)
     boxes = np.float32([[0, 1, 1, 29, 18], [0, -3.1, 2, 11, 12]])
     check_against_oracle(implementation, layout, features, boxes, size)
+
+
+@pytest.mark.parametrize(
+    ("channels", "layout", "size", "ratio"),
+    [
+        (1, "NHWC", (9, 60), 1),
+        (3, "NHWC", (70, 21), 1),
+        (4, "NCHW", (5, 40), 2),
+        (5, "NHWC", (3, 2), 1),
+        (9, "NHWC", (3, 5), 0),
+        (16, "NHWC", (2, 2), 2),
+    ],
+)
+def test_crops_of_narrow_maps(rng, channels, layout, size, ratio):
+    """Bins have 2, 4 or any number of taps, near or far apart. Some read the map's last cell."""
+    features = rng.normal(size=(2, 12, 150, channels)).astype(np.float32)
+    boxes = indexed_boxes(rng, 9, 2, 12, 150)
+    boxes[:3] = (1, 0, 0, 170, 13), (1, 149, 11, 150, 12), (0, np.nan, 0, 1, 1)
+    check_against_oracle("native", layout, features, boxes, size, ratio=ratio)
+
+
+@needs_cpu_kernels
+@pytest.mark.threads
+def test_crops_have_the_same_bits_on_any_number_of_threads(rng):
+    features, cotangent = (rng.random(x, np.float32) for x in [(1, 90, 70, 3), (20, 16, 16, 3)])
+    arrays = features, indexed_boxes(rng, 20, 1, 90, 70), cotangent
+    crop, results = jax.jit(with_gradient(functools.partial(roi_align, output_size=16))), []
+    for threads, tile_bytes in (1, 0), (5, 0), (3, 256):
+        with cpu_setting(threads=threads, tile_bytes=tile_bytes):
+            results.append(jax.device_get(crop(*arrays)))
+            jax.tree.map(assert_same_bits, results[-1], results[0])
 
 
 def test_more_taps_than_one_schedule_holds(rng):

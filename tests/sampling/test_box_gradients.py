@@ -28,6 +28,8 @@ from support import (
 )
 from support.operators import SIZE, small_problem
 from support.oracles import align as oracle
+from support.oracles import position_sensitive
+from support.oracles import rotated as rotated_oracle
 
 RAMP = np.add.outer(10 * np.arange(8), np.arange(8))[..., None].astype(np.float32)
 align = functools.partial(roi_align, output_size=SIZE)
@@ -120,6 +122,74 @@ def test_random_problems(implementation, rng, layout, dtype, channels, ratio, al
         assert_rounded(pushed, np.einsum("rkyxc,rk->ryxc", slopes, tangent), error)
 
 
+def rotated_problem(rng, channels):
+    """The first box covers the map, and has more cells in a bin than the CPU lists at a time."""
+    boxes = rng.uniform([-4, -4, 1, 1, -200], [60, 50, 30, 30, 200], (7, 5))
+    boxes[0] = 27.1, 22.3, 61.7, 50.9, 17
+    return rotated_roi_align, rotated_oracle.roi_align, (23, 27, channels), boxes
+
+
+def position_sensitive_problem(rng, channels):
+    exact = functools.partial(position_sensitive.by_bin, oracle.roi_align)
+    return ps_roi_align, exact, (2, 9, 11, 6 * channels), indexed_boxes(rng, 7, 2, 18, 22)
+
+
+@pytest.mark.kernels
+@pytest.mark.threads
+@pytest.mark.cuda_grid
+@pytest.mark.parametrize("problem", [rotated_problem, position_sensitive_problem])
+@pytest.mark.parametrize(
+    ("dtype", "channels", "ratio", "layout"),
+    [
+        (np.float32, 270, 2, "NHWC"),
+        (np.float32, 1, 0, "NCHW"),
+        (np.float64, 3, 0, "NHWC"),
+        (jnp.bfloat16, 20, 1, "NCHW"),
+        (np.float16, 16, 3, "NHWC"),
+    ],
+)
+@pytest.mark.default_cases("float32-*", "float64-*")
+def test_the_other_samplers_on_random_problems(rng, problem, dtype, channels, ratio, layout):
+    pooler, exact, shape, boxes = problem(rng, channels)
+    features = rng.normal(size=shape).astype(dtype)
+    boxes = boxes.astype(np.float64 if dtype is np.float64 else np.float32)
+    cotangent = rng.normal(size=(7, *SIZE, channels)).astype(dtype)
+    tangent = rng.normal(size=boxes.shape).astype(boxes.dtype)
+
+    def slope(step):
+        moved = boxes + step, boxes - step
+        ahead, behind = (exact(np.float64(features), x, cotangent, 0.5, ratio)[0] for x in moved)
+        return (ahead - behind) / 2e-7
+
+    moves = [pooler is rotated_roi_align, 1, 1, 1, 1]  # an image's index does not
+    slopes = np.stack([slope(step) for step in np.diag(moves) * 1e-7], 1)
+    options = {"output_size": SIZE, "spatial_scale": 0.5, "sampling_ratio": ratio}
+    call = functools.partial(in_layout(layout, pooler), **options)
+
+    def both_modes(features, boxes):
+        pushed = jax.jvp(functools.partial(call, features), [boxes], [tangent])[1]
+        return in_boxes(call)(features, boxes, cotangent), pushed
+
+    error = 10 if dtype is np.float64 else 1e-5
+    for gradient, pushed in on_every_path("native", both_modes, features, boxes):
+        assert_rounded(gradient, np.einsum("rkyxc,ryxc->rk", slopes, np.float64(cotangent)), error)
+        assert_rounded(pushed, np.einsum("rkyxc,rk->ryxc", slopes, tangent), error)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [np.uint8, bool])
+def test_rotated_boxes_have_slopes_on_bytes(rng, dtype):
+    picture, boxes = rng.integers(3, size=(9, 9, 3)).astype(dtype), np.float32([[4, 5, 6, 3, 20]])
+
+    @jax.jit
+    def both_modes(picture):
+        crop = functools.partial(rotated_roi_align, picture, output_size=2)
+        pooled, pushed = jax.jvp(crop, [boxes], [boxes])
+        return pushed, *jax.vjp(crop, boxes)[1](pooled)
+
+    jax.tree.map(assert_rounded, both_modes(picture), both_modes(np.float32(picture)))
+
+
 @needs_cpu_kernels
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_same_bits_on_any_number_of_threads(rng, layout):
@@ -195,6 +265,7 @@ def test_transformations(implementation, style):
         assert_only_loop_conditions(collectives(jax.jit(gradient).lower(*sharded)), implementation)
 
 
+@pytest.mark.kernels
 def test_a_rotated_box_and_a_position_sensitive_one_follow_the_same_rules(implementation):
     """On a whole coordinate beside a NaN, not finite, and padding."""
     holed = np.where(RAMP >= 20, np.nan, RAMP)

@@ -13,6 +13,7 @@ from support import (
     POSITION_ERROR,
     assert_rounded,
     golden,
+    host_mesh,
     in_layout,
     indexed_boxes,
     on_every_path,
@@ -183,3 +184,23 @@ def test_on_a_whole_coordinate_the_slope_is_that_of_the_pair_that_it_starts():
 
     for derivative in (jax.jacfwd, jax.jacrev):
         np.testing.assert_allclose(derivative(pixels)(0.0), [-1, -1, -2, 4, 0], 1e-6)
+
+
+def gradients_of_pasting(size):
+    return jax.jit(jax.grad(lambda *x: (paste_masks(*x, size) ** 2).sum(), (0, 1)))
+
+
+def test_the_gradients_of_pasting_take_under_four_times_the_result():
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(100, 28, 28), (100, 4)]]
+    memory = gradients_of_pasting((800, 1333)).lower(*shapes).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 4 * (4 * 100 * 800 * 1333)
+
+
+def test_the_gradients_of_a_tall_image_are_those_of_its_pieces(rng):
+    """A tall image is differentiated a band of rows at a time, also on an Explicit mesh."""
+    masks = rng.random((4, 5, 6), np.float32)
+    boxes = np.float32(rng.uniform([0, 0, 5, 200], [3, 90, 9, 320], (4, 4)))
+    pieces = [gradients_of_pasting((101, 9))(masks, boxes - [0, y, 0, y]) for y in (0, 101, 202)]
+    with host_mesh(jax.sharding.AxisType.Explicit):
+        whole = gradients_of_pasting((303, 9))(*jax.device_put((masks, boxes), jax.P("data")))
+    jax.tree.map(lambda x, *parts: assert_rounded(x, sum(parts), 1e-5), whole, *pieces)

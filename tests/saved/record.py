@@ -4,7 +4,7 @@ Run it once, with a CUDA build and the oldest supported jax, when a custom call 
 new form. The file never changes afterwards.
 """
 
-import sys
+import argparse
 
 import jax
 from storing import store
@@ -23,6 +23,9 @@ def case_of(entry):
 
 
 if __name__ == "__main__":
-    file, *names = sys.argv[1:]
     by_name = {entry.name: entry for entry in ENTRIES}
-    store(file, [case_of(by_name[name]) for name in names])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file")
+    parser.add_argument("entries", nargs="+", choices=by_name, metavar="entry")
+    arguments = parser.parse_args()
+    store(arguments.file, [case_of(by_name[name]) for name in arguments.entries])

@@ -23,6 +23,12 @@ BOXES = np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 9, 9]])
 SCORES = np.float32([0.5, 0.75, 0.25])
 
 
+def _evaluation():
+    evaluator = ops.Evaluator({3: "cup", 7: "spoon"})
+    evaluator.update(BOXES, SCORES, [3, 3, 7], BOXES[:1], [3])
+    return evaluator.compute()
+
+
 def results():
     """A call for each result type. The tests make them again."""
     level = SCORES[None, None], 0 * BOXES[None, None], BOXES[None, None], (9, 9)
@@ -32,6 +38,8 @@ def results():
         "Detections": lambda: ops.multiclass_nms(BOXES, SCORES[:, None], 0.5, size=3),
         "Rescored": lambda: ops.soft_nms(BOXES, SCORES, size=3, iou_threshold=0.5),
         "Matches": lambda: ops.match_boxes(BOXES, BOXES[:1], 0.9, 0.5),
+        "Merged": lambda: ops.merge_boxes(BOXES, SCORES, 0.5),
+        "Evaluation": _evaluation,
     }
 
 

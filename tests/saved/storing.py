@@ -1,5 +1,6 @@
 """Saves functions with `jax.export`, for the CPU and for CUDA, with their inputs and answers."""
 
+import sys
 from pathlib import Path
 
 import jax
@@ -21,7 +22,13 @@ def saved(function, shapes, platform):
 
 def store(file, cases):
     """Each case is a name, a function, its inputs and their shapes. The CPU gives the answers."""
-    assert ops.build_info()["cuda_loaded"]
+    if (FOLDER / f"{file}.npz").exists():
+        sys.exit(f"{file}.npz exists, and a stored file never changes. Choose a new name.")
+    if not ops.build_info()["cuda_loaded"]:
+        sys.exit(
+            "Functions are stored for CUDA too, and this build has no CUDA kernels. Building those "
+            "needs no card and no toolkit:\n\n    JAX_ROIPOOL_CUDA=ON pip install .\n"
+        )
     arrays = {}
     for name, function, inputs, shapes in cases:
         fields = {platform: saved(function, shapes, platform) for platform in ("cpu", "cuda")}

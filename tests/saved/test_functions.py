@@ -60,7 +60,12 @@ def test_a_saved_function_gives_its_answers(name):
 def test_every_call_is_in_a_saved_function(platform):
     saved_for = "cuda" if ON_HOST else platform
     modules = "".join(load(case, saved_for).mlir_module() for case in CASES.values())
-    assert set(our_calls(modules)) == native.backends[platform].targets - EVALUATOR_CALLS
+    saved, wanted = set(our_calls(modules)), native.backends[platform].targets - EVALUATOR_CALLS
+    assert wanted <= saved, (
+        f"No saved function has {sorted(wanted - saved)}. With the name of its entry in the "
+        "catalogue, run: python tests/saved/record.py NEW_FILE ENTRY"
+    )
+    assert saved <= wanted, f"Saved functions need {sorted(saved - wanted)}: see cpp/saved."
 
 
 @needs_cpu_kernels

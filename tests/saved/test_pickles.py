@@ -27,13 +27,19 @@ def test_a_function_or_type_under_its_first_module(path):
     assert pickle.loads(pickled) is getattr(jax_roipool, name)
 
 
-@pytest.mark.parametrize(("version", "types"), [("0.1.0", 2), ("0.2.0", 5), ("0.3.0", 5)])
+@pytest.mark.parametrize(
+    ("version", "types"), [("0.1.0", 2), ("0.2.0", 5), ("0.3.0", 5), ("0.4.0", 6), ("0.5.0", 7)]
+)
 def test_each_result_type(version, types):
     loaded = pickle.loads((FOLDER / f"results_{version}.pickle").read_bytes())
     assert len(loaded) == types
     for name, result in loaded.items():
         assert type(result) is getattr(jax_roipool, name)
-        jax.tree.map(np.testing.assert_allclose, result, results()[name]())
+        if name == "Evaluation":
+            np.testing.assert_equal(vars(result), vars(results()[name]()))
+            assert "spoon" in str(result)
+        else:
+            jax.tree.map(np.testing.assert_allclose, result, results()[name]())
 
 
 @pytest.mark.process

@@ -1,5 +1,7 @@
 """Soft-NMS, against OpenVINO and the oracle."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -77,3 +79,24 @@ def test_thresholds_are_exclusive_and_empty_input_works(implementation):
     above_half = soft_nms(NESTED[:2], [1, 0.5], score_threshold=0.5, **options)
     assert above_half.indices.tolist() == [0, -1]
     assert soft_nms([], [], **options).scores.tolist() == [-np.inf] * 2
+
+
+@pytest.mark.rounding
+def test_slopes_across_several_tiles_of_winners_and_padding(rng):
+    low = rng.uniform(0, 60, (2, 300, 2))
+    boxes, scores = np.concatenate([low, low + rng.uniform(5, 9, low.shape)], -1), low[..., 0] / 60
+    scores[1, 100:] = np.nan
+    moved = rng.normal(size=boxes.shape), rng.normal(size=scores.shape)
+
+    @jax.jit
+    def rescore(boxes, scores):
+        found = jax.vmap(lambda *x: soft_nms(*x, size=700, score_threshold=None))(boxes, scores)
+        return jnp.where(found.valid, found.scores, 0)
+
+    with jax.enable_x64():
+        ahead, behind = (
+            rescore(boxes + h * moved[0], scores + h * moved[1]) for h in (1e-8, -1e-8)
+        )
+        _, tangent = jax.jvp(rescore, (boxes, scores), moved)
+        assert np.count_nonzero(tangent, axis=1).tolist() == [300, 100]
+        np.testing.assert_allclose(tangent, (ahead - behind) / 2e-8, atol=1e-6)

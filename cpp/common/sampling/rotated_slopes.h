@@ -21,7 +21,8 @@ struct SlopedTurnedBins : TurnedBins<Real> {
                                          const Window& cells, const Visit& visit,
                                          const IsFull& is_full) const {
     constexpr auto kRadiansInADegree = static_cast<Real>(3.14159265358979323846 / 180);
-    const auto& [cos, sin] = this->turn;
+    const Real cos = this->turn.cos;
+    const Real sin = this->turn.sin;
     return this->for_samples_from(
         first, bin_y, bin_x, cells, is_full, [&](TurnedSample<Real> sample) {
           // How fast the box's width and its height move the sample along the box's own axes.

@@ -37,7 +37,7 @@ int64_t StripSchedule::max_boxes(const PoolProblem& problem) {
   const Regions& regions = problem.regions;
   int64_t bytes = regions.bins_y * int64_t{2 * sizeof(Strip)} + regions.bins_x * int64_t{8};
   if (moves_whole_boxes(regions)) {
-    const int64_t arrays = problem.argmax == nullptr ? 1 : 2;
+    const int64_t arrays = problem.has_argmax() ? 2 : 1;
     bytes += arrays * regions.bins() * max_packed_channels(regions) * real_bytes(regions.element);
   }
   return std::max<int64_t>(tuning().strip_schedule_bytes / bytes, 1);

@@ -3,6 +3,8 @@
 // The values are [*batch, height, width, heads, channels]. Without `map_sizes` that is the one
 // level, and points are multiplied by `scale`. With them, the cells are cut into levels of those
 // heights and widths, and points go from 0 to 1 across each.
+//
+// If there is one head, the values, the sums and their gradients may lack the axis of the heads.
 #pragma once
 
 #include "common/points/points.h"
@@ -23,8 +25,8 @@ class PointBuffers {
                const PointSettings& settings)
       : batch_(weights, 4),
         type_(values.element_type()),
-        height_(from_end(values, 4)),
-        width_(from_end(values, 3)) {
+        height_(from_end(values, 3 + has_heads(values, 4))),
+        width_(from_end(values, 2 + has_heads(values, 4))) {
     require(height_ <= kMaxPointCells / std::max<int64_t>(width_, 1), "the map", "is too large");
     const int64_t levels =
         std::max<int64_t>(static_cast<int64_t>(settings.map_sizes.size()) / 2, 1);
@@ -32,7 +34,7 @@ class PointBuffers {
     geometry_.element = element_of(values);
     geometry_.batch = batch_.size();
     geometry_.cells = height_ * width_;
-    geometry_.heads = from_end(values, 2);
+    geometry_.heads = from_end(weights, 3);
     geometry_.channels = from_end(values, 1);
     geometry_.queries = from_end(weights, 4);
     geometry_.level_count = static_cast<int32_t>(levels);
@@ -48,11 +50,17 @@ class PointBuffers {
   const PointGeometry& geometry() const { return geometry_; }
 
   void* like_values(const Buffer& buffer) const {
+    if (geometry_.heads == 1 && !has_heads(buffer, 4)) {
+      return batch_.data("values", buffer, type_, {height_, width_, geometry_.channels});
+    }
     return batch_.data("values", buffer, type_,
                        {height_, width_, geometry_.heads, geometry_.channels});
   }
 
   void* like_sums(const Buffer& buffer) const {
+    if (geometry_.heads == 1 && !has_heads(buffer, 3)) {
+      return batch_.data("sums", buffer, type_, {geometry_.queries, geometry_.channels});
+    }
     return batch_.data("sums", buffer, type_,
                        {geometry_.queries, geometry_.heads, geometry_.channels});
   }
@@ -83,6 +91,11 @@ class PointBuffers {
   }
 
  private:
+  // `axes` counts those that follow the batch's, with the axis of the heads.
+  bool has_heads(const Buffer& buffer, size_t axes) const {
+    return buffer.dimensions().size() == batch_.rank() + axes;
+  }
+
   static int32_t side(double length) {
     require(length >= 0 && length <= kMaxMapSide, "a side of the map", "is out of range");
     return static_cast<int32_t>(length);

@@ -106,8 +106,12 @@ def _count(operands: _Masks, _: Choice) -> list[jax.Array]:
     a, b = operands
     pixels = a.shape[-2] * a.shape[-1]
     a, b = (masks.reshape(*masks.shape[:-2], pixels) for masks in (a, b))
-    shapes = (*a.shape[:-1], b.shape[-2]), a.shape[:-1], b.shape[:-1]
-    zeros = [jnp.zeros(shape, jnp.int32) for shape in shapes]
+    batch, rows, columns = (
+        jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2]),
+        a.shape[-2],
+        b.shape[-2],
+    )
+    zeros = [jnp.zeros((*batch, *x), jnp.int32) for x in ((rows, columns), (rows,), (columns,))]
     if pixels == 0:
         return zeros
     length = jax.core.min_dim(pixels, _PIXELS_IN_A_STEP)

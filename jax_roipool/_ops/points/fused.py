@@ -8,6 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
@@ -84,7 +85,11 @@ def _results(layer: _Layer, _: _Settings) -> list[Result]:
 
 
 def _plain(layer: _Layer, settings: _Settings) -> list[jax.Array]:
-    return [over_batch(functools.partial(by_columns, *settings), layer.mask.ndim - 3)(*layer)]
+    batch = layer.mask.shape[:-3]
+    layer = layer._replace(
+        kernel=jnp.broadcast_to(layer.kernel, (*batch, *layer.kernel.shape[-4:]))
+    )
+    return [over_batch(functools.partial(by_columns, *settings), len(batch))(*layer)]
 
 
 def _on_cpu(call: Call, layer: _Layer, settings: _Settings) -> list[jax.Array]:

@@ -82,6 +82,22 @@ def _reading_kernels(target: str, for_bytes: Callable[..., list[jax.Array]]) -> 
     return {"cpu": kernel, "cuda": kernel}
 
 
+def _without_a_lone_head(kernel: Kernel) -> Kernel:
+    """For a result of one head and one channel, has the call leave out the axis of the heads.
+
+    Otherwise XLA would copy the whole result when the caller drops that axis.
+    """
+
+    def wrapped(call: Call, operands: Summed | Spread, settings: Settings) -> Any:
+        [(shape, dtype)] = call.results
+        if shape[-2:] != (1, 1):
+            return kernel(call, operands, settings)
+        [result] = kernel(call.giving((shape[:-1], dtype)), operands, settings)
+        return [result.reshape(*call.batch, *shape)]
+
+    return wrapped
+
+
 def _adjoint_on_cuda(call: Call, operands: Spread, settings: Settings) -> list[jax.Array]:
     """The kernel adds up in 64-bit integers, scaled by an exponent for each head of each cell."""
     [(shape, dtype)] = call.results
@@ -95,13 +111,14 @@ def _adjoint_on_cuda(call: Call, operands: Spread, settings: Settings) -> list[j
     )
 
 
+_sum_kernels = _reading_kernels("jax_roipool_points_v1", plain.sums)
 _sums_p = NamedPrimitive(
     Operator[Summed, Settings](
         name="sample_points",
         batch_rank=_batch_rank,
         results=_like_sums,
         plain=plain.sums,
-        kernels=_reading_kernels("jax_roipool_points_v1", plain.sums),
+        kernels=_sum_kernels | {"cpu": _without_a_lone_head(_sum_kernels["cpu"])},
         per_box=("reads",),
     )
 )
@@ -112,7 +129,7 @@ _adjoint_p = NamedPrimitive(
         results=_like_values,
         plain=plain.adjoint,
         kernels={
-            "cpu": direct("jax_roipool_points_adjoint_v1", *_ATTRIBUTES),
+            "cpu": _without_a_lone_head(direct("jax_roipool_points_adjoint_v1", *_ATTRIBUTES)),
             "cuda": _adjoint_on_cuda,
         },
     )

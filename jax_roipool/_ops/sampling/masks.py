@@ -1,7 +1,8 @@
 """Pasting masks into their images."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +25,7 @@ from jax_roipool._ops.boxes.geometry import unfused
 
 # A place that reads only zeros, and has no slope.
 _OFF_THE_MASK = -2
+_ROWS_IN_A_BAND = 128
 
 
 def paste_masks(
@@ -126,15 +128,38 @@ def _stretch(masks: jax.Array, places: jax.Array) -> jax.Array:
 def _stretch_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """The slope in a place needs the row below even where that has no weight."""
     (masks, places), (masks_moved, places_moved) = primals, tangents
-    terms = []
-    if not isinstance(masks_moved, SymbolicZero):
-        terms.append(_stretch(masks_moved, places))
-    if not isinstance(places_moved, SymbolicZero):
-        above, _ = _rows_and_fractions(masks, places)
-        terms.append(
-            (take_rows(masks, above + 1) - take_rows(masks, above)) * places_moved[..., None]
-        )
-    return _stretch(masks, places), functools.reduce(jnp.add, terms)
+    moves_masks, moves_places = (not isinstance(x, SymbolicZero) for x in tangents)
+    # The differences are taken while the rows are few. Row `i` is the rise from row `i - 1`.
+    rises = jnp.diff(jnp.pad(masks, [(0, 0)] * (masks.ndim - 2) + [(1, 1), (0, 0)]), axis=-2)
+
+    def tangent_at(places: jax.Array, moved: jax.Array) -> jax.Array:
+        terms = [_stretch(masks_moved, places)] if moves_masks else []
+        if moves_places:
+            above, _ = _rows_and_fractions(masks, places)
+            terms.append(take_rows(rises, above + 1) * moved[..., None])
+        return functools.reduce(jnp.add, terms)
+
+    tangent = _in_bands(tangent_at, places, places_moved if moves_places else places)
+    return _stretch(masks, places), tangent
+
+
+def _in_bands(
+    rows_at: Callable[[jax.Array, jax.Array], jax.Array], places: jax.Array, moved: jax.Array
+) -> jax.Array:
+    """`rows_at(places, moved)`, a band of rows at a time, so that a gradient holds only a band."""
+    rank, rows = places.ndim - 1, places.shape[-1]
+    if not isinstance(rows, int) or rows <= _ROWS_IN_A_BAND:
+        return rows_at(places, moved)
+    bands = math.ceil(rows / _ROWS_IN_A_BAND)
+    length = math.ceil(rows / bands)
+
+    def by_band(array: jax.Array) -> jax.Array:
+        padded = jnp.pad(array, [(0, 0)] * rank + [(0, bands * length - rows)])
+        return jnp.moveaxis(sharding.reshape(padded, rank, bands, length), rank, 0)
+
+    pieces = lax.map(jax.checkpoint(lambda x: rows_at(*x)), (by_band(places), by_band(moved)))
+    joined = sharding.reshape(jnp.moveaxis(pieces, 0, rank), rank, bands * length, pieces.shape[-1])
+    return joined[..., :rows, :]
 
 
 @staged
