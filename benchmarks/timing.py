@@ -43,8 +43,9 @@ def seconds(call: Callable[[], Any]) -> float:
 
 def repeat(call: Callable[[], Any], budget: float) -> list[float]:
     """The seconds of each call, for about `budget` seconds in all."""
+    end = time.perf_counter() + budget
     times = [seconds(call)]
-    while sum(times) < budget:
+    while time.perf_counter() < end:
         times.append(seconds(call))
     return times
 

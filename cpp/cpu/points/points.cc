@@ -67,21 +67,27 @@ std::vector<int64_t> rows_from_the_top(const PointGeometry& geometry) {
   return all;
 }
 
-// Calls body(job, workspace) for runs of rows that lie within one batch entry. An `order` that is
-// not empty lists each entry's rows.
+bool reads_planes(const PointGeometry& geometry) {
+  return geometry.row_points() == 1 && geometry.cell_stride() == 1 && geometry.cells >= 2;
+}
+
+// Calls body(job, workspace) for runs of rows. Each lies within one batch entry, unless the maps
+// are planes. An `order` that is not empty lists each entry's rows.
 template <class Body>
 void for_runs_of_rows(const PointGeometry& geometry, const Team& team,
                       const std::vector<int64_t>& order, const Body& body) {
-  constexpr int kRunsForAThread = 16;
-  const int64_t entry_rows = geometry.queries * geometry.heads;
-  const int64_t length = ceil_div(geometry.rows(), team.size() * kRunsForAThread);
-  const int64_t runs = ceil_div(entry_rows, length);
+  // A run on planes starts without a plane in cache, so such runs are longer.
+  const int runs_for_a_thread = reads_planes(geometry) ? 4 : 16;
+  const int64_t parts = reads_planes(geometry) ? 1 : geometry.batch;
+  const int64_t part_rows = geometry.rows() / parts;
+  const int64_t length = ceil_div(geometry.rows(), team.size() * runs_for_a_thread);
+  const int64_t runs = ceil_div(part_rows, length);
   const Workspaces spaces(team);
   with_level_table(geometry, [&](const LevelTable& levels) {
-    team.run(geometry.batch * runs, [&](int64_t index, int thread) {
+    team.run(parts * runs, [&](int64_t index, int thread) {
       const int64_t first = index % runs * length;
-      const int64_t row = index / runs * entry_rows + first;
-      const int64_t count = std::min(length, entry_rows - first);
+      const int64_t row = index / runs * part_rows + first;
+      const int64_t count = std::min(length, part_rows - first);
       body(order.empty() ? PointJob{&levels, row, count, 1}
                          : PointJob{&levels, row, count, 0, &order[row]},
            spaces[thread]);
@@ -113,8 +119,9 @@ void solve(const PointsProblem& problem) {
   const KeepSubnormals exact_copies;
   const Team team(nanoseconds_for(problem));
   const bool bypass_cache = prepare_result(team, problem.sums, bytes);
-  const auto kernel = problem.row_points() == 1 ? sum_single_points_kernel(problem.element)
-                                                : sum_points_kernel(problem.element);
+  const auto kernel = reads_planes(problem)       ? sum_plane_points_kernel(problem.element)
+                      : problem.row_points() == 1 ? sum_single_points_kernel(problem.element)
+                                                  : sum_points_kernel(problem.element);
   for_runs_of_rows(
       problem, team, rows_from_the_top(problem),
       [&](const PointJob& job, Workspace& space) { kernel(problem, job, bypass_cache, space); });
@@ -130,8 +137,9 @@ void solve(const PointsSlopeAdjointProblem& problem) {
   const int64_t cell_bytes = problem.channels * real_bytes(problem.element);
   const bool is_narrow =
       problem.row_points() == 1 && cell_bytes > 0 && cell_bytes <= vector_bytes(problem.element);
-  const auto kernel = is_narrow ? narrow_point_gradients_kernel(problem.element)
-                                : point_gradients_kernel(problem.element);
+  const auto kernel = reads_planes(problem) ? plane_point_gradients_kernel(problem.element)
+                      : is_narrow           ? narrow_point_gradients_kernel(problem.element)
+                                            : point_gradients_kernel(problem.element);
   for_runs_of_rows(problem, team, {},
                    [&](const PointJob& job, Workspace& space) { kernel(problem, job, space); });
 }

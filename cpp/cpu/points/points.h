@@ -17,7 +17,8 @@ struct LevelTable {
   int64_t period;  // after which the levels repeat
 };
 
-// Some rows of one batch entry: each `step` after the one before, or else those of a list.
+// Some rows, of one batch entry unless the maps are planes: each `step` after the one before, or
+// else those of a list.
 struct PointJob {
   const LevelTable* levels;
   int64_t first_row, rows, step;
@@ -31,6 +32,12 @@ ROIPOOL_KERNEL(sum_single_points,
 ROIPOOL_KERNEL(point_gradients, void(const PointsSlopeAdjointProblem&, const PointJob&, Workspace&))
 // For rows of a single point, whose channels fit in one vector.
 ROIPOOL_KERNEL(narrow_point_gradients,
+               void(const PointsSlopeAdjointProblem&, const PointJob&, Workspace&))
+
+// For rows of a single point on planes: maps of one head, one channel and at least two cells.
+ROIPOOL_KERNEL(sum_plane_points,
+               void(const PointsProblem&, const PointJob&, bool bypass_cache, Workspace&))
+ROIPOOL_KERNEL(plane_point_gradients,
                void(const PointsSlopeAdjointProblem&, const PointJob&, Workspace&))
 
 // The job has all the rows of one head of one batch entry, and writes these cells of that head.

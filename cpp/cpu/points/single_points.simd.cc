@@ -1,7 +1,6 @@
 // The sums of rows that have a single point, and with narrow cells their points' gradients.
 #include "cpu/points/single_points.h"
 #include "cpu/points/block_products.h"
-#include "cpu/runtime/tuning.h"
 
 namespace roipool::cpu::ROIPOOL_ISA {
 namespace {
@@ -46,89 +45,6 @@ ROIPOOL_INLINE void prefetch_narrow_cells(const PaddedCells<T> cells,
     prefetch<Cache::kFirst>(cells[corners[0][i]]);
     prefetch<Cache::kFirst>(cells[corners[3][i]]);
   }
-}
-
-bool is_plane(const PointGeometry& geometry) {
-  return geometry.cell_stride() == 1 && geometry.cells > 0;
-}
-
-// A map of one channel. Its corners' values are copied side by side, so that vectors can run across
-// the points.
-template <class T>
-class Plane {
- public:
-  Plane(const PointGeometry& geometry, const void* values, const PointJob& job)
-      : cells_(static_cast<const T*>(values) + job.first_row / geometry.queries * geometry.cells) {
-    // Points that read most lines of a map wait less if the lines are first fetched in order.
-    if (geometry.cells <= 2 * job.rows * kLine<T> &&
-        geometry.cells * static_cast<int64_t>(sizeof(T)) <= tuning().still_tile_bytes) {
-      prefetch<Cache::kSecond>(cells_, geometry.cells);
-    }
-  }
-
-  // A corner whose cell is -1 gets 0.
-  template <class Index, class Real>
-  ROIPOOL_INLINE void copy_corners(const Index (&corners)[4][kPointBlock], int count,
-                                   Real (&values)[4][kPointBlock]) const {
-    constexpr int N = kLanes<Real>;
-    const int padded = static_cast<int>(round_up(count, N));
-    alignas(64) Index safe[4][kPointBlock];
-    // A corner that is off the map reads the first cell.
-    for (int k = 0; k < 4; ++k) {
-      for (int i = 0; i < padded; i += N)
-        store(&safe[k][i], greater(load<Index>(&corners[k][i]), Vector<Index>{}));
-    }
-    for (int i = 0; i < padded; ++i) {
-      unrolled<4>([&](int k) ROIPOOL_LAMBDA { values[k][i] = convert<Real>(cells_[safe[k][i]]); });
-    }
-    for (int k = 0; k < 4; ++k) {
-      for (int i = 0; i < padded; i += N) {
-        store(&values[k][i],
-              load<Index>(&corners[k][i]) < 0 ? Vector<Real>{} : load<Real>(&values[k][i]));
-      }
-    }
-  }
-
- private:
-  const T* cells_;
-};
-
-template <class T>
-void sum_one_channel(const PointsProblem& problem, const PointJob& job, bool bypass_cache) {
-  using Real = RealOf<T>;
-  const Plane<T> plane(problem, problem.values, job);
-  BlockCorners<Real> corners;
-  alignas(64) Real values[4][kPointBlock];
-  for_blocks(problem, job, [&](const PointBlock& block) {
-    find_corners(problem, *job.levels, block, corners);
-    plane.copy_corners(corners.cells, block.rows, values);
-    for (int i = 0; i < block.rows; i += kLanes<Real>) {
-      store(&values[0][i],
-            weighted_sum([&](int k) ROIPOOL_LAMBDA { return load<Real>(&corners.weights[k][i]); },
-                         [&](int k) ROIPOOL_LAMBDA { return load<Real>(&values[k][i]); }));
-    }
-    store_run(values[0], block.rows, static_cast<T*>(problem.sums) + block.first_row, bypass_cache);
-  });
-  finish_streams();
-}
-
-template <class T>
-void gradients_of_one_channel(const PointsSlopeAdjointProblem& problem, const PointJob& job) {
-  using Real = RealOf<T>;
-  const Plane<T> plane(problem, problem.values, job);
-  BlockProducts<Real> found;
-  alignas(64) Real cotangent[kPointBlock] = {};
-  for_blocks(problem, job, [&](const PointBlock& block) {
-    found.find_cells(problem, *job.levels, block);
-    plane.copy_corners(found.cells, block.rows, found.products);
-    widen_run(static_cast<const T*>(problem.cotangent) + block.first_row, block.rows, cotangent);
-    for (Real* const products : found.products) {
-      for (int i = 0; i < block.rows; i += kLanes<Real>) {
-        store(products + i, load<Real>(products + i) * load<Real>(cotangent + i));
-      }
-    }
-    found.write_gradients(problem, *job.levels, block);
-  });
 }
 
 template <class T, int N>
@@ -207,7 +123,6 @@ void sum_single_points(const PointsProblem& problem, const PointJob& job, bool b
                        Workspace& space) {
   with_built_element(problem.element, [&](auto type) {
     using T = decltype(type);
-    if (is_plane(problem)) return sum_one_channel<T>(problem, job, bypass_cache);
     with_covering_vectors<RealOf<T>>(problem.channels, [&](auto lanes) {
       sum_rows<T, lanes.value>(problem, job, bypass_cache, space);
     });
@@ -218,7 +133,6 @@ void narrow_point_gradients(const PointsSlopeAdjointProblem& problem, const Poin
                             Workspace& space) {
   with_built_element(problem.element, [&](auto type) {
     using T = decltype(type);
-    if (is_plane(problem)) return gradients_of_one_channel<T>(problem, job);
     with_covering_vectors<RealOf<T>>(problem.channels, [&](auto lanes) {
       gradients_of_rows<T, lanes.value>(problem, job, space);
     });

@@ -284,17 +284,22 @@ class RowLanes {
 };
 #endif
 
+// The lanes with these numbers, which count through `a` and then through `b`.
+template <int... Lane, class V>
+ROIPOOL_INLINE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Lane...);
+#else
+  return __builtin_shuffle(a, b, decltype(a == b){Lane...});
+#endif
+}
+
 // Lanes of the two rows after the off-diagonal blocks of `Block` lanes have changed places.
 template <int Block, bool Second, class V, int... Lane>
 ROIPOOL_INLINE V exchange_blocks(V a, V b, std::integer_sequence<int, Lane...> /*lanes*/) {
   constexpr int N = sizeof...(Lane);
   constexpr int kShift = Second ? Block : 0;
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (Lane + kShift + ((Lane & Block) ? N - Block : 0))...);
-#else
-  using Mask = decltype(a == b);
-  return __builtin_shuffle(a, b, Mask{(Lane + kShift + ((Lane & Block) ? N - Block : 0))...});
-#endif
+  return shuffle<(Lane + kShift + ((Lane & Block) ? N - Block : 0))...>(a, b);
 }
 
 template <class V, int N, int Block = N / 2>
