@@ -11,7 +11,8 @@ from jax_roipool._catalogue.entries import ENTRIES
 from jax_roipool._catalogue.entry import MEDIUM, Entry
 from jax_roipool._core import native
 
-# Of the largest value. The two add in different orders, and round a sample's position differently.
+# A fraction of the largest value. The two implementations add in different orders, and round a
+# sample's position differently.
 _TOLERANCE = 1e-4
 
 

@@ -1,5 +1,5 @@
 // Checked views of XLA's buffers. An exported function can carry any operands, so kernels rely
-// on these checks and not on the ones in Python.
+// on these checks and not on the checks in Python.
 #pragma once
 
 #include <algorithm>
@@ -101,7 +101,8 @@ class Batch {
     return static_cast<T*>(buffer.untyped_data());
   }
 
-  // For an operand whose leading axes are the batch's, or have length 1.
+  // How the batch's entries share an operand, each of whose leading axes must be the batch's or
+  // have length 1.
   Sharing sharing(const char* name, const Buffer& buffer, size_t trailing_axes) const {
     const auto own = Batch(buffer, trailing_axes).axes_;
     const auto fits = [](int64_t length, int64_t whole) { return length == 1 || length == whole; };
@@ -110,7 +111,7 @@ class Batch {
     return {static_cast<int>(own.size()), axes_.begin(), own.begin()};
   }
 
-  // Words in pairs, so that each entry's part is aligned for 64-bit values.
+  // A workspace is 32-bit words in pairs, so that each entry's part is aligned for 64-bit values.
   Bytes workspace(const Buffer& buffer) const {
     const int64_t pairs = from_end(buffer, 2);
     void* const words = data("the workspace", buffer, DataType::S32, {pairs, 2});

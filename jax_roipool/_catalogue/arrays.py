@@ -14,7 +14,7 @@ def _corners(uniform: Any, side: Any, longest: Any) -> Any:
 
 
 def _on_the_map(uniform: Any, sizes: Sizes) -> Any:
-    """From the 20th on they are a crowd, whose tile of the gradient a GPU splits."""
+    """The boxes from index 20 on form a crowd, so that a GPU splits their tile of the gradient."""
     is_crowd = np.arange(uniform.shape[-2])[:, None] >= 20
     return _corners(
         uniform, np.where(is_crowd, 7, sizes["H"]), np.where(is_crowd, 4, sizes["H"] / 2)
@@ -51,7 +51,7 @@ def points(axes: str) -> Array:
 
 
 def tiles(axes: str) -> Array:
-    """They overlap much, and cut the boxes at the far edges of a scene."""
+    """The tiles overlap much, and cut the boxes at the far edges of a scene."""
     far_corner = np.array([0, 0, 4, 4])
     return Array(
         f"{axes} 4", lambda uniform, sizes: 6 * uniform + far_corner * math.sqrt(sizes["N"])

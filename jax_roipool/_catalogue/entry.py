@@ -29,7 +29,7 @@ def _as_drawn(uniform: Any, _: Sizes) -> Any:
 class Array:
     # Such as "B H W 6*C". An array without B is shared by the images.
     axes: str
-    # Makes its values from uniform ones in [0, 1).
+    # Makes the array's values from uniform random numbers in [0, 1).
     fill: Callable[[Any, Sizes], Any] = _as_drawn
     dtype: Any = np.float32
 
@@ -51,25 +51,29 @@ class Array:
 @dataclasses.dataclass(frozen=True)
 class Entry:
     function: Callable[..., Any]
-    # By the function's keywords: an `Array` or a list of them, and what is static.
+    # The function's arguments, by keyword. Each value of `arrays` is an `Array` or a list of
+    # `Array`s, and `settings` has the static arguments.
     arrays: Arrays
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     _: dataclasses.KW_ONLY
-    # What tells a further entry of a function from its first.
+    # If a function has several entries, a label that tells this entry from the first.
     variant: str = ""
     # The arrays whose derivatives have kernels of their own.
     adjoints: tuple[str, ...] = ()
     has_forward_mode: bool = True
     # Whether the method defines its results as constants, which have no derivative.
     is_constant: bool = False
-    # For a function whose products follow JAX's default precision, which on a GPU may be TF32.
+    # The matmul precision to call with, for a function whose products follow JAX's default
+    # precision, which on a GPU may be TF32.
     precision: str | None = None
-    # Where it has kernels, if it takes `implementation`. Elsewhere "native" is plain JAX too.
+    # The platforms with kernels, if the function takes `implementation`. Elsewhere "native" is
+    # plain JAX too.
     platforms: tuple[str, ...] = ("cpu", "cuda")
-    # Lengths in place of those of MEDIUM and of LARGE.
+    # Axis lengths that replace the lengths in MEDIUM and in LARGE.
     medium: Sizes = dataclasses.field(default_factory=dict)
     large: Sizes = dataclasses.field(default_factory=dict)
-    # The most temporaries on a GPU at the large size, gradients included: native, and plain JAX.
+    # Limits on a GPU's temporary memory at the large size, gradients included. The first limit is
+    # for the native kernels, and the second for plain JAX.
     megabytes: tuple[int, ...] = (1,)
 
     @property
@@ -86,7 +90,7 @@ class Entry:
             return self.function(**arrays, **{**self.settings, **options})
 
     def with_adjoints(self, arrays: Arrays, **options: Any) -> Any:
-        """The results, the gradients of `adjoints`, and the tangent in the last of those."""
+        """The results, the gradients of `adjoints`, and the tangent when the last of them moves."""
         if not self.adjoints:
             return self.call(arrays, **options)
 

@@ -87,7 +87,7 @@ def number(name: str, value: Any, low: float = -math.inf) -> float:
 
 
 def threshold(name: str, value: Any, dtype: Any, low: float = -math.inf) -> Any:
-    """A scalar of this type: a traced one, or else NumPy's."""
+    """A scalar of type `dtype`: a JAX array if `value` is traced, and else a NumPy array."""
     if not is_traced(value):
         with np.errstate(over="ignore"):
             return np.array(number(name, value, low)).astype(dtype)
@@ -182,7 +182,7 @@ def as_given(name: str, value: Any) -> Any:
 
 
 def in_native_order(array: Any) -> Any:
-    """JAX refuses the other byte order, or worse, takes it for the one that it compiled for."""
+    """JAX refuses an array in the foreign byte order, or worse, reads it as if it were native."""
     if isinstance(array, np.ndarray) and not array.dtype.isnative:
         return array.astype(array.dtype.newbyteorder())
     return array
@@ -194,7 +194,7 @@ def with_plain_booleans(array: jax.Array) -> jax.Array:
 
 
 def one_or_several(name: str, value: Any, rank: int) -> list[Any]:
-    """A list of arrays of at least this rank is several arrays; any other list is one."""
+    """A list of arrays of at least this rank is several arrays; any other list is one array."""
     if not isinstance(value, list | tuple):
         return [value]
     if not value:
@@ -236,7 +236,7 @@ def is_bytes(dtype: Any) -> bool:
 
 
 def score_array(name: str, value: Any) -> jax.Array:
-    """Floats keep their type."""
+    """Like `real_array`, but floats keep their type."""
     array = as_given(name, value)
     return float_array(name, array) if array.dtype in _FLOAT_TYPES else real_array(name, array)
 
@@ -258,7 +258,7 @@ def real_array(name: str, value: Any, exact_integers: bool = True) -> jax.Array:
 def box_array(
     name: str, value: Any, axes: str = "R", numbers: int = 4, sibling: str = ""
 ) -> jax.Array:
-    """Rows of four or five numbers. `axes` names the axes that must come before those.
+    """Rows of four or five numbers. `axes` names the axes that must come before a row's axis.
 
     `sibling` is the function to recommend for rows of the other length.
     """

@@ -47,7 +47,8 @@ def batch(
         results = bind([*map(at_front, operands, dims)], repeats)
         return results, [0] * len(results)
 
-    # Only the boxes are mapped: they become more boxes, and the features are not copied.
+    # Only the boxes are mapped: the mapped axis joins the axis of boxes, so that the features are
+    # not copied.
     rank, first = len(repeats[0]), are_per_box.index(True)
     example = jax.typeof(at_front(operands[first], dims[first]))
     boxes, split = example.shape[rank + 1], sharding.explicit_axes(example)[1 : rank + 1]

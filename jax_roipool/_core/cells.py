@@ -33,7 +33,7 @@ def table_to_map(table: jax.Array, grid: Grid, channels_last: bool) -> jax.Array
 
 
 def look_up(table: jax.Array, positions: jax.Array) -> jax.Array:
-    """`positions` is `[*B, R, ph, pw, C or 1]`. Those out of range give anything."""
+    """`positions` is `[*B, R, ph, pw, C or 1]`. A position out of range gives any value."""
     shape = (*positions.shape[:-1], table.shape[-1])
     if 0 in table.shape or 0 in shape:
         return jnp.zeros(shape, table.dtype)

@@ -22,7 +22,7 @@ class Call(NamedTuple):
     results: Sequence[Result]
 
     def giving(self, *results: Result) -> "Call":
-        """For a call whose results are not the operator's."""
+        """A copy that makes calls with the given results in place of the operator's."""
         return self._replace(results=results)
 
     def __call__(

@@ -28,12 +28,14 @@ def ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
 
 
 def _as_written(top: jax.Array, bottom: jax.Array) -> jax.Array:
-    """A divisor that depends on `top` is neither a constant nor a broadcast."""
+    """Makes the divisor depend on `top`, so that XLA sees neither a constant nor a broadcast."""
     return top / jnp.where(jnp.isnan(top), top, bottom)
 
 
 def _through_float64(top: jax.Array, bottom: jax.Array) -> jax.Array:
-    """The product's error is far smaller than any float32 quotient's distance from a tie.
+    """Multiplies by the reciprocal in float64, and then rounds to float32.
+
+    The product's error is far smaller than any float32 quotient's distance from a tie.
 
     XLA would narrow a plain float64 division back to its float32 instruction.
     """

@@ -78,8 +78,9 @@ def _warn_once(message: str) -> None:
 
 
 def _inline(function: Callable[..., Any], context: Any, operands: Sequence[Any]) -> Any:
-    # Abstract evaluation has settled the sharding types. So the function is traced without them:
-    # its gathers and loops then need no annotations, and XLA's partitioner works out the inside.
+    # Abstract evaluation has settled the sharding types. So the function is traced without those
+    # types: its gathers and loops then need no annotations, and XLA's partitioner works out the
+    # inside.
     avals = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in context.avals_in]
     with (
         jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),

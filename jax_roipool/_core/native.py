@@ -16,7 +16,11 @@ import jaxlib.version
 
 @contextlib.contextmanager
 def _keeping_affinity() -> Iterator[None]:
-    """With OMP_PROC_BIND, OpenMP pins the thread that loads it, and so all that it starts later."""
+    """Restores this thread's CPU affinity afterwards.
+
+    With OMP_PROC_BIND, OpenMP pins the thread that loads it, and so every thread started from
+    there.
+    """
     if sys.platform != "linux":
         yield
         return
@@ -58,7 +62,7 @@ _CURES = {
 
 
 class Backend(NamedTuple):
-    # Whose calls these are: "cpu" or "cuda".
+    # Which of an operator's kernels the backend runs: "cpu" or "cuda".
     kind: str
     targets: frozenset[str]
     module: ModuleType

@@ -1,4 +1,4 @@
-"""What has to be said about an operator to make a primitive of it."""
+"""`Operator`, the description from which primitive.py makes a JAX primitive."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,10 @@ class Choice(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Operator(Generic[Operands, Settings]):
-    """In `batch_rank` and `results`, an operand has only its `shape`, `ndim` and `dtype`."""
+    """Describes one primitive: the shapes of its results, and the ways to compute them.
+
+    `batch_rank` and `results` may read only an operand's `shape`, `ndim` and `dtype`.
+    """
 
     name: str
     # How many leading axes the batch has.
@@ -34,8 +37,9 @@ class Operator(Generic[Operands, Settings]):
     results: Callable[[Operands, Settings], Sequence[Result]]
     # Computes the results with JAX's own operations.
     plain: Callable[[Operands, Settings], Sequence[jax.Array]]
-    # For "cpu" and for "cuda", a function that computes the results with custom calls. Plain JAX
-    # may be a primitive without kernels, to spare its gathers and loops their sharding annotations.
+    # For "cpu" and for "cuda", a function that computes the results with custom calls. The mapping
+    # may be empty: inside a primitive, the gathers and loops of plain JAX need no sharding
+    # annotations.
     kernels: Mapping[str, Callable[[Call, Operands, Settings], Sequence[jax.Array]]] = (
         dataclasses.field(default_factory=dict)
     )
@@ -43,7 +47,8 @@ class Operator(Generic[Operands, Settings]):
     # `plain` then hands `implementation` to the primitives that it is made of.
     composite: bool = False
     # The operands that have a row for each box, if every result has such rows too. When `vmap`
-    # maps only these operands, its axis becomes more boxes, and the features are not copied.
+    # maps only these operands, the mapped axis joins the axis of boxes, and the features are not
+    # copied.
     per_box: tuple[str, ...] = ()
     # The operands whose batch axes may have length 1, to be shared along those axes. `plain` and
     # the kernels must accept such an operand. See repeats.py.

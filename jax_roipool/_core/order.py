@@ -27,17 +27,17 @@ def bits_of_key(keys: jax.Array) -> jax.Array:
 
 
 def score_floor(threshold: jax.Array) -> jax.Array:
-    """A traced threshold may be NaN, which counts as none."""
+    """A traced threshold may be NaN, which counts as no threshold."""
     return jnp.where(jnp.isnan(threshold), -jnp.inf, threshold)
 
 
 def passes(scores: jax.Array, floor: jax.Array) -> jax.Array:
-    """`scores > floor`; as keys, so that subnormal scores count as in the ranking."""
+    """`scores > floor`, compared as sort keys so that subnormal scores count as in the ranking."""
     return (sort_key(scores) > sort_key(floor)) & ~jnp.isnan(scores)
 
 
 def saturated_int32(integers: Any) -> Any:
-    """A value past int32's range becomes the nearest in it, and not another class or count."""
+    """Clips to int32's range, as a value that wrapped around would be another class or count."""
     if not np.can_cast(integers.dtype, np.int32):
         own, wanted = np.iinfo(integers.dtype), np.iinfo(np.int32)
         integers = integers.clip(max(own.min, wanted.min), wanted.max)

@@ -1,4 +1,4 @@
-"""The one place that makes a primitive. The rules that operators give it get named operands."""
+"""The one place that makes a primitive. An operator's rules get their operands by name."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ from jax_roipool._core.repeats import Repeats, broadcast_shared
 class NamedPrimitive(Generic[Operands, Settings]):
     """An operator as a JAX primitive, with abstract evaluation, batching, sharding and lowering.
 
-    It has no derivative until one of the `define` methods gives it one.
+    The primitive has no derivative until one of the `define` methods is called.
     """
 
     def __init__(self, operator: Operator[Operands, Settings]) -> None:
@@ -59,7 +59,7 @@ class NamedPrimitive(Generic[Operands, Settings]):
         ad.primitive_jvps[self._primitive] = jvp
 
     def define_no_jvp(self, message: str) -> None:
-        """Asking for a derivative then raises, with this message."""
+        """Makes any request for a derivative raise `NotImplementedError` with this message."""
 
         def refuse(*_: Any) -> NoReturn:
             raise NotImplementedError(message)

@@ -21,7 +21,10 @@ MAX_MAP_SIDE = 2**24
 
 
 class Grid(NamedTuple):
-    """The last four axes of features (images) or of a pooled result (boxes), in either layout."""
+    """The last four axes of features or of a pooled result, in either layout.
+
+    `items` counts the images of features, and the boxes of a pooled result.
+    """
 
     items: Any
     height: Any
@@ -102,12 +105,15 @@ def as_index(values: jax.Array) -> jax.Array:
 
 
 def nan_where(condition: jax.Array, dtype: Any) -> jax.Array:
-    """NaN or 0. A constant NaN would trip `debug_nans` whatever the condition."""
+    """NaN where `condition` holds, and else 0. A constant NaN would always trip `debug_nans`."""
     return 0 * jnp.where(condition, jnp.inf, 0).astype(dtype)
 
 
 def spoilt_where(condition: jax.Array, rows: jax.Array) -> jax.Array:
-    """Kernels give NaN for a box that is not finite, which is how a senseless index shows."""
+    """Makes the rows NaN where `condition` holds.
+
+    Kernels give NaN for a box that is not finite, so an index without meaning shows in the result.
+    """
     return rows + nan_where(condition, rows.dtype)[..., None]
 
 

@@ -1,4 +1,7 @@
-"""Taking and adding rows at indices: primitives, as JAX cannot type them on Explicit meshes."""
+"""Taking and adding rows at indices.
+
+Both operations are primitives, as JAX cannot work out their sharding types on Explicit meshes.
+"""
 
 from typing import Any, NamedTuple
 
@@ -38,7 +41,7 @@ def add_rows(rows: jax.Array, indices: jax.Array, count: Any) -> jax.Array:
 
 
 def take_selected(indices: Any, valid: Any, array: Any, fill: Any) -> jax.Array:
-    """The `take` of result types."""
+    """Implements the `take` method of the result types, such as `Selection`."""
     indices, valid = check.any_array("indices", indices), check.any_array("valid", valid)
     array, batch = check.any_array("array", array), indices.shape[:-1]
     if array.ndim <= len(batch) or array.shape[: len(batch)] != batch:
@@ -96,8 +99,9 @@ def _add(operands: _Rows, settings: _Settings) -> list[jax.Array]:
 def one_row_for_an_index(rows: jax.Array, indices: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Sums the rows of equal indices, which a GPU's scatter would add in any order.
 
-    They are sorted into runs. Each step doubles how many rows before it a row has taken in, until
-    a run's last row has them all. The others get the index -1.
+    The rows are sorted into runs of one index. Each step doubles the number of earlier rows that a
+    row's sum includes, until the last row of a run holds the whole run's sum. The other rows get
+    the index -1.
     """
     places = jnp.arange(indices.shape[0], dtype=jnp.int32)
     indices, order = lax.sort((indices, places), is_stable=True)

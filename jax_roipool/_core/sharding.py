@@ -31,7 +31,7 @@ def without_reductions(array: Any) -> Any:
 
 
 def with_axes(array: jax.Array, leading: Sequence[Any], like: Any = None) -> jax.Array:
-    """Splits the leading axes as given and no others, on its Explicit mesh or that of `like`."""
+    """Splits the leading axes as given and no others, on the array's Explicit mesh or `like`'s."""
     aval = jax.typeof(array)
     wanted = (*leading, *[None] * (array.ndim - len(leading)))
     if explicit_axes(aval) == wanted:
@@ -45,21 +45,21 @@ def with_axes(array: jax.Array, leading: Sequence[Any], like: Any = None) -> jax
 
 
 def with_whole_rows(array: jax.Array) -> jax.Array:
-    """Formulas take a box's numbers apart, which JAX refuses where that axis is split."""
+    """Makes the last axis whole, as JAX refuses to take a box's numbers apart if it is split."""
     if not isinstance(array, jax.Array):
         return array
     return with_axes(array, explicit_axes(jax.typeof(array))[:-1])
 
 
 def broadcast_together(a: jax.Array, b: jax.Array) -> list[jax.Array]:
-    """Gives both one shape, type and sharding, as `select` and the slope of `maximum` need."""
+    """Gives `a` and `b` one shape, type and sharding, as `select` and `maximum`'s slope need."""
     like = jax.typeof(a + b)
     arrays = (jnp.broadcast_to(x.astype(like.dtype), like.shape) for x in (a, b))
     return [with_axes(x, explicit_axes(like), like) for x in arrays]
 
 
 def agree(operands: Arrays, batch_rank: int) -> Arrays:
-    """Gives all arrays of a list or a tuple one sharding type. Every primitive does so too.
+    """Gives all arrays of a list or a tuple one sharding type. Every primitive calls `agree`.
 
     Call `agree` before any custom_vjp: the transposes of its casts are what sums the gradient of
     replicated features over the devices.
@@ -127,14 +127,14 @@ def partitioner_attributes(
 
 
 def over_batch(function: Callable[..., Any], batch_rank: int) -> Callable[..., Any]:
-    """Gathers and scatters that are mapped like this can be split along the leading axes."""
+    """`vmap` over each batch axis, so that XLA can split gathers and scatters along those axes."""
     for _ in range(batch_rank):
         function = jax.vmap(function)
     return function
 
 
 def reshape(array: jax.Array, batch_rank: int, *trailing: Any) -> jax.Array:
-    """Reshapes the axes after the batch's. On an Explicit mesh, JAX must be told the outcome."""
+    """Reshapes the axes after the batch's. On an Explicit mesh, JAX must be told the sharding."""
     aval = jax.typeof(array)
     kept = aval.sharding.update(spec=PartitionSpec(*explicit_axes(aval)[:batch_rank]))
     shape = (*array.shape[:batch_rank], *trailing)

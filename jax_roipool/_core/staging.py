@@ -19,15 +19,16 @@ T = TypeVar("T")
 
 @contextlib.contextmanager
 def standard_promotion() -> Iterator[None]:
-    """JAX's strict modes are for the caller's arithmetic. Ours has had its arguments checked."""
+    """JAX's strict modes are for the caller's arithmetic. Ours runs on checked arguments."""
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
 
 
 def staged(function: Callable[P, T]) -> Callable[P, T]:
-    """An eager call then compiles once for a shape. Keyword-only arguments are static.
+    """Wraps `function` in `jit`, so that an eager call compiles once for a shape.
 
-    Booleans arrive as 0 and 1, except in a first argument named `maps`, which is too large to copy.
+    Keyword-only arguments are static. The bytes of boolean arrays are made 0 or 1, except in a
+    first argument named `maps`, which is too large to copy.
     """
     signature = inspect.getfullargspec(function)
     as_given = int(signature.args[:1] == ["maps"])
@@ -44,7 +45,8 @@ def staged(function: Callable[P, T]) -> Callable[P, T]:
     def call(*arrays: Any, **settings: Any) -> Any:
         if any(isinstance(x, np.ndarray) and x.ndim > 0 for x in jax.tree.leaves(arrays)):
             return jitted(*arrays, **settings)
-        # The caller passed a threshold as a setting, and did not ask for its transfer.
+        # Any NumPy arrays here are scalars, such as thresholds. The caller passed those as
+        # settings, so their transfer must not trip the caller's guard.
         with jax.transfer_guard_host_to_device("allow"):
             return jitted(*arrays, **settings)
 
@@ -52,7 +54,7 @@ def staged(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def result_type(named_tuple: type[T]) -> type[T]:
-    """Saved functions hold this name: it never changes."""
+    """Registers a named tuple with `jax.export`. Saved functions hold its name, so never rename."""
     name = f"jax_roipool.{named_tuple.__name__}"
     export.register_namedtuple_serialization(named_tuple, serialized_name=name)
     return named_tuple

@@ -29,7 +29,7 @@ class Batch(NamedTuple):
     truth_boxes: Any
     absent: Any
     incomplete: Any
-    image_ids: Any  # on the host they are words, as JAX would narrow 64-bit integers
+    image_ids: Any  # ids on the host become words, as JAX would narrow 64-bit integers
     image_valid: Any
 
 
@@ -148,7 +148,7 @@ def _masks(name: str, value: Any) -> Any:
 
 
 def _rows(name: str, array: Any, rows: Shape, forms: list[Shape], what: str) -> Any:
-    """`array` must have one of the `forms` for each row. An empty list cannot say which."""
+    """`array` must have one of the `forms` for each row. An empty list gets the first form."""
     if 0 in rows and array.shape == rows:
         return np.zeros((*rows, *forms[0]), array.dtype)
     if array.shape not in [(*rows, *form) for form in forms]:
@@ -162,7 +162,7 @@ def _rows(name: str, array: Any, rows: Shape, forms: list[Shape], what: str) -> 
 
 
 def _shapes(given: Batch, detections: Shape, truths: Shape, settings: Settings) -> tuple[Any, Any]:
-    """`found` and `truth`."""
+    """Returns `found` and `truth`, checked against the shapes that the kind of detection needs."""
     read = _masks if settings.kind == "masks" else _reals
     found, truth = read("found", given.found), read("truth", given.truth)
     points = len(settings.sigmas)

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from jax_roipool._core import arguments as check
 
-# Wider integers are clipped to these two values, so neither can be an id. The first also pads.
+# Wider integers are clipped to these two values, so neither can be an id. NO_CLASS also marks
+# padding.
 NO_CLASS, _TOO_LARGE = -(2**31), 2**31 - 1
-# The confusion matrix of so many classes takes 7 GB.
+# The confusion matrix of this many classes takes 7 GB.
 MOST_CLASSES = 30_000
 _LONGEST_TABLE = 1 << 20
 

@@ -25,13 +25,14 @@ class Evaluation:
       precision: `[T, K, 101]`: the best precision at each recall from 0 to 1 or beyond. It is 0
         past the last recall that is reached.
       scores: `[T, K, 101]`: the score at which each recall is reached, and 0 past the last.
-      score_threshold: the lowest score that `f1` and `confusion` keep. Unless `compute` was given
-        one, it is the score of the highest `f1`, and the highest of such scores.
+      score_threshold: the lowest score that `f1` and `confusion` keep. Unless `compute` was given a
+        threshold, it is the score of the highest `f1`, and the highest of such scores.
       f1: the mean F1 of the classes that have truths. It is at the first of the thresholds, over
         all areas, and of the detections within `max_detections`.
-      confusion: `[K + 1, K + 1]` counts of those detections, matched by the protocol's rule but
-        with the classes left out. A row is a truth's class, a column a detection's, and the last of
-        each is "none". Ignored truths, and what matches them, are left out.
+      confusion: `[K + 1, K + 1]` counts of the detections that `f1` keeps, matched by the
+        protocol's rule but with the classes left out. A row is a truth's class, a column a
+        detection's, and the last row and column are "none". Ignored truths, and what matches them,
+        are left out.
     """
 
     numbers: dict[str, float]
@@ -53,8 +54,8 @@ class Evaluation:
     def plot(self) -> Any:
         """A Matplotlib figure of the curves, F1 by score, and the confusion matrix.
 
-        Save it with `.savefig(path)`, or let a notebook show it. Of many classes, it draws the
-        curves' spread, and the confusion of the classes with the most mistakes.
+        Save it with `.savefig(path)`, or let a notebook show it. With many classes, the figure
+        shows the curves' spread, and the confusion of the classes with the most mistakes.
 
         Raises:
           ImportError: if Matplotlib is not installed.

@@ -23,11 +23,12 @@ class Evaluator:
     """Scores a detector on a data set, batch by batch, by the rules of COCO, LVIS or VOC.
 
     It is a plain Python object, to be called outside `jit`. It keeps about 20 bytes for each
-    detection, and never a mask. `"coco"` equals pycocotools within 1e-6, and `"lvis"` lvis-api.
+    detection, and never a mask. `"coco"` equals pycocotools within 1e-6, and `"lvis"` equals
+    lvis-api.
 
     Args:
       classes: a count `K` for the ids 0 to `K - 1`, the data set's own ids in any order, or a
-        mapping from those ids to names. There may be 30,000.
+        mapping from those ids to names. There may be up to 30,000 classes.
       kind: what is detected. `"boxes"` are `[..., 4]` as `(x1, y1, x2, y2)`; `"rotated"` boxes are
         `[..., 5]` as in `rotated_box_iou`; `"masks"` are `[..., H, W]` booleans or bytes, true
         where they are not 0; and `"keypoints"` are `[..., J, 2 or 3]`, with a truth of `[..., J,
@@ -37,13 +38,14 @@ class Evaluator:
       thresholds: the overlaps at which a detection matches, each above 0 and at most 1. By default
         0.5 to 0.95 in steps of 0.05, and for VOC 0.5 alone.
       max_detections: how many of the best detections count, for each image and class. By default
-        100, 20 for keypoints, and all for VOC. For LVIS it is for each image, and by default 300.
+        100, 20 for keypoints, and all for VOC. For LVIS the limit is for each image, and by default
+        300.
       area_bounds: the two areas that part small from medium, and medium from large.
       sigmas: for keypoints, how far the labels of each point scatter. By default COCO's 17.
       subsets: names for lists of class ids. Each adds a number over those classes alone:
         `{"rare": [...]}` adds `"AP rare"`.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists. Only the CPU has a
-        kernel for the matching; elsewhere every value means plain JAX for that.
+        kernel for the matching; elsewhere the matching is plain JAX whatever the value.
 
     Raises:
       ValueError: if a setting is unknown or out of range, an id is repeated, or a subset has an
@@ -127,7 +129,7 @@ class Evaluator:
         Args:
           found: `[*B, D, ...]`: the detections, of the evaluator's `kind` and in any order.
           scores: `[*B, D]`. NaN and `-inf` mark padding.
-          classes: `[*B, D]` ids. A negative one that is not among the ids marks padding.
+          classes: `[*B, D]` ids. A negative class that is not among the ids marks padding.
           truth: `[*B, G, ...]`.
           truth_classes: `[*B, G]` ids, with padding marked as in `classes`.
           valid: `[*B, D]` booleans; false marks padding.
@@ -136,13 +138,15 @@ class Evaluator:
             The overlap with a crowd is the part of the detection that lies in the crowd, except for
             keypoints.
           truth_ignored: `[*B, G]` booleans: truths that need not be found, such as VOC's
-            "difficult" ones. A detection that matches one does not count.
-          truth_areas: `[*B, G]`, in place of the truths' own areas. COCO's files have those of the
-            masks. Keypoints need them.
+            "difficult" ones. A detection that matches such a truth does not count.
+          truth_areas: `[*B, G]`, in place of the truths' own areas. COCO's files give the areas of
+            the masks. Keypoints need this argument.
           truth_boxes: `[*B, G, 4]` as `(x1, y1, x2, y2)`, which keypoints need. A truth with no
             labelled point is ignored, and distances are then from its box, grown threefold.
-          absent: `[*B, N]` ids padded with -1, which LVIS needs: its `neg_category_ids`.
-          incomplete: `[*B, N]`, likewise: LVIS's `not_exhaustive_category_ids`.
+          absent: `[*B, N]` ids padded with -1, which LVIS needs: the classes that are known not to
+            be in the image, its `neg_category_ids`.
+          incomplete: `[*B, N]` ids padded with -1, which LVIS needs: the classes that are not
+            labelled completely in the image, its `not_exhaustive_category_ids`.
           image_ids: `[*B]` integers of up to 64 bits. An image whose id has come before does not
             count. Equal scores go by the image's id, or without ids by its arrival, and then by
             row.
@@ -185,7 +189,8 @@ class Evaluator:
     def compute(self, score_threshold: float | None = None) -> Evaluation:
         """The result of all batches so far. It can be called at any time, and again.
 
-        With several processes, every process must call it, and each gets the result of all.
+        With several processes, every process must call `compute`, and each gets the result over the
+        batches of all processes.
 
         Args:
           score_threshold: the lowest score to keep for `f1` and `confusion`. By default, the score

@@ -22,7 +22,7 @@ def draw(result: "Evaluation") -> Any:
     except ImportError as error:
         raise ImportError("Evaluation.plot needs Matplotlib: pip install matplotlib") from error
     figure, (curves, f1, confusion) = pyplot.subplots(1, 3, figsize=(15, 5), layout="constrained")
-    # Or pyplot would keep every epoch's figure, and a notebook would show this one twice.
+    # Unless the figure is closed, pyplot keeps every epoch's, and a notebook shows it twice.
     pyplot.close(figure)
     _draw_curves(curves, result)
     _draw_f1(f1, result)

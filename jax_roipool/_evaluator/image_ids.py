@@ -22,7 +22,10 @@ def as_words(ids: Any, arrays: ModuleType) -> Any:
 
 
 def images_that_count(words: NDArray[np.uint32]) -> NDArray[np.intp]:
-    """Their indices, in the order that decides between equal scores: by id, or else by arrival."""
+    """The indices of the images that count, in the order that decides between equal scores.
+
+    That order is by id, or without ids by arrival. Of a repeated id, only the first image counts.
+    """
     given = np.flatnonzero(words[:, 0] != LEFT_OUT)
     lacks_id = words[given, 0] == NO_ID
     if lacks_id.all():

@@ -63,7 +63,7 @@ class Padder:
         return next((n for n in self._short_lengths if n >= rows), _power_of_two(rows))
 
     def _image_count(self, images: int) -> int:
-        """A short last batch takes the program of the batches before it."""
+        """A short last batch is padded like the batches before it, and reuses their program."""
         count = min((n for n in self._image_counts if n >= images), default=_power_of_two(images))
         self._image_counts.add(count)
         return count

@@ -46,7 +46,7 @@ _KEYPOINT_DETECTIONS = 20
 
 
 class AreaRange(NamedTuple):
-    """Both ends belong to it."""
+    """A range of areas that includes both of its ends."""
 
     name: str
     low: float
@@ -60,7 +60,7 @@ class Settings(NamedTuple):
     protocol_name: ProtocolName
     thresholds: tuple[float, ...]
     max_detections: int
-    # The ranges that follow the first, which has every area.
+    # The ranges of area from index 1 on. Range 0 is not listed, and holds every area.
     sizes: tuple[AreaRange, ...]
     sigmas: tuple[float, ...]
     negative_ids: tuple[int, ...]

@@ -60,14 +60,14 @@ def joined(pieces: Sequence[Records]) -> Records:
 
 
 def recorded(batches: Sequence[Judged], classes: Classes, settings: Settings) -> Records:
-    """From batches on the host, which may be none."""
+    """Makes records of batches that are on the host. `batches` may be empty."""
     flat, detections, truths = _flattened(batches, settings)
     narrow = np.min_scalar_type(-len(classes.ids))
 
     def sift(
         ids: NDArray[Any], is_real: NDArray[Any], is_kept: NDArray[Any], lengths: NDArray[Any]
     ) -> tuple[NDArray[Any], ...]:
-        """The rows to keep and their classes; and each image's count of those, and unknown id."""
+        """The rows to keep, their classes, and each image's count of kept rows and unknown id."""
         places, ends = classes.places(ids), lengths.cumsum()
         unknown = np.full(len(lengths), NO_CLASS, np.int32)
         strangers = np.flatnonzero(is_real & (places < 0))
@@ -116,7 +116,7 @@ def _flattened(
 
 
 def rows_that_count(records: Records, classes: Classes) -> tuple[DetectionRows, TruthRows]:
-    """Those of the images that count, in the order that decides between equal scores."""
+    """The rows of the images that count, in the order that decides between equal scores."""
     images = images_that_count(records.images.ids)
     for name, ids in [
         ("classes", records.images.unknown_class[images]),

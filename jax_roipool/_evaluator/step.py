@@ -20,12 +20,13 @@ from jax_roipool._ops.selection.rank import rank
 
 # The rank of a detection that is no padding, but that LVIS leaves out.
 UNJUDGED = NO_LIMIT
-# Of a truth's flags. Bit `a` says that the truth must be found in range `a`.
+# The bit of a truth's flags that says that the truth is no padding. Each lower bit `a` says that
+# the truth must be found in range `a`.
 IS_REAL = 0x80
 
 
 class Judged(NamedTuple):
-    """What outlives a batch. Classes are still the data set's ids. `Verdicts` explains the rest."""
+    """What outlives a batch. Classes are still the data set's ids. See `Verdicts` in judge.py."""
 
     image_ids: Any  # [*B, 3] words
     scores: Any  # [*B, D]
@@ -138,7 +139,7 @@ def _in_each_range(areas: jax.Array, settings: Settings) -> jax.Array:
 
 
 def _as_lvis(labels: Labels, batch: Batch, measures: Measures, settings: Settings) -> Labels:
-    """Judges only an image's best detections, and of those only the classes that were checked.
+    """Judges only an image's best detections, and only in the classes that were checked.
 
     As in lvis-api, a detection or a truth without area is left out.
     """

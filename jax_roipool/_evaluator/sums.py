@@ -14,7 +14,7 @@ from jax_roipool._evaluator.protocols import CURVE_RECALLS, Settings
 from jax_roipool._evaluator.records import DetectionRows, TruthRows, rows_of
 
 Floats = NDArray[np.float64]
-# Two values of the mean F1 that differ by less are equal but for rounding.
+# Two values of the mean F1 that differ by less than this are equal but for rounding.
 _F1_ROUNDING = 1e-13
 _F1_POINTS_TO_DRAW = 500
 
@@ -87,7 +87,7 @@ def evaluate(
 
 
 def _curves(detections: DetectionRows, counts: NDArray[Any], settings: Settings) -> Curves:
-    """The recalls are those of the curves, and then the protocol's own if it has others."""
+    """Runs the kernel at `CURVE_RECALLS`, followed by the protocol's own recalls if they differ."""
     own = settings.protocol.recalls
     recalls = np.array(CURVE_RECALLS + (() if own == CURVE_RECALLS else own))
     truths, rows = counts.repeat(len(settings.thresholds), 0), len(detections.scores)
@@ -109,7 +109,7 @@ def _where_there_are_truths(counts: NDArray[Any], values: NDArray[Any]) -> Float
 
 
 def _mean(values: Floats) -> float:
-    """Over the classes that have truths."""
+    """The mean over the classes that have truths. The other classes' values are NaN."""
     known = values[~np.isnan(values)]
     return float(known.mean()) if known.size else math.nan
 
@@ -117,7 +117,7 @@ def _mean(values: Floats) -> float:
 def _numbers(
     precision: Floats, recall: Floats, short_recalls: dict[str, float], settings: Settings
 ) -> dict[str, float]:
-    """In the order in which pycocotools prints them. The tables are `[A, T, K]`."""
+    """The numbers, in the order in which pycocotools prints them. The tables are `[A, T, K]`."""
 
     def at_thresholds(prefix: str, table: Floats) -> dict[str, float]:
         return {
@@ -159,7 +159,7 @@ def _short_recalls(
 
 
 class _F1ByScore(NamedTuple):
-    """The mean F1 when the scores down to each of the distinct, falling `scores` are kept."""
+    """The mean F1 with each of `scores` as the lowest score kept. The scores strictly fall."""
 
     scores: NDArray[Any]
     f1: Floats
@@ -182,7 +182,10 @@ class _F1ByScore(NamedTuple):
         return float(self.f1[kept - 1]) if kept else self.without_detections
 
     def outline(self) -> Floats:
-        """`[2, N]`: scores and their F1, for the figure. The best scores are rare, but matter."""
+        """`[2, N]`: some of the scores and their F1, for the figure.
+
+        Half of the points are spaced geometrically, as the best scores are rare but matter.
+        """
         if not self.f1.size:
             return np.zeros((2, 0))
         spacings = (

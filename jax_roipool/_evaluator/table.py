@@ -9,7 +9,7 @@ import numpy as np
 if TYPE_CHECKING:
     from jax_roipool._evaluator.evaluation import Evaluation
 
-# Of more classes than this, the table has half as many of the best, and of the worst.
+# With more classes than this, half of the table's rows go to the best and half to the worst.
 _MOST_ROWS = 20
 _NUMBERS_IN_A_LINE = 6
 _LONGEST_NAME = 28

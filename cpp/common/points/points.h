@@ -1,8 +1,8 @@
 // Weighted sums of bilinear reads at given points: the problems, and one point's geometry.
 //
 // The values are [batch, cells, heads, channels], with the levels' cells one level after another.
-// A "row" is one head of one query. It has the same number of points on every level, and its result
-// is the sum of what they read, each times its weight.
+// A "row" is one head of one query. A row has the same number of points on every level. Its result
+// is the sum of what those points read, each read times its point's weight.
 #pragma once
 
 #include "common/sampling/taps.h"
@@ -28,7 +28,7 @@ struct PointGeometry {
   double offset;
   bool clips;           // whether a point off the map reads the border, and not zeros
   const void* points;   // [rows, levels, level_points, 2] of the geometry type
-  const void* weights;  // [rows, levels, level_points], likewise
+  const void* weights;  // [rows, levels, level_points] of the geometry type
 
   ROIPOOL_INLINE int64_t rows() const { return batch * queries * heads; }
   ROIPOOL_INLINE int64_t row_points() const { return level_count * level_points; }
@@ -48,7 +48,8 @@ struct PointGeometry {
   }
 };
 
-// Writes the sums, [rows, channels]. With tangents of the points and weights, it writes the sums'.
+// Writes the sums, [rows, channels]. With tangents of the points and weights, it writes the sums'
+// tangent instead.
 struct PointsProblem : PointGeometry {
   const void* values;
   void* sums;
@@ -70,7 +71,7 @@ struct PointsAdjointProblem : PointGeometry {
   void* gradient;
 };
 
-// The same with workspaces, for adding up in fixed point.
+// PointsAdjointProblem with workspaces, for adding up in fixed point.
 struct FixedPointsAdjointProblem : PointsAdjointProblem {
   unsigned long long* words;  // for each value: one, or two for float64
   int32_t* exponents;         // [batch, cells, heads]
@@ -82,7 +83,7 @@ struct WeightedPoint {
   Reals x, y, weight;
 };
 
-// The numbers that a Stencil computes with. The CPU has the like for vectors of points.
+// The numbers that a Stencil computes with. The CPU has a similar struct for vectors of points.
 template <class Scalar>
 struct OnePoint {
   using Real = Scalar;
@@ -95,8 +96,8 @@ struct OnePoint {
   }
 };
 
-// The four cells around a point, as corners 0 to 3, row by row. It has no branch on its data, so
-// that it serves for a vector of points too.
+// The four cells around a point, as corners 0 to 3, row by row. The class has no branch on its
+// data, so that it serves for a vector of points too.
 template <class Lanes>
 class Stencil {
  public:
@@ -119,8 +120,8 @@ class Stencil {
     return (y_.is_on_map(corner / 2) & x_.is_on_map(corner % 2)) ? index : Integers{} - 1;
   }
 
-  // Likewise, but -1 also where the point lies exactly on the line of the other corners. A NaN
-  // in such a cell must not reach the result.
+  // Like `cell`, but also -1 if the corner has no share, because the point lies exactly on the line
+  // through the opposite corners. A NaN in such a cell must not reach the result.
   ROIPOOL_INLINE Integers cell_with_share(int corner) const {
     return (y_.has_share(corner / 2) & x_.has_share(corner % 2)) ? cell(corner) : Integers{} - 1;
   }
@@ -128,8 +129,8 @@ class Stencil {
   ROIPOOL_INLINE Reals weight(int corner) const { return weight_ * share(corner); }
 
   // The weight to give to a zero that stands in for a corner which is not read. The first corner's
-  // makes the sum 0, or NaN if the point is not finite. The others' is -0, which changes no sum: so
-  // a sum that starts at -0 copies a cell bit for bit.
+  // weight makes the sum 0, or NaN if the point is not finite. The other corners' weight is -0,
+  // which changes no sum: so a sum that starts at -0 copies a cell bit for bit.
   ROIPOOL_INLINE Reals weight_of_blank(int corner) const { return corner == 0 ? fill_ : -Reals{}; }
 
   ROIPOOL_INLINE Reals weight_tangent(int corner, const WeightedPoint<Reals>& tangent) const {
@@ -137,8 +138,9 @@ class Stencil {
     return by.x * tangent.x + by.y * tangent.y + by.weight * tangent.weight;
   }
 
-  // From each corner's values times the cotangent, summed over the channels. A cell counts only
-  // where its weight has a slope, so that a NaN in it spoils no other derivative.
+  // The point's gradient. `products` has each corner's values times the cotangent, summed over the
+  // channels. A cell counts only where its weight has a slope, so that a NaN in it spoils no other
+  // derivative.
   ROIPOOL_INLINE WeightedPoint<Reals> gradient(const Reals (&products)[4]) const {
     WeightedPoint<Reals> total{};
     ROIPOOL_UNROLL

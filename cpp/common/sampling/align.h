@@ -32,7 +32,7 @@ struct AlignProblem {
   MapType map_type = MapType::kLikeResult;
 };
 
-// Calls `body` with a value of the result's type, and one of the levels'.
+// Calls `body` with a value of the result's type, and a value of the levels' type.
 template <class Body>
 void with_elements(const AlignProblem& problem, const Body& body) {
   if (problem.map_type == MapType::kBytes) return body(float{}, std::uint8_t{});
@@ -47,8 +47,8 @@ struct TiledAdjointProblem : AlignProblem {
   TileWork work;
 };
 
-// The same two problems for other ways to sample a box. A Sampling has the `kNumbers` of a box's
-// row, `kIsPositionSensitive` if each bin has channels of its own, and the geometry
+// The forward and the adjoint problem for other ways to sample a box. A Sampling has the `kNumbers`
+// of a box's row, `kIsPositionSensitive` if each bin has channels of its own, and the geometry
 // `box<Real>(problem, index)`.
 template <class Sampling>
 struct SampleProblem : AlignProblem {};
@@ -101,7 +101,8 @@ struct AlignAxis {
     return t >= static_cast<Real>(window.begin - 1) && t <= static_cast<Real>(window.end);
   }
 
-  // Calls visit(position, share of the bin, how many samples are lower) for those samples, rising.
+  // Calls visit(position, share of the bin, how many samples are lower) for the bin's samples that
+  // reach the window, in rising order.
   template <class Visit>
   ROIPOOL_INLINE void for_samples(int32_t bin, Range window, const Visit& visit) const {
     constexpr int kFewSamples = 32;
@@ -136,8 +137,8 @@ struct AlignAxis {
   }
 
   // Calls visit(position, how many samples round to it, how many are lower) for a bin's positions
-  // in [low, high], rising. Bisection skips the samples below, and runs of equal ones: there may be
-  // 10^300.
+  // in [low, high], rising. Bisection skips the samples below, and runs of equal samples: a bin may
+  // have 10^300 samples.
   template <class Visit>
   ROIPOOL_INLINE void for_places(int32_t bin, Real low, Real high, const Visit& visit) const {
     const double count = samples;
@@ -198,7 +199,7 @@ struct Side {
   Real start, extent;
 };
 
-// In cells, and before a short extent is raised to 1.
+// A box's side along one axis, in cells and before a short extent is raised to 1.
 template <class Real>
 ROIPOOL_INLINE Side<Real> side_of(const AlignProblem& problem, const AlignLevel& level, int64_t box,
                                   int axis) {

@@ -18,8 +18,9 @@ struct SlopeAdjointProblem : SlopeProblem {
   void* shares = nullptr;
 };
 
-// The two problems for the other samplers. `Sloping` is `Slopes` if each bin has channels of its
-// own, or `RotatedSlopes`. On a GPU, `shares` is a workspace for each bin's share of a gradient.
+// The slope problem and its adjoint for the other samplers. `Sloping` is `Slopes` if each bin has
+// channels of its own, or `RotatedSlopes`. On a GPU, `shares` is a workspace for each bin's share
+// of a gradient.
 template <class Sloping>
 struct BoxSlopeProblem : SlopeProblem {};
 
@@ -57,7 +58,8 @@ ROIPOOL_INLINE bool matters(const Sloped<Real>& weight) {
   return weight.value > 0 || weight.by_low != 0 || weight.by_high != 0;
 }
 
-// In x1, y1, x2 and y2, from a cell's weights along the two axes.
+// The derivatives of a cell's weight in x1, y1, x2 and y2, from the cell's weights along the two
+// axes.
 template <class Real>
 ROIPOOL_INLINE CellSlopes<Real, 4> corner_slopes(const Sloped<Real>& y, const Sloped<Real>& x) {
   return {{y.value * x.by_low, y.by_low * x.value, y.value * x.by_high, y.by_high * x.value}};

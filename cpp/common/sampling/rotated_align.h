@@ -1,4 +1,4 @@
-// RoI Align of rotated boxes: the samples of the upright one, laid out in the box's own frame.
+// RoI Align of rotated boxes: the samples of upright RoI Align, laid out in the box's own frame.
 #pragma once
 
 #include "common/boxes/turn.h"
@@ -20,7 +20,8 @@ struct TurnedBins {
   BoxKind kind;
   int32_t level;
   int64_t image;  // counted through the whole batch
-  // Their positions are from the centre and in the box's frame, their lengths the map's.
+  // The axes down and across the box. Their positions are measured from the centre in the box's
+  // frame, but each `length` is the map's height or width.
   AlignAxis<Real> v, u;
   Real x, y;
   Turn<Real> turn;
@@ -62,7 +63,8 @@ struct TurnedBins {
     for_cells_from(0, bin_y, bin_x, cells, visit, [] { return false; });
   }
 
-  // Like `for_cells`, for the samples that `for_samples_from` visits. Returns what that returns.
+  // Like `for_cells`, for the samples that `for_samples_from` visits. Returns the result of
+  // `for_samples_from`.
   template <class Visit, class IsFull>
   ROIPOOL_INLINE int64_t for_cells_from(int64_t first, int32_t bin_y, int32_t bin_x,
                                         const Window& cells, const Visit& visit,

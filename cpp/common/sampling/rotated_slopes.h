@@ -15,7 +15,7 @@ struct SlopedTurnedBins : TurnedBins<Real> {
   int32_t bins_y, bins_x;
 
   // Calls visit(y, x, CellSlopes) for the cells of the window around each sample that
-  // `for_samples_from` visits, and returns what that returns.
+  // `for_samples_from` visits, and returns the result of `for_samples_from`.
   template <class Visit, class IsFull>
   ROIPOOL_INLINE int64_t for_slopes_from(int64_t first, int32_t bin_y, int32_t bin_x,
                                          const Window& cells, const Visit& visit,
@@ -28,7 +28,7 @@ struct SlopedTurnedBins : TurnedBins<Real> {
           // How fast the box's width and its height move the sample along the box's own axes.
           const Real by_width = scale * from_the_centre(this->u, bins_x, bin_x, sample.across);
           const Real by_height = scale * from_the_centre(this->v, bins_y, bin_y, sample.down);
-          // Where the sample lies from the centre, which turning moves at right angles.
+          // The sample's offset from the centre. Turning moves the sample at right angles to it.
           const Real across = this->u.position(bin_x, static_cast<Real>(sample.across));
           const Real down = this->v.position(bin_y, static_cast<Real>(sample.down));
           const Real turning_x = kRadiansInADegree * (down * cos - across * sin);

@@ -5,7 +5,8 @@
 
 namespace roipool {
 
-// A place on one axis of the map, as its cell and its way to the next. These may be SIMD vectors.
+// A place on one axis of the map, as a cell and the fraction of the way to the next cell. Both may
+// be SIMD vectors.
 template <class Real, class Cell = int32_t>
 struct Between {
   Cell cell;
@@ -53,7 +54,7 @@ struct TapMerger {
   }
 };
 
-// An Axis has a `length`, the `cells` and `most_taps` of all its bins, and `for_taps` of one.
+// An Axis has a `length`, the `cells` and `most_taps` of all its bins, and `for_taps` of one bin.
 // Unless the box is live, its axes have no taps.
 template <class Axis>
 struct SeparableBox {
@@ -80,7 +81,7 @@ struct SeparableBox {
     });
   }
 
-  // Likewise, with visit(y, x, weight).
+  // Like `for_pairs`, but calls visit(y, x, weight) with the product of the two weights.
   template <class Visit>
   ROIPOOL_INLINE void for_cells(int32_t bin_y, int32_t bin_x, const Window& cells,
                                 const Visit& visit) const {

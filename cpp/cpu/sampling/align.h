@@ -19,7 +19,8 @@ struct TapList {
 
 ROIPOOL_KERNEL(align, void(const AlignProblem&, const Job&, const TapList&, Workspace&))
 
-// For narrow maps. The boxes may be of any levels and images.
+// `align` for narrow maps, whose channels would not fill a vector. The boxes may be of any levels
+// and images.
 ROIPOOL_KERNEL(align_rows, void(const AlignProblem&, const TapList&, bool bypass_cache, Workspace&))
 
 // Adds the boxes' cotangents to the sums of the job's window, which `write_sums` then stores.
@@ -27,7 +28,7 @@ ROIPOOL_KERNEL(align_adjoint,
                void(const AlignProblem&, const Job&, const TapList&, void* sums, Workspace&))
 ROIPOOL_KERNEL(write_sums, void(const AlignProblem&, const Job&, const void* sums))
 
-// Those two kernels for narrow maps.
+// `align_adjoint` and `write_sums` for narrow maps.
 ROIPOOL_KERNEL(narrow_adjoint,
                void(const AlignProblem&, const Job&, const TapList&, void* sums, Workspace&))
 ROIPOOL_KERNEL(write_narrow_sums, void(const AlignProblem&, const Job&, void* sums))

@@ -1,9 +1,9 @@
 // Align for narrow maps, whose channels would not fill a vector.
 //
-// A row of bins takes two passes. The first adds up the map's rows under those bins, with vectors
-// that run along the rows. The second takes each bin's columns from that sum, with one narrow
-// vector for each cell. Such a vector's lanes past the channels belong to the next cell, and are
-// thrown away: the next bin overwrites them.
+// A row of bins takes two passes. The first pass adds up the map's rows under those bins, with
+// vectors that run along the rows. The second pass takes each bin's columns from that sum, with one
+// narrow vector for each cell. Such a vector's lanes past the channels belong to the next cell, and
+// are thrown away: the next bin overwrites them.
 //
 // A "plane" is the part of a map whose channels are adjacent: the whole map if channels are last,
 // and one channel if they are first.

@@ -11,7 +11,7 @@ struct BoxRows {
   Range rows;
 };
 
-// Without the first and last rows of bins, if they read nothing in the window.
+// A box's rows of bins, without the leading and trailing rows that read nothing in the window.
 template <class Bins>
 ROIPOOL_INLINE BoxRows rows_in_window(const Regions& regions, int64_t box, const Bins& bins) {
   Range rows{0, regions.bins_y};
@@ -21,7 +21,8 @@ ROIPOOL_INLINE BoxRows rows_in_window(const Regions& regions, int64_t box, const
 }
 
 // Calls body(p, q, lanes) for each bin of `own`. Boxes are not visited in the order of their
-// cotangents, so each bin also fetches one that is read later, of this box or of `next`.
+// cotangents, so each bin also prefetches the cotangent of a bin that is read later, in this box or
+// in `next`.
 template <class T, class AnyTile, class Body>
 ROIPOOL_INLINE void for_cotangent_bins(const Regions& regions, const void* pooled,
                                        const AnyTile& tile, const BoxRows own, const BoxRows next,

@@ -1,5 +1,5 @@
-// Splits a backward pass into jobs. They own disjoint parts of the gradient and add their boxes in
-// one fixed order, so any split gives the same bits.
+// Splits a backward pass into jobs. The jobs own disjoint parts of the gradient and add their boxes
+// in one fixed order, so any split gives the same bits.
 #pragma once
 
 #include "common/sampling/align.h"
@@ -8,15 +8,15 @@
 
 namespace roipool::cpu {
 
-// A job, with zeroed sums for its window and channels. Those of one key have the same boxes and
-// window.
+// A job, with zeroed sums for its window and channels. Jobs with the same `key` have the same boxes
+// and window.
 struct GradientJob : Job {
   int64_t key;
   void* sums;
 };
 
-// A job has up to `channels` channels, and a cell of its sums has those in whole vectors of
-// `lanes`.
+// A job has up to `channels` channels, and each cell of the job's sums pads those channels to whole
+// vectors of `lanes` lanes.
 struct SumCells {
   int64_t channels, lanes;
 };

@@ -6,7 +6,7 @@
 namespace roipool::cpu::ROIPOOL_ISA {
 namespace {
 
-// A cell's sums are one vector of N lanes, of which those past the job's channels hold anything.
+// A cell's sums are one vector of N lanes, and the lanes past the job's channels hold anything.
 template <class T, int N>
 void add_boxes(const AlignProblem& problem, const Job& job, const TapList& list, RealOf<T>* sums,
                Workspace& space) {
@@ -50,7 +50,8 @@ void write_window(const AlignProblem& problem, const Job& job, RealOf<T>* sums) 
   T* const plane = static_cast<T*>(level.data) +
                    problem.regions.offset(job.image, level.map.cells(), job.first_channel);
   for (int32_t y = job.window.y.begin; y < job.window.y.end; ++y, sums += width * N) {
-    // The cells move together in place. No store reaches a cell that is still to be read.
+    // Packs the cells in place, dropping the spare lanes. No store reaches a cell that is still to
+    // be read.
     for (int64_t x = 1; x < width && channels < N; ++x)
       store(sums + x * channels, load<Real, N>(sums + x * N));
     store_run(sums, width * channels,

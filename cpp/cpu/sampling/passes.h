@@ -53,7 +53,7 @@ class ReadingPass {
     run_plan([&](const Job& job, int thread) { list(job, thread, body); });
   }
 
-  // Likewise, for runs of boxes of any levels and images, with all their channels.
+  // Like `for_lists`, but for runs of boxes of any levels and images, with all their channels.
   template <class Body>
   void for_lists_of_whole_boxes(const Body& body) {
     const std::vector<int64_t> order = order_by_place(footprints_);

@@ -1,6 +1,6 @@
 // Pastes masks with a threshold. Nearly all of the result lies outside the boxes, so the time is
 // that of clearing it. Inside a box, a row of pixels lies between two rows of the mask. Those two
-// are stretched to the box's width once, and serve every row of pixels between them.
+// mask rows are stretched to the box's width once, and serve every row of pixels between them.
 #include "cpu/solve.h"
 
 #include <algorithm>
@@ -123,7 +123,7 @@ void solve(const PasteProblem& problem) {
   if (bytes == 0) return;
   const Team team(0.1 * static_cast<double>(bytes));
   // Each page is written straight after Linux has cleared it, while it is still in the cache. Two
-  // threads meet on a page only at the ends of their bands, so those are few.
+  // threads meet on a page only at the ends of their bands, so the bands are few.
   if (bytes >= tuning().large_result_bytes) ask_for_huge_pages(problem.pasted, bytes);
   const int64_t band = ceil_div(rows, int64_t{team.size()} * 2 * tuning().jobs_per_thread);
   team.run(ceil_div(rows, band), [&](int64_t index, int /*thread*/) {

@@ -1,5 +1,5 @@
-// Boxes in the order of their top rows need only as many packed rows at a time as the tallest has.
-// So a tile that rolls down a large map stays in cache with several times the channels.
+// Boxes in the order of their top rows need only as many packed rows at a time as the tallest box
+// has. So a tile that rolls down a large map stays in cache with several times the channels.
 #pragma once
 
 #include "common/sampling/align.h"
@@ -7,7 +7,8 @@
 
 namespace roipool::cpu::ROIPOOL_ISA {
 
-// It holds `rows` rows, from some row at or after `top`. Those past its end wrap around.
+// A tile that holds `rows` rows of the map, from some row at or after `top`. Rows past the end of
+// the tile's memory wrap around to its start.
 template <class Source, int N>
 struct RollingTile : Tile<const Source, N> {
   int32_t rows;

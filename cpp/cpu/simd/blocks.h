@@ -54,7 +54,7 @@ ROIPOOL_INLINE void store_run(const Lane* source, int64_t count, T* target, bool
       store(target + begin + i, narrow<T>(load<Lane>(source + begin + i)));
     });
   };
-  // Only whole cache lines are streamed: a part of one is far slower than a plain store.
+  // Only whole cache lines are streamed: streaming part of a line is far slower than a plain store.
   const auto head =
       static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(target) % 64 / sizeof(T));
   if (!bypass_cache || count < head + kLine<T> || (head != 0 && count < 16 * kLine<T>)) {
@@ -90,7 +90,7 @@ void pack(const Slice<const T>& source, int64_t cells, Lane* block, int width) {
 #pragma GCC unroll 16
         for (int i = 0; i < N; ++i) {
           rows[i] = first + i < channels ? load<Lane>(source.at(cell, first + i)) : Vector<Lane>{};
-          // So many short runs at once are more than the processor follows by itself.
+          // The processor's own prefetcher cannot follow this many short runs at once.
           prefetch<Cache::kSecond>(source.at(cell + 2 * kLine<T>, first + i));
         }
         transpose(rows);

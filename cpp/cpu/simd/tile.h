@@ -15,7 +15,7 @@ struct Tile {
   int32_t top, left;
   int64_t first_channel;
   int channels;
-  int64_t bin_stride = 0;  // unless each bin has channels of its own
+  int64_t bin_stride = 0;  // 0 unless each bin has channels of its own
 
   int width() const { return static_cast<int>(round_up(channels, N)); }
   // In this order, a loop along a row has one multiplication and one addition left.
@@ -24,8 +24,8 @@ struct Tile {
   }
 };
 
-// A compact block that holds the job's window and channels. A cell's bins are adjacent in it if
-// they are in the features.
+// A compact block that holds the job's window and channels. A cell's bins are adjacent in the block
+// if they are adjacent in the features.
 template <class Real>
 Tile<Real, kLanes<Real>> tile_over(Real* block, const Regions& regions, const Job& job) {
   const int64_t width = round_up(job.channels, kLanes<Real>);

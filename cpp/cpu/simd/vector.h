@@ -160,7 +160,7 @@ ROIPOOL_INLINE void stream(void* target, V values) {
   store(target, values);
 }
 
-// The second cache can wait for several times as many lines as the first.
+// The second cache can wait for several times as many lines as the first cache.
 enum class Cache : std::uint8_t { kFirst = 3, kSecond = 2 };
 
 template <Cache Into>
@@ -203,7 +203,7 @@ ROIPOOL_INLINE V multiply_add(V a, V b, V c) {
 #endif
 }
 
-// `best` on a tie or a NaN.
+// Returns `best` on a tie or a NaN.
 template <class V>
 ROIPOOL_INLINE V maximum(V best, V candidate) {
 #ifdef ROIPOOL_X86
@@ -212,7 +212,7 @@ ROIPOOL_INLINE V maximum(V best, V candidate) {
   return greater(best, candidate);
 }
 
-// The lanes in which either is NaN.
+// The lanes in which `a` or `b` is NaN.
 template <class V>
 ROIPOOL_INLINE auto unordered(V a, V b) {
   using Mask = decltype(a != b);

@@ -1,8 +1,8 @@
 // The custom calls that read values at points.
 //
-// The values are [*batch, height, width, heads, channels]. Without `map_sizes` that is the one
-// level, and points are multiplied by `scale`. With them, the cells are cut into levels of those
-// heights and widths, and points go from 0 to 1 across each.
+// The values are [*batch, height, width, heads, channels]. Without `map_sizes`, that map is the
+// only level, and points are multiplied by `scale`. With `map_sizes`, the cells are cut into levels
+// of those heights and widths, and points go from 0 to 1 across each level.
 //
 // If there is one head, the values, the sums and their gradients may lack the axis of the heads.
 #pragma once
@@ -91,7 +91,7 @@ class PointBuffers {
   }
 
  private:
-  // `axes` counts those that follow the batch's, with the axis of the heads.
+  // `axes` is how many axes follow the batch's if the buffer has the axis of the heads.
   bool has_heads(const Buffer& buffer, size_t axes) const {
     return buffer.dimensions().size() == batch_.rank() + axes;
   }

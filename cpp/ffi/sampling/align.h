@@ -65,8 +65,8 @@ struct PsPoolCalls : SamplingCalls<PsPool> {
       "jax_roipool_ps_pool_v1", "jax_roipool_ps_pool_adjoint_v1", "jax_roipool_ps_pool_adjoint_v2"};
 };
 
-// `maps` starts with one for each scale. The operands from the `first`th on are the boxes, their
-// images and their levels.
+// `maps` starts with one map for each scale. The operands from the `first`th on are the boxes,
+// their images and their levels.
 template <class Maps>
 AlignProblem align_problem(const Buffer& pooled, Maps maps, RemainingArgs operands, size_t first,
                            const AlignSettings& settings, Form form) {
@@ -130,7 +130,8 @@ struct SampleAdjoint {
   }
 };
 
-// On CUDA: the same with the boxes' order as a last operand, and workspaces as last results.
+// On CUDA: like SampleAdjoint, but with the boxes' order as a last operand, and workspaces as last
+// results.
 template <class Calls>
 struct TiledSampleAdjoint {
   static constexpr const char* kName = Calls::kNames[2];

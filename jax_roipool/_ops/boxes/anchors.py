@@ -32,7 +32,7 @@ def grid_anchors(
       ratios: the anchors' heights over their widths.
       offset: where in a cell the anchors are centred, in strides.
       rounded: whether half of each side is rounded to a whole pixel.
-      order: which of the two varies slowest along `A`.
+      order: whether the ratios or the sizes vary slowest along `A`.
 
     Returns:
       `[H, W, A, 4]` float32, with `A = len(ratios) * len(sizes)`.

@@ -68,7 +68,8 @@ def encode_boxes(
 ) -> jax.Array:
     """The deltas `(dx, dy, dw, dh)` that `decode_boxes` turns into these boxes.
 
-    Padding stays finite: an anchor's side of zero counts as 1, and a box's as the anchor's.
+    Padding stays finite: an anchor's side of zero counts as 1, and a box's side of zero counts as
+    the anchor's side.
 
     Args:
       boxes: `[..., 4]` as `(x1, y1, x2, y2)`.
@@ -77,8 +78,8 @@ def encode_boxes(
       rotated: whether the rows are `(cx, cy, w, h, degrees)`. As in detectron2, a fifth delta is
         then the difference of the angles, wrapped into [-180, 180), in radians.
       edge_swap: for rotated objects without a front. Of the four ways to write a box, with its
-        sides swapped for each quarter turn, it takes that whose angle is nearest the anchor's. The
-        last delta is then at most 45 degrees.
+        sides swapped for each quarter turn, the function takes the way whose angle is nearest the
+        anchor's. The last delta is then at most 45 degrees.
 
     Returns:
       `[..., 4]`, or `[..., 5]`.
@@ -183,7 +184,7 @@ def _centres_and_sides(boxes: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _wrapped(degrees: jax.Array) -> jax.Array:
-    """Into [-180, 180). Each step is exact."""
+    """Wraps an angle into [-180, 180). Each step is exact."""
     rest = jnp.fmod(degrees, 360)
     return jnp.where(rest >= 180, rest - 360, jnp.where(rest < -180, rest + 360, rest))
 

@@ -48,10 +48,10 @@ def convert_boxes(boxes: ArrayInput, source: _Format, target: _Format) -> jax.Ar
     | format | row |
     | --- | --- |
     | `"xyxy"` | the top left and bottom right corners |
-    | `"yxyx"` | the same in TensorFlow's order |
+    | `"yxyx"` | those two corners with y before x, as in TensorFlow |
     | `"xywh"` | the top left corner and the sides, as in COCO |
     | `"cxcywh"` | the centre and the sides |
-    | `"cxcywhr"` | those, and degrees anticlockwise |
+    | `"cxcywhr"` | the centre, the sides, and degrees anticlockwise |
     | `"xyxyxyxy"` | four corners, as in DOTA |
 
     To an upright format, a rotated box or four corners give the least upright box around them. Four
@@ -60,8 +60,8 @@ def convert_boxes(boxes: ArrayInput, source: _Format, target: _Format) -> jax.Ar
 
     Args:
       boxes: `[..., 4]`; `[..., 5]` for `"cxcywhr"`, and `[..., 8]` for `"xyxyxyxy"`.
-      source: the format that they have.
-      target: the format to give them.
+      source: the format that the boxes have.
+      target: the format to convert to.
 
     Returns:
       `[..., 4]`, `[..., 5]` or `[..., 8]`.

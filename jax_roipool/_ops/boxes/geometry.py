@@ -55,5 +55,5 @@ def unless_zero(values: jax.Array, substitute: Any = 1) -> jax.Array:
 
 
 def unfused(product: jax.Array) -> jax.Array:
-    """Changes no value or slope, but no compiler can merge a multiply and an add across it."""
+    """Returns `product`, value and slope unchanged, but keeps it out of any fused multiply-add."""
     return jnp.where(product == 0, abs(product), product)

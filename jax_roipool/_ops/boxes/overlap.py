@@ -37,7 +37,8 @@ def box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.Array:
       a: `[*B, M, 4]` as `(x1, y1, x2, y2)`.
       b: `[*B, N, 4]`. The leading axes broadcast.
       kind: `"iou"`; generalised, distance or complete IoU as `"giou"`, `"diou"` or `"ciou"`;
-        `"ioa"`, the intersection over the area of `b`; or `"ios"`, that over the smaller area.
+        `"ioa"`, the intersection over the area of `b`; or `"ios"`, the intersection over the
+        smaller area.
 
     Returns:
       `[*B, M, N]`.
@@ -56,7 +57,7 @@ def box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.Array:
 
 
 def paired_box_iou(a: ArrayInput, b: ArrayInput, *, kind: _Kind = "iou") -> jax.Array:
-    """`box_iou` of each box with its partner. One minus it is the loss of that kind.
+    """`box_iou` of each box with its partner. One minus the result is the loss of that kind.
 
     Args:
       a: `[..., 4]` as `(x1, y1, x2, y2)`.
@@ -86,7 +87,8 @@ def _all_pairs(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
 
 @staged
 def _paired(a: jax.Array, b: jax.Array, *, kind: str) -> jax.Array:
-    # Pair by pair, or a box that is not finite would put a NaN in every partner's gradient.
+    # The gradient is cut off pair by pair. Otherwise a box that is not finite would put a NaN in
+    # every partner's gradient.
     formula = functools.partial(overlap, kind=kind)
     pairs = sharding.broadcast_together(without_negative_sides(a), without_negative_sides(b))
     return differentiable_where(are_finite(a, b), formula, *pairs)

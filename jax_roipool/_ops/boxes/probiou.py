@@ -15,7 +15,8 @@ from jax_roipool._core.division import ratio
 from jax_roipool._ops.boxes.geometry import unless_zero
 from jax_roipool._ops.boxes.rotated_geometry import Rectangle, turn
 
-# Lengths are in units of the pair's longest side, and held within these, so that none overflows.
+# Lengths are in units of the pair's longest side, and are clipped to these limits so that nothing
+# overflows.
 _THINNEST, _FURTHEST = 1e-6, 1e3
 
 

@@ -16,7 +16,7 @@ _PAIRS = list(itertools.combinations(range(4), 2))
 
 
 def corners_of(boxes: jax.Array) -> jax.Array:
-    """`[..., 4, 2]`, of `(cx, cy, w, h, degrees)`."""
+    """The corners `[..., 4, 2]` of boxes that are `(cx, cy, w, h, degrees)`."""
     x, y, width, height, degrees = jnp.unstack(boxes, axis=-1)
     return jnp.stack(corners(x, y, width / 2, height / 2, *turn(degrees)), axis=-1)
 
@@ -62,7 +62,7 @@ def least_rectangle(points: jax.Array) -> jax.Array:
 
 
 def _least_slope(run: jax.Array, rise: jax.Array) -> jax.Array:
-    """Of a direction, or of that at right angles to it: whichever is in (-1, 1]."""
+    """The slope of a direction or of its perpendicular, whichever slope is in (-1, 1]."""
     is_steep = (abs(rise) > abs(run)) | (rise == -run)
     return ratio(jnp.where(is_steep, -run, rise), unless_zero(jnp.where(is_steep, rise, run)))
 

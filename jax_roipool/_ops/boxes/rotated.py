@@ -41,7 +41,7 @@ def _corners(boxes: jax.Array) -> jax.Array:
 def paired_rotated_box_iou(
     a: ArrayInput, b: ArrayInput, *, kind: Literal["iou", "probiou"] = "iou"
 ) -> jax.Array:
-    """`rotated_box_iou` of each box with its partner. One minus it is a loss.
+    """`rotated_box_iou` of each box with its partner. One minus the result is a loss.
 
     Args:
       a: `[..., 5]` as `(cx, cy, w, h, degrees)`.

@@ -21,8 +21,8 @@ def rotated_box_iou(
 ) -> jax.Array:
     """The intersection over union of every pair of rotated boxes.
 
-    Boxes without area, or not finite, overlap nothing. It has the first derivatives of
-    `paired_rotated_box_iou`, whose time goes with the pairs that overlap.
+    Boxes without area, or not finite, overlap nothing. The result has the same first derivatives as
+    `paired_rotated_box_iou`. Their time grows with the number of pairs that overlap.
 
     Args:
       a: `[*B, N, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.

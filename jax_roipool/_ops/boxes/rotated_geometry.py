@@ -1,11 +1,12 @@
 """The rotated IoU, by the kernels' method, and differentiable.
 
-Move one box into the other's frame, where that one is upright and centred on the origin. The usual
-way on is to clip the polygon, which needs lists of varying length and tests of whether points are
-the same. Instead, press the polygon into the box: clamp the x and y of every point of its outline.
-What lay outside is flattened onto the box's sides and has no area, so the pressed outline encloses
-exactly the intersection. A pressed edge bends only where it crosses the line of a side, which is at
-most four times. So the outline is always 4 x 5 points, and the shoelace formula gives its area.
+Work in the frame of the first box, where that box is upright and centred on the origin, and call
+the second box the polygon. The usual way on is to clip the polygon, which needs lists of varying
+length and tests of whether points are the same. Instead, press the polygon into the box: clamp the
+x and y of every point of its outline. What lay outside is flattened onto the box's sides and has no
+area, so the pressed outline encloses exactly the intersection. A pressed edge bends only where it
+crosses the line of a side, which is at most four times. So the outline is always 4 x 5 points, and
+the shoelace formula gives its area.
 """
 
 import math
@@ -38,19 +39,23 @@ def turn(degrees: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _dot(a: Any, b: Any, c: Any, d: Any) -> jax.Array:
-    """Rounded one way: XLA repeats it for the gradient, and at a bend the last bit decides."""
+    """`a * b + c * d`, never fused into a multiply-add.
+
+    XLA computes the value again for the gradient. Both copies must round alike, as at a bend the
+    last bit decides.
+    """
     return unfused(a * b) + unfused(c * d)
 
 
 def corners(x: Any, y: Any, half_width: Any, half_height: Any, cos: Any, sin: Any) -> _Pair:
-    """Their x and their y, `[..., 4]` each."""
+    """The x and the y of a rotated box's four corners, `[..., 4]` each."""
     across, down = half_width[..., None] * _SIGNS[0], half_height[..., None] * _SIGNS[1]
     x, y, cos, sin = (value[..., None] for value in (x, y, cos, sin))
     return x + _dot(across, cos, down, sin), y + _dot(down, cos, -across, sin)
 
 
 def _crossings(start: jax.Array, step: jax.Array, limit: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """How far along each edge it meets the lines at `-limit` and `limit`, the earlier first.
+    """The fractions of each edge at which it meets the lines at `-limit` and `limit`, rising.
 
     A line that the edge does not reach gives 0 if it lies behind, and 1 if it lies ahead.
     """
@@ -70,10 +75,11 @@ def _edges(corners: jax.Array) -> jax.Array:
 
 
 def _bends(points: _Pair, limits: _Pair) -> jax.Array:
-    """Five parts of the way along each edge: 0, and where pressing it into a box may bend it.
+    """Five fractions of each edge: 0, and the four at which pressing may bend the edge.
 
-    They are the four crossings in rising order. Each axis' two are in order already, so only the
-    later entry and the earlier exit may have to change places.
+    The four are the edge's crossings with the sides' lines, in rising order. The two crossings of
+    each axis are in order already, so only the later entry and the earlier exit may have to change
+    places.
     """
     (x_in, x_out), (y_in, y_out) = map(_crossings, points, map(_edges, points), limits)
     enters, leaves = jnp.maximum(x_in, y_in), jnp.minimum(x_out, y_out)
@@ -83,7 +89,7 @@ def _bends(points: _Pair, limits: _Pair) -> jax.Array:
 
 @jax.custom_jvp
 def _pressed_area(points: _Pair, limits: _Pair) -> jax.Array:
-    """Of the polygon of these corners, once it is pressed into an upright box around the origin."""
+    """The polygon's area after it is pressed into an upright box around the origin."""
     bends = _bends(points, limits)
 
     def pressed(corners: jax.Array, limit: jax.Array) -> jax.Array:
@@ -99,9 +105,9 @@ def _pressed_area(points: _Pair, limits: _Pair) -> jax.Array:
 def _pressed_area_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """The area changes by what the moving edges sweep inside the box.
 
-    The bends cut each edge into stretches that are wholly inside or outside. One inside sweeps its
-    length times the sideways speed of its middle. Differentiating the bends themselves would be
-    wrong where two coincide.
+    The bends cut each edge into stretches that are wholly inside or outside. A stretch inside
+    sweeps its length times the sideways speed of its middle. Differentiating the bends themselves
+    would be wrong where two coincide.
     """
     area, starts = _pressed_area(*primals), _bends(*primals)
     ends = jnp.concatenate([starts[..., 1:], jnp.ones_like(starts[..., :1])], -1)
@@ -144,7 +150,7 @@ def paired_iou(first: jax.Array, second: jax.Array) -> jax.Array:
     cos, sin = turn(b.degrees - a.degrees)
     outline = corners(*centre, b.half_width, b.half_height, cos, sin)
     shared = _pressed_area(outline, (a.half_width[..., None], a.half_height[..., None]))
-    # Rounding may take it past either bound. That is put right without changing its slope.
+    # Rounding may take the shared area past either bound. It is clipped without a change of slope.
     shared += lax.stop_gradient(jnp.clip(shared, 0, jnp.minimum(a.area, b.area)) - shared)
     overlaps = is_near & _no_side_separates(a, b, centre, cos, sin) & (a.area > 0) & (b.area > 0)
     shared = jnp.where(overlaps, shared, 0)
@@ -153,7 +159,7 @@ def paired_iou(first: jax.Array, second: jax.Array) -> jax.Array:
 
 
 def _centre_in_frame(a: Rectangle, b: Rectangle) -> tuple[jax.Array, _Pair]:
-    """Whether `b` is near `a`, and if so its centre in `a`'s frame. A far one's may overflow."""
+    """Whether `b` is near `a`, and if so its centre in `a`'s frame. Far centres may overflow."""
     reach = a.half_width + a.half_height + b.half_width + b.half_height
     is_near = jnp.maximum(abs(b.x - a.x), abs(b.y - a.y)) < reach
     dx, dy = jnp.where(is_near, b.x - a.x, 0), jnp.where(is_near, b.y - a.y, 0)

@@ -23,7 +23,7 @@ from jax_roipool._ops.boxes.rotated_geometry import paired_iou
 _PAIRS_IN_A_STEP = 1024
 _BITS = np.arange(32, dtype=np.uint32)
 _State = TypeVar("_State")
-# Something for the boxes of the table's rows, and something for those of its columns.
+# Two arrays: the first for the boxes of the table's rows, the second for the boxes of its columns.
 _Both: TypeAlias = tuple[jax.Array, jax.Array]
 
 
@@ -66,7 +66,8 @@ def _fold_overlaps(
 
     def find(words: jax.Array, ends: jax.Array, numbers: jax.Array) -> _Both:
         word = jnp.searchsorted(ends, numbers, side="right").astype(np.int32)
-        # The pair's bit is the highest from which on the word has enough bits to reach `ends`.
+        # The pair's bit is the highest bit such that the word has at least `ends[word] - numbers`
+        # set bits from that bit upwards.
         bits_from = lax.population_count(words[word, None] >> _BITS).astype(np.int32)
         bit = (bits_from >= (ends[word] - numbers)[:, None]).sum(-1, np.int32) - 1
         is_pair = numbers < ends[-1]

@@ -2,8 +2,9 @@
 
 The plain version sorts the detections by class and score, so that each class is a run, and counts
 the positives and negatives up to each detection with cumulative sums. Precision rises only at a
-positive, so the best precision at any recall is found at one. Each positive offers its precision to
-the last of the 101 steps that its recall reaches, and each step then takes the best from there on.
+positive, so the best precision at any recall is found at a positive. Each positive offers its
+precision to the last of the 101 steps that its recall reaches, and each step then takes the best
+from there on.
 """
 
 import math
@@ -26,7 +27,8 @@ from jax_roipool._ops.selection.indices import places_of
 from jax_roipool._ops.targets.matches import Matches
 
 _STEPS = 101
-# COCO's steps are rounded, and a recall that is exactly on a hundredth falls short of these.
+# COCO's steps are rounded. Where a step was rounded up, a recall that is exactly on that hundredth
+# falls short of the step.
 _IS_ABOVE_ITS_HUNDREDTH = np.linspace(0, 1, _STEPS) > np.arange(_STEPS) / 100
 
 
@@ -40,8 +42,8 @@ def average_precision(
 ) -> jax.Array:
     """COCO's average precision, for each threshold and class.
 
-    That is the mean, over the 101 recalls from 0 to 1, of the best precision at that recall or
-    beyond. It equals pycocotools' within 1e-6. `jnp.nanmean` of the result is COCO's AP.
+    Average precision is the mean, over the 101 recalls from 0 to 1, of the best precision at that
+    recall or beyond. It equals pycocotools' within 1e-6. `jnp.nanmean` of the result is COCO's AP.
     To validate a detector, `Evaluator` does all the steps.
 
     Args:

@@ -2,7 +2,8 @@
 
 A level is one way to judge a detection. Level `range * T + threshold` matches within each class,
 for one range of area and one threshold. The last level leaves the classes out, for the confusion
-matrix. It has the first range and the first threshold, and only the detections within the limit.
+matrix. That level uses the first range and the first threshold, and judges only the detections
+within the limit.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from jax_roipool._ops.selection.indices import at, places_of, put
 
 
 class Labels(NamedTuple):
-    """All that is known of `D` detections and `G` truths but their shapes, for `A` ranges."""
+    """All facts on `D` detections and `G` truths except their geometry, for `A` ranges of area."""
 
     scores: jax.Array  # [*B, D]
     classes: jax.Array  # [*B, D] int32
@@ -38,7 +39,7 @@ class Labels(NamedTuple):
 
 
 class Verdicts(NamedTuple):
-    # [*B, D]: how many detections of its image and class have a better score; -1 for padding.
+    # [*B, D]: how many detections of its image and class come before it by score; -1 for padding.
     ranks: jax.Array
     # [*B, D]: where the detection is positive at the last level, its truth's class; else 0.
     partner_classes: jax.Array
@@ -73,7 +74,7 @@ class _Settings(NamedTuple):
 
 
 def _ranks(labels: Labels) -> jax.Array:
-    """Sorted by class and score, a rank is the distance from the start of the class's run."""
+    """Sorts by class and score. A rank is then the distance from the start of the class's run."""
     places = places_of(labels.classes)
     keys = ~labels.valid, labels.classes, ~sort_key(labels.scores), places
     _, classes, _, order = lax.sort(keys, num_keys=4)
@@ -83,7 +84,7 @@ def _ranks(labels: Labels) -> jax.Array:
 
 
 def _coco_outcomes(overlaps: jax.Array, labels: Labels) -> jax.Array:
-    """`[*B, A, T, D]`, as `match_detections`' primitive has them."""
+    """`[*B, A, T, D]` outcomes: each is a truth's index, `NEGATIVE` or `NEITHER`."""
 
     def in_range(must_be_found: jax.Array) -> jax.Array:
         detections = Judged(

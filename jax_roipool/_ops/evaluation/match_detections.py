@@ -40,21 +40,22 @@ def match_detections(
 ) -> Matches:
     """Tells true detections from false ones, as COCO's evaluation does.
 
-    For each threshold, the detections are visited by falling score, the lower index of equals.
+    For each threshold, the detections are visited by falling score. Of equal scores, the lower
+    index comes first.
 
     1. A detection's candidates are the valid truths of its class whose overlap is at least the
        threshold, and which no earlier detection has taken. A crowd is never taken.
     2. It takes the candidate of highest overlap, the last of equals, among those that are neither
        ignored nor a crowd. It is then positive.
-    3. If there is none, it takes the best of the others, and is neither positive nor negative. If
-       there is none of those either, it is negative.
+    3. If it has no such candidate, it takes the best candidate that is ignored or a crowd, and is
+       neither positive nor negative. If it has no candidate at all, it is negative.
 
     Args:
       overlaps: `[*B, D, G]`, of each detection with each truth: boxes, masks, rotated boxes or
         keypoints. For a crowd, COCO takes the part of the detection that lies in it.
       scores: `[*B, D]`, in any order. NaN and `-inf` mark padding.
       thresholds: `T` numbers, compared in the type of `overlaps`. They may be traced.
-      classes: `[*B, D]` integers. Without them, all are of one class.
+      classes: `[*B, D]` integers. By default, all detections and truths are of one class.
       truth_classes: `[*B, G]` integers, given together with `classes`.
       valid: `[*B, D]` booleans; false marks padding, which is neither positive nor negative.
       truth_valid: `[*B, G]` booleans; false marks padding.
@@ -169,9 +170,10 @@ class Judged(NamedTuple):
 
 
 def plain_outcomes(judged: Judged) -> jax.Array:
-    """A step takes one detection of each image, and only those that have a candidate need one.
+    """A loop whose steps each match one detection of every image, best score first.
 
-    Each step writes the next column of a table, whose columns go to their detections at the end.
+    Only the detections that have a candidate get a step. Each step writes the next column of a
+    table, and at the end each column is moved to its detection's place.
     """
     overlaps, scores, thresholds, classes, truth_classes, valid, truth_valid, ignored, crowd = (
         judged
@@ -208,7 +210,7 @@ def plain_outcomes(judged: Judged) -> jax.Array:
 
 
 def _last_of_the_best(overlaps: jax.Array, candidates: jax.Array) -> jax.Array:
-    """An index along the last axis, which stays, or -1 if there is no candidate."""
+    """The index of the last candidate of highest overlap, or -1. Keeps the last axis."""
     best = jnp.where(candidates, overlaps, -jnp.inf).max(-1, keepdims=True)
     is_best = candidates & (overlaps == best)
     return jnp.where(is_best, places_of(candidates), -1).max(-1, keepdims=True)

@@ -28,10 +28,10 @@ def deformable_attention(
 
     Args:
       values: `[*B, S, M, D]` floats: the levels' cells, row by row, one level after another.
-      map_sizes: the static `(H, W)` of each level, at most 32. Their cells add up to `S`. They
+      map_sizes: the static `(H, W)` of each level, at most 32. Their cells add up to `S`. The sizes
         cannot be symbolic in an export.
-      points: `[*B, Q, M, L, P, 2]` as `(x, y)`, from 0 to 1 across a level. One that is not finite
-        makes its head's result NaN, and passes no gradient.
+      points: `[*B, Q, M, L, P, 2]` as `(x, y)`, from 0 to 1 across a level. A point that is not
+        finite makes its head's result NaN, and passes no gradient.
       weights: `[*B, Q, M, L, P]`, usually a softmax over a head's points.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.
 

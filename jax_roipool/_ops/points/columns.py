@@ -32,7 +32,7 @@ def by_columns(
     offset_groups = mask.shape[-1] // math.prod(taps)
     offsets = offsets.reshape(*pixels, offset_groups, *taps, 2)
     # 0, or NaN if the offset is not finite. Such a tap is moved off the map, and its NaN is added
-    # at the end: in the columns, it would reach the kernel's gradient.
+    # at the end: in the columns, the NaN would reach the kernel's gradient.
     faults = jnp.add(*jnp.unstack(0 * lax.stop_gradient(offsets), axis=-1))
     points = jnp.where(
         faults[..., None] == 0, _places(axes, offsets.dtype) + offsets[..., ::-1], -2
@@ -74,7 +74,8 @@ def _columns(features: jax.Array, points: Any, mask: Any, implementation: Any) -
     """`[*B, H', W', kh * kw, C]`. Each tap is a query, and each group of offsets a head."""
     *size, heads, down, across = mask.shape[-5:]
     rank, channels = mask.ndim - 5, features.shape[-1]
-    # JAX cannot tell that a symbolic `(h - 2) * (w - 2)` is not negative, but can of remainders.
+    # JAX cannot tell that a symbolic `(h - 2) * (w - 2)` is not negative, but it can tell that of a
+    # product of remainders.
     height, width = (length % check.MAX_INDEX for length in size)
     points, mask = (_relabelled(x, rank, height, width) for x in (points, mask))
     rows = (height * width * down * across, heads, 1, 1)
@@ -114,7 +115,7 @@ def _product(columns: jax.Array, kernel: jax.Array, groups: int) -> jax.Array:
 
 
 def _by_group(faults: jax.Array, groups: int) -> jax.Array:
-    """Sums the groups of offsets over each of the kernel's groups that they share channels with."""
+    """For each kernel group, sums the faults of the offset groups that share its channels."""
     *pixels, offset_groups = faults.shape
     if offset_groups == 1:
         return faults

@@ -1,4 +1,4 @@
-"""Deformable convolution: its checks, and the choice between its two ways."""
+"""Deformable convolution: its checks, and the choice between columns.py and fused.py."""
 
 import functools
 import math
@@ -42,8 +42,8 @@ def deformable_conv(
     Args:
       features: `[*B, H, W, C]` floats.
       offsets: `[*B, H', W', G * kh * kw * 2]` at the result's `H', W'`, each pair `(dy, dx)` in
-        cells. Each of `G` equal runs of channels has its own. One that is not finite makes the
-        results that it feeds NaN, and passes no gradient.
+        cells. Each of `G` equal runs of channels has its own offsets. An offset that is not finite
+        makes the results that it feeds NaN, and passes no gradient.
       kernel: `[kh, kw, C / groups, O]` as in Flax. It is cast to the features' type.
       mask: `[*B, H', W', G * kh * kw]`, a weight for each tap.
       strides: an int, or one for each axis.

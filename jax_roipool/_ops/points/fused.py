@@ -28,7 +28,7 @@ _MOST_CHANNELS = 2**14
 
 
 def suits_panels(axes: tuple[Axis, ...], features: jax.Array, kernel: jax.Array) -> bool:
-    """Float32 with one group of weights, whose sizes are static and not huge."""
+    """Whether the kernel applies: to float32, one group of weights, and static, moderate sizes."""
     if not all(isinstance(size, int) for size in (*kernel.shape, *(x.start for x in axes))):
         return False
     *taps, inputs, outputs = kernel.shape

@@ -12,7 +12,7 @@ from jax_roipool._core.arguments import Implementation
 
 
 class Reads(NamedTuple):
-    """Where the values are read, and how much each read counts. Or the tangents of those."""
+    """Where the values are read, and how much each read counts. Also used for tangents."""
 
     points: jax.Array  # [*B, Q, M, L, P, 2]
     weights: jax.Array  # [*B, Q, M, L, P]

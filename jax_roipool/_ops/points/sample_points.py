@@ -31,7 +31,7 @@ def sample_points(
 
     Args:
       features: `[*B, H, W, C]` or `[*B, C, H, W]`: floats; or uint8 or bool, which give float32.
-      points: `[*B, P, 2]` as `(x, y)`. One that is not finite gives NaN, and no gradient.
+      points: `[*B, P, 2]` as `(x, y)`. A point that is not finite gives NaN, and no gradient.
       spatial_scale: multiplies the points, to give cells of the map.
       padding: `"zeros"` for 0 off the map, or `"border"` to clip the points to it.
       valid: `[*B, P]` booleans; false marks padding, which gives 0 and no gradient.

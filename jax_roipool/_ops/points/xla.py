@@ -62,7 +62,7 @@ class _Point(NamedTuple):
     def _along(
         self, coordinate: jax.Array, length: jax.Array, settings: Settings
     ) -> list[tuple[Any, jax.Array]]:
-        """The two taps, and the slope of each one's weight."""
+        """The two taps, and the slope of each tap's weight."""
         end = length.astype(coordinate.dtype)
         speed = end if settings.map_sizes else jnp.full_like(end, settings.scale)
         t = unfused(coordinate * speed) - settings.offset

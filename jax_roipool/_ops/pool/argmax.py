@@ -1,7 +1,8 @@
 """The two forms of pooling's argmax.
 
-The wide one is int32, counts cells through all the images, and is -1 for none. The narrow one is
-uint16, counts within its box's own image, and is 65,535 for none. It halves what a gradient keeps.
+The wide form is int32, counts cells through all the images, and is -1 for no cell. The narrow form
+is uint16, counts within the box's own image, and is 65,535 for no cell. The narrow form halves the
+memory that is kept for the backward pass.
 """
 
 from typing import Any

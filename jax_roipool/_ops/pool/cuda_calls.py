@@ -13,9 +13,10 @@ from jax_roipool._core.cells import from_layout, to_layout
 from jax_roipool._core.custom_call import Call, Kernel, Result, workspace
 from jax_roipool._core.regions import Grid
 
-# The most elements that the sums of split tiles take. That is also a gradient which fills a card.
+# The most elements that the partial sums of split tiles take. A gradient of this size also has
+# enough tiles to fill a card.
 _MOST_PARTIAL_SUMS = 2**22
-# What a symbolic batch is taken to be.
+# The size that is assumed for a symbolic batch.
 _TYPICAL_BATCH = 16
 
 
@@ -41,7 +42,10 @@ def transposing(kernel: Kernel) -> Kernel:
 def order_and_workspaces(
     call: Call, cotangent: jax.Array, image: jax.Array
 ) -> tuple[jax.Array, list[Result]]:
-    """For a backward pass whose blocks each own a tile of the gradient: the boxes by image."""
+    """The order of the boxes by image, and the workspaces, for a tiled backward pass.
+
+    In such a pass, each block of threads owns a tile of the gradient.
+    """
     maps = [Grid(*shape) for shape, _ in call.results]
     images = maps[0].items
     # With one image, the kernel does not read the order.
@@ -50,7 +54,7 @@ def order_and_workspaces(
 
 
 def _workspace_of_the_plan(call: Call, maps: Sequence[Grid], cotangent: jax.Array) -> Result:
-    """It goes by the shapes alone, so that every card adds in the same order."""
+    """The size depends on the shapes alone, so that every card adds in the same order."""
     height, width = native.sizes.LEAST_TILE
     tiles = sum(x.items * (x.height // height + 1) * (x.width // width + 1) for x in maps)
     batch = math.prod(call.batch)

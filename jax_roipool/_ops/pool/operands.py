@@ -16,7 +16,7 @@ class Pooling(NamedTuple):
 class AtArgmax(NamedTuple):
     """For the gather at an argmax, and for that gather's adjoint."""
 
-    array: jax.Array  # the gather's is like the features, and the adjoint's like the pooled result
+    array: jax.Array  # shaped like the features for the gather, like the result for the adjoint
     argmax: jax.Array
     # The boxes that the argmax came from. On CUDA they tell each tile of the gradient which bins
     # to look at.

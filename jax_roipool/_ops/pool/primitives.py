@@ -78,7 +78,7 @@ _gather_p = NamedPrimitive(
 
 
 def _adjoint_on_cpu(call: Call, operands: AtArgmax, settings: Settings) -> list[jax.Array]:
-    """A narrow argmax counts within its box's image, so the call then takes the images too."""
+    """A narrow argmax counts within its box's image, so the call then also takes `image`."""
     arrays = [
         operands.array,
         operands.argmax,

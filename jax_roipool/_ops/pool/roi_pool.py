@@ -32,14 +32,15 @@ def roi_pool(
 
     Equals MXNet's `ROIPooling`, torchvision's `roi_pool` and ONNX's `MaxRoiPool` bit for bit.
     The gradient goes to the first maximal cell of each bin. Corners are rounded to whole cells, so
-    theirs is 0. This is a `jax.custom_vjp`: for `jax.jvp`, use `roi_pool_with_argmax`.
+    their gradient is 0. This function is a `jax.custom_vjp`: for `jax.jvp`, use
+    `roi_pool_with_argmax`.
 
     Args:
       features: `[*B, H, W, C]` with boxes per image, or `[*B, N, H, W, C]` with indexed boxes.
         float32, float64, bfloat16 or float16.
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
-        index first. A whole index out of range marks padding, and any other
-        finite one gives NaN.
+        index first. A whole index out of range marks padding, and a finite index that is not whole
+        gives NaN.
       output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scale: feature cells per image pixel, such as `1 / 16`.
       valid: `[*B, R]` booleans; false marks padding.
@@ -93,7 +94,7 @@ def roi_pool_with_argmax(
     Returns:
       The result of `roi_pool`, `[*B, R, ph, pw, C]`, and an int32 array of the same shape: the
       cell's position `y*W + x`, or `(n*H + y)*W + x` with indexed boxes, or -1 if there is none.
-      It counts so in either layout.
+      Positions are counted this way in either layout.
 
     Raises:
       ValueError: if the shapes do not fit together, or a setting or a size is out of range.

@@ -24,7 +24,7 @@ def roi_score_pool(
     layout: Layout = "NHWC",
     implementation: Implementation = None,
 ) -> jax.Array:
-    """Sums scores into one for each row and class, as Caffe2's `RoIScorePool` does.
+    """Sums scores into one total for each row and class, as Caffe2's `RoIScorePool` does.
 
     Entry `(n, k)` sums, over all inputs and positions, the channels `c` with
     `c % num_classes == k`. Sums are taken in float32, or in float64 for float64 scores.
@@ -35,7 +35,7 @@ def roi_score_pool(
       num_classes: the number of classes.
       layout: `"NCHW"` if the channels are axis 1.
       implementation: `"native"`, `"xla"`, or `None` for native. Only the CPU has a kernel, and
-        elsewhere all three are plain JAX.
+        elsewhere every value means plain JAX.
 
     Returns:
       `[N, num_classes]` of the scores' type.

@@ -1,11 +1,12 @@
-"""The maxima of bins, from those of squares of cells.
+"""The maxima of bins, from the maxima of squares of cells.
 
 Three tables hold, for each cell, the maximum of the square of 1, 2 or 4 cells a side that starts
-there. A bin is covered with the largest squares that fit in it. The last in each direction overlaps
-its neighbour, which changes no maximum. A loop then reads four squares of every bin in a step, so
-the bin with the most squares sets the time.
+there. A bin is covered with the largest squares that fit in it. The last square in each direction
+overlaps its neighbour, which changes no maximum. A loop then reads four squares of every bin in a
+step, so the bin with the most squares sets the time.
 
-A maximum's place is found in the same way. It is the least among the squares that hold it.
+The argmax has three more tables, which hold the place of each square's first maximum. A bin's
+argmax is the least such place among the squares whose maximum equals the bin's.
 """
 
 import functools
@@ -29,7 +30,7 @@ _Read = Callable[[jax.Array], jax.Array]
 
 
 class Bins(NamedTuple):
-    """Each is `[*B, R, ph, pw, 1]`. The sides are at least 1."""
+    """Each field is `[*B, R, ph, pw, 1]`. The sides are at least 1."""
 
     corner: jax.Array  # counted through all the images
     height: jax.Array
@@ -37,7 +38,7 @@ class Bins(NamedTuple):
 
 
 def highest_keys(keys: jax.Array, bins: Bins) -> tuple[jax.Array, jax.Array]:
-    """The maximum of integers `[*B, N, H, W, C]` in each bin, and their tables."""
+    """The maximum of integers `[*B, N, H, W, C]` in each bin, and the tables of squares."""
     levels = [keys]
     for level in range(_LEVELS - 1):
         levels.append(functools.reduce(jnp.maximum, _quarters(levels[-1], level)))
@@ -49,7 +50,7 @@ def highest_keys(keys: jax.Array, bins: Bins) -> tuple[jax.Array, jax.Array]:
 
 
 def first_places(highest: jax.Array, key_tables: jax.Array, bins: Bins) -> jax.Array:
-    """The first cell of each bin that has its highest key."""
+    """The first cell of each bin that has the bin's highest key."""
     keys = jnp.unstack(key_tables, axis=-5)
     *_, height, width, _ = shape = keys[0].shape
     image, y, x = (lax.broadcasted_iota(jnp.int32, shape, len(shape) - i) for i in (4, 3, 2))
@@ -68,7 +69,7 @@ def first_places(highest: jax.Array, key_tables: jax.Array, bins: Bins) -> jax.A
 
 
 def _quarters(maps: jax.Array, level: int) -> list[jax.Array]:
-    """The four squares of this level that make up each of the next. Off the map they are 0."""
+    """The four squares of this level that make up each square of the next level; 0 off the map."""
 
     def shifted(down: int, across: int) -> jax.Array:
         edges = [(0, 0, 0)] * (maps.ndim - 3) + [(-down, down, 0), (-across, across, 0), (0, 0, 0)]
@@ -80,7 +81,7 @@ def _quarters(maps: jax.Array, level: int) -> list[jax.Array]:
 def _fold(
     take: Callable[[jax.Array, _Read], jax.Array], start: jax.Array, bins: Bins, like: jax.Array
 ) -> jax.Array:
-    """Calls `take(state, read)` for each square. A bin that has no more reads its last again."""
+    """Calls `take(state, read)` for each square. A finished bin reads its last square again."""
     if 0 in like.shape or 0 in start.shape:
         return start
     level = jnp.minimum(31 - lax.clz(jnp.minimum(bins.height, bins.width)), _LEVELS - 1)
@@ -95,7 +96,7 @@ def _fold(
         squares = jnp.minimum(step * _READS + jnp.arange(_READS, dtype="i4"), rows * columns - 1)
         y = jnp.minimum(squares // columns << level, bins.height - side)
         x = jnp.minimum(squares % columns << level, bins.width - side)
-        # Or XLA would work the places out again for each channel.
+        # Without the barrier, XLA would work the places out again for each channel.
         places = lax.optimization_barrier(
             jnp.unstack(bins.corner + y * like.shape[-2] + x, axis=-1)
         )

@@ -25,7 +25,7 @@ def divide_whole_extent(extent: jax.Array, bins: int) -> jax.Array:
     if extent.dtype == jnp.float64:
         divisor: jax.Array = lax.optimization_barrier(jnp.full_like(extent, bins))
         return extent / divisor
-    # Long division to 29 bits or more; the last one records whether anything was left over.
+    # Long division to 29 bits or more; the last bit records whether anything was left over.
     whole = extent.astype(jnp.int32)
     shift, extra = lax.clz(whole) - 2, bins.bit_length() - 1
     high, rest = jnp.divmod(whole << shift, bins)
@@ -85,7 +85,7 @@ def pool(operands: Pooling, settings: Settings) -> list[jax.Array]:
             bits = jnp.where(is_pooled, bits_of_key(highest), as_bits(fill))
             return [lax.bitcast_convert_type(bits, maps.dtype)]
 
-        # A key tells its value, but for the sign of a zero and the bits of a NaN.
+        # A key determines its float, except for the sign of a zero and the bits of a NaN.
         keys_suffice = jnp.all(bits_of_key(keys) == as_bits(maps))
         results = by_argmax() if with_argmax else lax.cond(keys_suffice, by_keys, by_argmax)
     return [cells.to_layout(result, channels_last) for result in results]

@@ -111,7 +111,8 @@ def generate_proposals(
 
 def _checked_levels(scores: Any, deltas: Any, anchors: Any) -> list[_Level]:
     given = check.one_or_several("scores", scores, 3)
-    # Beside a list of scores, any list of arrays is levels, so that a wrong shape is named as one.
+    # If `scores` is a list of levels, any list of arrays in `deltas` or `anchors` is read as levels
+    # too, so that the error for a wrong shape speaks of that shape.
     rank = 4 if given[0] is scores else 1
     scores = [check.float_array("scores", x) for x in given]
     deltas, anchors = (

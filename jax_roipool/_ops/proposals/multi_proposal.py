@@ -44,7 +44,8 @@ def multi_proposal(
     2. Centres move by `d * size`, and sizes grow by `exp(d)` with no limit. Boxes are clipped to
        `[0, width-1]` and `[0, height-1]`.
     3. The score becomes -1 from row `int(height / s)` and column `int(width / s)` on, and for boxes
-       with a side under `m = rpn_min_size * im_info[2]`. Those grow by `m/2` on each side.
+       with a side under `m = rpn_min_size * im_info[2]`. Such small boxes grow by `m/2` on each
+       side.
     4. The best `rpn_pre_nms_top_n` are suppressed at `threshold`.
 
     Args:

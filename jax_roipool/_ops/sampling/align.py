@@ -32,16 +32,16 @@ def roi_align(
 ) -> jax.Array:
     """Divides each box into a grid of bins and averages bilinear samples in each bin.
 
-    Equals torchvision's `roi_align` within rounding; its default is `aligned=False`. The result is
-    linear in the features, with derivatives of every mode and order. The boxes have first
+    Equals torchvision's `roi_align` within rounding; torchvision's default is `aligned=False`. The
+    result is linear in the features, with derivatives of every mode and order. The boxes have first
     derivatives, which cost nothing unless they are asked for.
 
     Args:
       features: `[*B, H, W, C]` with boxes per image, or `[*B, N, H, W, C]` with indexed boxes.
         float32, float64, bfloat16 or float16; or uint8 or bool, which give float32.
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)` in image pixels, or `[*B, R, 5]` with the image
-        index first. A whole index out of range marks padding, and any other
-        finite one gives NaN.
+        index first. A whole index out of range marks padding, and a finite index that is not whole
+        gives NaN.
       output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scale: feature cells per image pixel, such as `1 / 16`.
       sampling_ratio: samples for each bin and axis. If it is not positive, about one for each cell.
@@ -101,8 +101,8 @@ def multilevel_roi_align(
         index first.
       output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scales: each map's cells per image pixel.
-      levels: `[*B, R]`, each box's index into `features`; a negative one marks padding, and one
-        past the last map gives NaN. By default, `assign_levels(boxes, spatial_scales)`.
+      levels: `[*B, R]`, each box's index into `features`; a negative index marks padding, and an
+        index past the last map gives NaN. By default, `assign_levels(boxes, spatial_scales)`.
       sampling_ratio: samples for each bin and axis. If it is not positive, about one for each cell.
       aligned: whether cell `i` is centred on `i + 0.5`, and not on `i`.
       valid: `[*B, R]` booleans; false marks padding.

@@ -41,22 +41,24 @@ def paste_masks(
     """Resizes each mask to its box, bilinearly, and places it in an image of zeros.
 
     By detectron2's rule, pixel `x` reads its mask at `(x + 0.5 - x1) / (x2 - x1) * w - 0.5`, with
-    zeros outside, and a box without area gives zeros. By torchvision's, the mask is padded by a
-    cell, the box grown to match and cut to whole pixels, and the mask resized to that.
+    zeros outside, and a box without area gives zeros. By torchvision's rule, the mask is padded by
+    a cell, the box is grown to match and cut to whole pixels, and the mask is resized to that box.
 
-    Without a threshold it is differentiable in the masks and the boxes. On a whole coordinate, the
-    slope is that of the pair of cells that it starts. torchvision's rule has steps, and no slope.
+    Without a threshold it is differentiable in the masks and the boxes. Where a pixel reads exactly
+    at cell `i`, the slope is taken between cells `i` and `i + 1`. torchvision's rule has steps, and
+    no slope.
 
     Args:
       masks: `[*B, R, h, w]` probabilities. uint8 and bool count as float32.
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
       image_size: the static `(H, W)`.
-      threshold: if given, the result is whether a pixel is at least this. It is false
-        where no cell of the mask has weight. No float array of its size is held. It may be traced.
+      threshold: if given, the result is whether a pixel is at least this. The result is false where
+        no cell of the mask has weight. No float array of the result's size is held. The threshold
+        may be traced.
       aligned: true for detectron2's rule, false for torchvision's.
       valid: `[*B, R]` booleans; false marks padding.
       implementation: `"native"`, `"xla"`, or `None` for native. Only the CPU has a kernel, and only
-        with a threshold: otherwise all three are plain JAX.
+        with a threshold: otherwise every value means plain JAX.
 
     Returns:
       `[*B, R, H, W]` of the masks' type, or booleans. Padding gives 0, and a box that is not finite
@@ -95,14 +97,18 @@ def paste_masks(
 
 
 def _detectron2(low: Any, high: Any, pixels: jax.Array, cells: Any) -> jax.Array:
-    """Where each pixel reads the mask along one axis. From -1 and `cells` on, it reads zeros."""
+    """Where each pixel reads the mask along one axis. Outside `(-1, cells)` it reads zeros."""
     has_extent = high > low
     place = ratio(pixels + 0.5 - low, jnp.where(has_extent, high - low, 1)) * cells - 0.5
     return jnp.where(has_extent, place, _OFF_THE_MASK)
 
 
 def _torchvision(low: Any, high: Any, pixels: jax.Array, cells: Any, *, width: Any) -> jax.Array:
-    """It pads the mask by a cell, and grows the box on both axes as the width has grown."""
+    """Like `_detectron2`, but by torchvision's rule.
+
+    That rule pads the mask by a cell, and grows the box on both axes by the factor by which the
+    mask's width has grown.
+    """
     reach = unfused((high - low) * 0.5 * ((width + 2) / width))
     first, last = (jnp.trunc((high + low) * 0.5 + side) for side in (-reach, reach))
     step = (cells + 2) / jnp.maximum(last - first + 1, 1)
@@ -126,7 +132,7 @@ def _stretch(masks: jax.Array, places: jax.Array) -> jax.Array:
 @functools.partial(_stretch.defjvp, symbolic_zeros=True)
 @standard_promotion()
 def _stretch_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    """The slope in a place needs the row below even where that has no weight."""
+    """The slope in a place needs the row below even where that row has no weight."""
     (masks, places), (masks_moved, places_moved) = primals, tangents
     moves_masks, moves_places = (not isinstance(x, SymbolicZero) for x in tangents)
     # The differences are taken while the rows are few. Row `i` is the rise from row `i - 1`.
@@ -201,7 +207,7 @@ def _paste(
 
 
 def _resize(masks: jax.Array, down: jax.Array, across: jax.Array) -> jax.Array:
-    """Across first, while there are few rows."""
+    """Stretches the masks across first, while they have few rows, and then down."""
     return _stretch(_stretch(masks.mT, across).mT, down)
 
 

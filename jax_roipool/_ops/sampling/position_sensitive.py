@@ -80,7 +80,7 @@ def ps_roi_pool(
     """R-FCN's original pooler: each bin averages whole cells, in channels of its own.
 
     The channels are those of `ps_roi_align`. Equals MXNet's `contrib.PSROIPooling` within rounding.
-    It is linear in the features, with every derivative. Corners are rounded, so theirs is 0.
+    It is linear in the features, with every derivative. Corners are rounded, so their slope is 0.
 
     Args:
       features: `[*B, H, W, C * ph * pw]` floats with boxes per image, or with an axis `N` before
@@ -135,7 +135,8 @@ def _pool(
 def _divide_any_extent(extent: jax.Array, bins: int) -> jax.Array:
     """`extent / bins` for any float, where `roi_pool`'s integer division needs a whole number.
 
-    XLA's quotient may be a unit off, which moves bin edges. Its exact remainder corrects it.
+    XLA's quotient may be a unit off, which moves bin edges. The exact remainder corrects the
+    quotient.
     """
     guess = unfused(extent / bins)
     mantissa = np.finfo(extent.dtype).nmant

@@ -29,15 +29,16 @@ def assign_levels(
     """The pyramid level for each box, by the rule of the FPN paper, torchvision and detectron2.
 
     A box with the area of a `canonical_size` square wants `canonical_scale`, and each doubling of
-    its sides halves that. It goes to the level whose `-log2(scale)` is nearest to `k`, the first of
-    equals: `k = floor(log2(sqrt(area) / canonical_size) - log2(canonical_scale) + 1e-6)`.
+    its sides halves the scale that it wants. The box goes to the level whose `-log2(scale)` is
+    nearest to `k`, the first of equals:
+    `k = floor(log2(sqrt(area) / canonical_size) - log2(canonical_scale) + 1e-6)`.
 
     Args:
       boxes: `[*B, R, 4]`, or `[*B, R, 5]` with the image index first.
       spatial_scales: the levels' scales, in any order.
       canonical_size: in image pixels.
       canonical_scale: in cells per image pixel.
-      rotated: whether the boxes are `[*B, R, 5]` as `(cx, cy, w, h, degrees)`. Without it, five
+      rotated: whether the boxes are `[*B, R, 5]` as `(cx, cy, w, h, degrees)`. If false, five
         numbers are taken for an image index and corners.
 
     Returns:
@@ -77,7 +78,7 @@ def _assign(
 def placed_on_levels(
     boxes: jax.Array, levels: jax.Array | None, upright: jax.Array, scales: Sequence[float]
 ) -> tuple[jax.Array, jax.Array]:
-    """The boxes, and each one's level. Without `levels`, it goes by the area of `upright`."""
+    """The boxes, and each box's level. Without `levels`, the area of `upright` sets the level."""
     if levels is not None:
         levels = lax.stop_gradient(levels)
         is_past = levels >= len(scales)

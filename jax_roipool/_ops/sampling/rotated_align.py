@@ -31,8 +31,8 @@ def rotated_roi_align(
 ) -> jax.Array:
     """Upright crops of rotated boxes: `roi_align`'s aligned samples, turned about each centre.
 
-    Equals detectron2's `ROIAlignRotated`. It has `roi_align`'s derivatives; the angle's is for each
-    degree. With adaptive sampling, a box with a side of over 2^20 cells gives 0.
+    Equals detectron2's `ROIAlignRotated`. It has `roi_align`'s derivatives; the derivative in the
+    angle is per degree. With adaptive sampling, a box with a side of over 2^20 cells gives 0.
 
     Args:
       features: `[*B, H, W, C]`, or a sequence of such maps for a pyramid. uint8 and bool give
@@ -40,8 +40,8 @@ def rotated_roi_align(
       boxes: `[*B, R, 5]` as `(cx, cy, w, h, degrees)`, anticlockwise as seen with y down.
       output_size: the number of bins, an int or `(ph, pw)`.
       spatial_scale: cells per image pixel; for a pyramid, a sequence.
-      levels: `[*B, R]` indices into a pyramid, as in `multilevel_roi_align`. By default they go by
-        each box's area.
+      levels: `[*B, R]` indices into a pyramid, as in `multilevel_roi_align`. By default, each box's
+        area sets its level.
       sampling_ratio: samples for each bin and axis. If it is not positive, about one for each cell.
       valid: `[*B, R]` booleans; false marks padding.
       layout: `"NCHW"` if features end in `C, H, W`; the result then ends in `C, ph, pw`.
@@ -111,7 +111,7 @@ def _turned_samples(reading: Reading, settings: Settings) -> Loop:
     cos, sin = turn(boxes[..., 4])
 
     def axis(extent: jax.Array, bins: int, by_x: jax.Array, by_y: jax.Array) -> Axis:
-        """Of the box's own axis that points along `(by_x, by_y)`."""
+        """The samples on the box's own axis that points along `(by_x, by_y)`."""
         middle = (grid.width / 2 - x) * by_x + (grid.height / 2 - y) * by_y
         reach = (grid.width / 2 + 2) * abs(by_x) + (grid.height / 2 + 2) * abs(by_y)
         low, high = (middle - reach)[..., None], (middle + reach)[..., None]

@@ -61,7 +61,7 @@ def taps_at(t: jax.Array, share: Any, counts: Any) -> list[Tap]:
 
 
 def bilinear(t: jax.Array, share: jax.Array, length: Any, with_slopes: bool = False) -> list[Tap]:
-    """The cells on either side of a sample. It does not count if its share is 0."""
+    """The cells on either side of a sample. A sample whose share is 0 does not count."""
     counts = (share > 0) & (t >= -1) & (t <= length)
     slopes = counts & (t >= 0) & (t < length - 1)
     t = jnp.where(slopes, t, jnp.where(counts & (t >= 0), length - 1, 0))
@@ -70,7 +70,7 @@ def bilinear(t: jax.Array, share: jax.Array, length: Any, with_slopes: bool = Fa
 
 
 class Axis(NamedTuple):
-    """The samples of each bin along one axis, from the first that can be on the map."""
+    """The samples of each bin along one axis, from the first sample that can be on the map."""
 
     first: jax.Array
     spacing: jax.Array
@@ -108,7 +108,7 @@ class Axis(NamedTuple):
 
 
 def scaled(boxes: jax.Array, scale: float) -> jax.Array:
-    """The selection also keeps the product out of a fused multiply-add."""
+    """`boxes * scale`, or NaN if not finite. The `where` also prevents a fused multiply-add."""
     return jnp.where(jnp.isfinite(boxes * scale), boxes * scale, jnp.nan)
 
 
@@ -242,7 +242,10 @@ def slope(geometry: Geometry, operands: Moved, settings: Settings) -> list[jax.A
 
 
 def slope_adjoint(geometry: Geometry, operands: Moved, settings: Settings) -> list[jax.Array]:
-    """JAX cannot transpose loops whose lengths the boxes set, so each number moves in turn."""
+    """The boxes' gradient, from one forward derivative for each of a box's numbers.
+
+    JAX cannot transpose the loops of `slope`, as the boxes set their lengths.
+    """
     maps, cotangent, regions = operands
     boxes = regions.boxes
     maps = tuple(with_plain_booleans(features).astype(boxes.dtype) for features in maps)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax_roipool._ops.selection.indices import append, marked, sorted_by_group
 
 # A card runs over a hundred of the kernel's blocks at once, which hides the tests against about
-# this many kept boxes. Below it, sorting would only add work and lose the early stop.
+# this many kept boxes. With fewer kept boxes, sorting would only add work and lose the early stop.
 _FEW_KEPT = 2**16
 
 
@@ -22,8 +22,8 @@ def suppress_by_group(
 ) -> jax.Array:
     """`suppress(order, size)`, for an order of indices below `count` that has its -1 at the end.
 
-    To keep very many, it sorts the order by group, keeps all that survive, and then picks the first
-    `size` of those out of the original order.
+    If `size` is very large, this function sorts the order by group, keeps every box that survives,
+    and then picks the first `size` survivors out of the original order.
     """
     *batch, candidates = order.shape
     if any(isinstance(bound, int) and bound <= _FEW_KEPT for bound in (size, candidates)):

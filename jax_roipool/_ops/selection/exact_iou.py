@@ -1,8 +1,9 @@
 """The kernels' overlap test, bit for bit, on devices that divide and fuse their own way.
 
 The kernels ask whether `shared / union`, correctly rounded, exceeds the threshold. A GPU's quotient
-may be a unit off, which would keep other boxes. So this never divides. It compares `shared` with
-`threshold * union`, which settles all but the close calls, and decides those exactly in integers.
+may be a unit off, which would keep other boxes. So this module never divides. It compares `shared`
+with `threshold * union`, which settles all but the close calls, and decides those exactly in
+integers.
 """
 
 from typing import Any

@@ -30,12 +30,12 @@ def resized(indices: jax.Array, size: Any) -> jax.Array:
 
 
 def lengths(indices: jax.Array) -> jax.Array:
-    """How many come before the -1."""
+    """How many indices come before the first -1."""
     return (indices >= 0).sum(-1, jnp.int32)
 
 
 def at(array: jax.Array, indices: jax.Array) -> jax.Array:
-    """-1 past the end."""
+    """The entries of `array` at the indices. An index past the end gives -1."""
     return jnp.take_along_axis(array, indices, -1, mode="fill", fill_value=-1)
 
 
@@ -44,7 +44,7 @@ def places_of(like: jax.Array) -> jax.Array:
 
 
 def put(rows: jax.Array, slots: jax.Array, new: jax.Array) -> jax.Array:
-    """Slots past the end are dropped."""
+    """Writes `new` into `rows` at `slots`. Slots past the end are dropped."""
     each = over_batch(lambda row, slots, new: row.at[slots].set(new, mode="drop"), rows.ndim - 1)
     return cast(jax.Array, each(rows, slots, new))
 
@@ -63,6 +63,6 @@ def append(rows: jax.Array, length: Any, new: jax.Array, chosen: jax.Array) -> j
 def sorted_by_group(
     order: jax.Array, groups: jax.Array, values: jax.Array
 ) -> tuple[jax.Array, ...]:
-    """The groups and the values, sorted stably. Those of a -1 in `order` stay at the end."""
+    """The groups and the values, sorted stably by group. Places where `order` is -1 stay last."""
     keys = jnp.where(order < 0, np.iinfo(np.int32).max, groups)
     return tuple(lax.sort((keys, values), is_stable=True))

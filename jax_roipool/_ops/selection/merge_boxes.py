@@ -64,9 +64,9 @@ def merge_boxes(
     By default this is SAHI's greedy rule. For tiles, `merge_tiles` gives better boxes, as it knows
     where the tiles end.
 
-    It keeps the boxes that `nms` would, with overlaps measured between the boxes as given. A kept
-    box owns itself, and every box that it is the first to suppress. The boxes and scores that it
-    returns have their slopes, with the choice held fixed.
+    The function keeps the boxes that `nms` would, with overlaps measured between the boxes as
+    given. A kept box owns itself, and every box that it is the first to suppress. The returned
+    boxes and scores are differentiable, with the choice of boxes held fixed.
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
@@ -76,8 +76,9 @@ def merge_boxes(
       size: the length of the result; `R` by default, and it may be larger.
       kind: the overlap: the intersection over the smaller area, which is high for a piece of a box,
         or `"iou"`.
-      merge: a row's box: the least around those that it owns, their mean `"weighted"` by the
-        scores, or the `"best"` of them. A mean with a negative weight, such as a logit, is NaN.
+      merge: how a row's box is made from the boxes that the row owns: their `"union"`, which is the
+        least box around them, their mean `"weighted"` by the scores, or the `"best"` of them. A
+        mean with a negative weight, such as a logit, is NaN.
       groups: `[*B, R]` integers, such as classes. Only boxes of one group are joined.
       valid: `[*B, R]` booleans; boxes marked false take no part.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists. On a GPU, only the

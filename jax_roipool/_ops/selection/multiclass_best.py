@@ -1,4 +1,4 @@
-"""With one candidate in each row, it is `nms` of the rows, grouped by their best classes."""
+"""`multiclass_nms` with `best_class_only`: `nms` of the rows, grouped by their best classes."""
 
 import jax
 import jax.numpy as jnp

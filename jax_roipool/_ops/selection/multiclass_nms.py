@@ -58,8 +58,8 @@ def multiclass_nms(
     """A detector's last step: suppresses within each class, and returns the best of all classes.
 
     Each box is a candidate in each class where its score is not NaN or `-inf`. Of equal scores, the
-    lower `r * K + k` comes first. The boxes and scores that it returns have their slopes, with the
-    choice held fixed. The thresholds may be traced.
+    lower `r * K + k` comes first. The returned boxes and scores are differentiable, with the choice
+    of boxes held fixed. The thresholds may be traced.
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`, or `[*B, R, K, 4]` with a box for each class.

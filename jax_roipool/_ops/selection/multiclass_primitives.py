@@ -45,7 +45,7 @@ class _RankedSettings(NamedTuple):
     implementation: Implementation
 
 
-# By the numbers of a box.
+# The custom calls for upright boxes (4 numbers) and for rotated boxes (5 numbers).
 _CPU_CALLS = {4: "jax_roipool_multiclass_nms_v1", 5: "jax_roipool_rotated_multiclass_nms_v1"}
 _CUDA_CALLS = {4: "jax_roipool_suppress_classes_v1", 5: "jax_roipool_rotated_suppress_classes_v1"}
 

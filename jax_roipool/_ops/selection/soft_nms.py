@@ -58,17 +58,18 @@ def soft_nms(
     """Soft-NMS (Bodla et al., 2017): overlapping boxes lose some of their score, not their place.
 
     Again and again, the best remaining box is taken, and the scores of the others are multiplied by
-    `exp(-iou**2 / sigma)`. A score of NaN or `-inf` takes no part. The scores that it returns have
-    their slopes in the scores and the boxes, with the order held fixed. The thresholds may be
+    `exp(-iou**2 / sigma)`. A score of NaN or `-inf` takes no part. The returned scores are
+    differentiable in the scores and the boxes, with the order held fixed. The thresholds may be
     traced. The time goes at most as `size * R`.
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`.
       scores: `[*B, R]` probabilities.
       size: the length of the result.
-      sigma: the paper's and OpenCV's, which is twice TensorFlow's. `None` means 0.5.
+      sigma: the width of the Gaussian as the paper and OpenCV define it, which is twice
+        TensorFlow's. `None` means 0.5.
       iou_threshold: if given, the factor is `1 - iou` where the IoU is greater than this.
-      score_threshold: it stops when no score is greater than this.
+      score_threshold: boxes are taken until no remaining score is greater than this.
       groups: `[*B, R]` integers, such as classes. A box lowers only its own group's scores.
       valid: `[*B, R]` booleans; boxes marked false take no part.
       implementation: `"native"`, `"xla"`, or `None` for native where it exists.

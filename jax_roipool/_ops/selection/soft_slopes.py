@@ -1,8 +1,9 @@
 """The slopes of soft-NMS's scores.
 
-With the order held fixed, a winner's score is its given score times a factor for each earlier
-winner. So the rule works that product out again from the winners alone, and differentiates it.
-The pairs of winners are taken a square tile at a time, and the tiles of padding are skipped.
+A winner is a box that soft-NMS took. With the order held fixed, a winner's score is its given score
+times a factor for each earlier winner. So the rule works that product out again from the winners
+alone, and differentiates it. The pairs of winners are taken a square tile at a time, and the tiles
+of padding are skipped.
 """
 
 import functools
@@ -119,7 +120,7 @@ def _resized(array: jax.Array, axis: int, length: Any) -> jax.Array:
 
 @custom_vmap
 def _highest_of_all(counts: jax.Array) -> jax.Array:
-    """Over the axes of `vmap` too: with a mapped condition, `cond` would run both branches."""
+    """The maximum, even over `vmap`'s axes, as `cond` runs both branches of a mapped condition."""
     return counts.max(initial=0)
 
 

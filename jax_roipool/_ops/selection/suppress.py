@@ -58,7 +58,7 @@ class _Settings(NamedTuple):
 def _make_primitive(
     name: str, rule: plain.Rule, cpu_target: str, cuda_target: str, of_rule: tuple[str, ...] = ()
 ) -> NamedPrimitive[_Candidates, _Settings]:
-    """For one rule of overlap. `of_rule` names the settings that the rule and the calls take."""
+    """The primitive for one rule of overlap. `of_rule` names the settings of the rule and calls."""
 
     def plainly(operands: _Candidates, settings: _Settings) -> list[jax.Array]:
         boxes, groups, order, thresholds = operands

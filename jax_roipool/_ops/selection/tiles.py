@@ -38,9 +38,9 @@ def grid_tiles(
 
     Args:
       image_size: `(height, width)` in pixels, or one int for both.
-      size: a tile's, likewise.
-      overlap: how many pixels a tile shares with its neighbour, likewise. `merge_tiles` can join an
-        object's pieces only where tiles overlap.
+      size: a tile's `(height, width)` in pixels, or one int for both.
+      overlap: how many pixels a tile shares with its neighbour, as `(height, width)` or one int for
+        both. `merge_tiles` can join an object's pieces only where tiles overlap.
 
     Returns:
       A NumPy array `[T, 4]` of int32, as `(x1, y1, x2, y2)`.
@@ -60,7 +60,7 @@ def grid_tiles(
     if shared[0] >= sides[0] or shared[1] >= sides[1]:
         raise ValueError(f"overlap must be less than size, but got {overlap} and {size} pixels.")
     height, width = map(min, sides, lengths)
-    # Each axis has one more tile than these: the one at the image's edge.
+    # Each axis has one more tile than these ranges list: the tile at the image's edge.
     tops = range(0, lengths[0] - height, sides[0] - shared[0])
     lefts = range(0, lengths[1] - width, sides[1] - shared[1])
     count = (len(tops) + 1) * (len(lefts) + 1)
@@ -91,7 +91,7 @@ def merge_tiles(
     3. Each side of a kept box moves to the farthest such side of the boxes that it owns, if that
        lies beyond the kept box's tile. So a box grows only by what its own tile could not see.
 
-    The boxes and scores that it returns have their slopes, with the choice held fixed.
+    The returned boxes and scores are differentiable, with the choice of boxes held fixed.
 
     Args:
       boxes: `[*B, T, R, 4]` as `(x1, y1, x2, y2)` in each tile's own pixels. A box that has no area
@@ -99,7 +99,7 @@ def merge_tiles(
       scores: `[*B, T, R]`. NaN and `-inf` mark padding.
       classes: `[*B, T, R]` integers. A negative class marks padding.
       tiles: `[T, 4]` or `[*B, T, 4]` in the image's pixels, of any sizes. A pass over the whole
-        image can be one of them, and a tile of no area is padding.
+        image can be one of the tiles, and a tile of no area is padding.
       iou_threshold: a kept box suppresses a later one whose overlap with it is greater than this.
         It may be traced.
       size: the length of the result; `T * R` by default, and it may be larger.

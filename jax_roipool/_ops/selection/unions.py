@@ -15,7 +15,7 @@ from jax_roipool._core.rows import take_rows
 
 
 def unions(boxes: jax.Array, owners: jax.Array, size: Any) -> jax.Array:
-    """Each edge is taken from the box that reaches furthest, which so gets its gradient."""
+    """Each edge is taken from the box that reaches furthest, and that box gets its gradient."""
     edges = boxes.mT
     reach = sort_key(lax.stop_gradient(edges)) * np.array([[-1], [-1], [1], [1]], np.int32)
     [furthest] = _first_highest_p(_Owned(reach, owners), _Settings(size))

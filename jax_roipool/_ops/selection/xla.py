@@ -23,7 +23,8 @@ from jax_roipool._ops.selection.indices import (
 )
 
 _TILE = 128
-# Candidates are taken this many at a time. Each tile of kept boxes thins out those that are left.
+# Candidates are taken this many at a time. Each tile of kept boxes thins out the candidates that
+# are left.
 _WINDOW = 16 * _TILE
 # To keep more boxes than this, testing each group on its own repays a sort by group.
 _FEW_KEPT = 2048
@@ -31,7 +32,8 @@ _FEW_KEPT = 2048
 # (kept boxes, candidates, threshold) -> whether they overlap too much
 Rule = Callable[..., jax.Array]
 _LookUp = Callable[[jax.Array], jax.Array]
-# (indices [*B, T] of earlier boxes, those of later ones) -> [*B, T, T]: which would suppress which
+# (indices [*B, T] of earlier boxes, indices of later boxes) -> [*B, T, T]: whether the earlier box
+# beats the later box, that is, would suppress it
 _Beats = Callable[[jax.Array, jax.Array], jax.Array]
 
 
@@ -56,7 +58,10 @@ def keep(
     order: jax.Array,
     size: Any,
 ) -> jax.Array:
-    """Index `i` of `order` has box `i // indices_for_a_box`, and the group `group_of(i)`."""
+    """Greedy NMS: the first `size` indices of `order` that are kept, then -1.
+
+    The index `i` stands for box `i // indices_for_a_box`, which is in the group `group_of(i)`.
+    """
     if 0 in (size, *boxes.shape, *order.shape):
         return jnp.full((*order.shape[:-1], size), -1, jnp.int32)
 
@@ -80,9 +85,9 @@ def _keep_by_group(order: jax.Array, size: Any, groups: jax.Array, beats: _Beats
     """Keeps many boxes, without testing any candidate against other groups' kept boxes.
 
     Boxes of different groups never suppress each other, so the candidates can be visited one group
-    after another. But such a visit cannot tell when the best `size` have been found. So it takes
-    only the best `2 * size` candidates, and starts again with twice as many until they keep enough.
-    That is exact, as a candidate's fate depends only on those before it.
+    after another. But such a visit cannot tell when the best `size` have been found. So the visit
+    takes only the best `2 * size` candidates, and starts again with twice as many until enough
+    boxes are kept. That is exact, as a candidate's fate depends only on the candidates before it.
     """
     count = order.shape[-1]
     sorted_groups, sorted_places = sorted_by_group(order, groups, places_of(order))
@@ -122,7 +127,7 @@ def _keep_by_group(order: jax.Array, size: Any, groups: jax.Array, beats: _Beats
 
 class _Progress(NamedTuple):
     kept: jax.Array
-    found: jax.Array  # how many of those there are
+    found: jax.Array  # how many boxes are kept so far
     # The window's candidates that no kept box has beaten yet, then -1.
     queue: jax.Array
 
@@ -130,15 +135,16 @@ class _Progress(NamedTuple):
 def _keep_greedily(
     order: jax.Array, size: Any, beats: _Beats, group_start: _LookUp = jnp.zeros_like
 ) -> jax.Array:
-    """The first `size` candidates of `order` that no earlier kept one beats, then -1.
+    """The first `size` candidates of `order` that no earlier kept box beats, then -1.
 
     A loop over single boxes would be far too slow, and a table of all pairs too large. So the
-    candidates come a window at a time, into a queue. First the boxes that earlier windows kept
-    strike out what they beat. From then on no box in the queue is beaten by a kept one, so its
-    first tile needs only settling among itself. Its winners are kept, and strike out more. Crowded
-    boxes thus leave the queue early, and are never tested again.
+    candidates come a window at a time, into a queue. First, the boxes that earlier windows kept
+    strike out the candidates that they beat. No kept box then beats any candidate in the queue, so
+    the candidates of the queue's first tile need testing only against each other. That tile's
+    winners are kept, and strike out more of the queue. Crowded boxes thus leave the queue early,
+    and are never tested again.
 
-    `order` has its -1 at the end. No index below `group_start(i)` beats `i` or a later one.
+    `order` has its -1 at the end. No index below `group_start(i)` beats `i` or a later candidate.
     """
     batch = order.shape[:-1]
     window = _WINDOW if not isinstance(size, int) else min(_WINDOW, -(-size // _TILE) * 2 * _TILE)
@@ -161,13 +167,13 @@ def _keep_greedily(
 
 
 def _run(indices: jax.Array, start: jax.Array, length: int) -> jax.Array:
-    """`length` of them from `start` on, and -1 past their end."""
+    """`length` indices from `start` on, and -1 past their end."""
     places = start + jnp.arange(length, dtype=jnp.int32)
     return at(indices, jnp.broadcast_to(places, (*indices.shape[:-1], length)))
 
 
 def _strike_out_by_kept(state: _Progress, beats: _Beats, group_start: _LookUp) -> _Progress:
-    """Tests a new queue against the kept boxes, but for those of earlier groups."""
+    """Tests a new queue against the kept boxes, skipping the kept boxes of earlier groups."""
     kept, found, queue = state
     is_of_earlier_group = (kept >= 0) & (kept < group_start(queue[..., :1]))
     first = is_of_earlier_group.sum(-1, jnp.int32, keepdims=True)
@@ -210,11 +216,12 @@ def _tiles(counts: jax.Array) -> jax.Array:
 
 
 def _settle(alive: jax.Array, beats: jax.Array) -> jax.Array:
-    """Which boxes of a tile win, given which would beat which later one.
+    """Which boxes of a tile win, given whether each box would beat each later box.
 
-    Guess that all win, and then let win those that no guessed winner beats, until nothing changes.
-    The first box is right from the start, and each pass puts at least one more right. If A beats B
-    and B beats C, the guesses are ABC, then A, then AC.
+    The first guess is that all boxes win. In each next guess, a box wins if no winner of the
+    previous guess beats it, until nothing changes. The first box is right from the start, and each
+    pass puts at least one more box right. If A beats B and B beats C, the guesses are ABC, then A,
+    then AC.
     """
 
     def one_pass(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:

@@ -43,12 +43,13 @@ def match_boxes(
 
     Args:
       boxes: `[*B, R, 4]` as `(x1, y1, x2, y2)`. The leading axes broadcast, so images can share
-        their anchors. There may be no more of them than `truth` has: flatten a grid of anchors.
+        their anchors. `boxes` may have no more leading axes than `truth` has: flatten a grid of
+        anchors.
       truth: `[*B, G, 4]`.
       high: a box with this IoU or more is positive. It may be traced.
       low: a box with less than this is negative. It may be traced.
-      allow_low_quality: whether the boxes that tie for a truth's best IoU, if that is above 0, are
-        positive too.
+      allow_low_quality: whether the boxes that tie for a truth's best IoU, if that IoU is above 0,
+        are positive too.
       valid: `[*B, R]` booleans; boxes marked false are neither positive nor negative.
       truth_valid: `[*B, G]` booleans; false marks padding.
       rotated: whether boxes and truth are `(cx, cy, w, h, degrees)`.

@@ -15,7 +15,7 @@ from jax_roipool._core.staging import result_type
 from jax_roipool._ops.selection.indices import append, lengths, places_of
 
 _State = TypeVar("_State")
-# It leaves room for the last step of `fold_valid_truths`.
+# This limit leaves room for the last step of `fold_valid_truths`.
 MAX_TRUTHS = check.MAX_INDEX - 16
 
 
@@ -51,7 +51,7 @@ def entry_mask(name: str, value: Any, shape: Shape) -> jax.Array | None:
 
 
 def valid_first(valid: jax.Array, spare: int = 0) -> jax.Array:
-    """The indices of the valid truths in order, and then -1, with `spare` more of those."""
+    """The indices of the valid truths in order, and then -1, with `spare` extra entries of -1."""
     nothing = jnp.full((*valid.shape[:-1], valid.shape[-1] + spare), -1, jnp.int32)
     return append(nothing, 0, places_of(valid), valid)
 
@@ -77,5 +77,5 @@ def fold_valid_truths(
 
 
 def rows_at(table: jax.Array, indices: jax.Array) -> jax.Array:
-    """Rows of `[*B, G, N]`; any of them for an index of -1."""
+    """Rows of `[*B, G, N]`; an index of -1 gives an arbitrary row."""
     return jnp.take_along_axis(table, indices[..., None], -2, mode="clip")

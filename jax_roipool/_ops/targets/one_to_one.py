@@ -31,15 +31,16 @@ def match_one_to_one(
 ) -> Matches:
     """The Hungarian matching of DETR's loss and of trackers: the pairs of least total cost.
 
-    No row or truth is used twice. As many pairs as possible are made, and of such matchings it is
-    the cheapest; of equal totals any may be returned. A row without a match is `negative`.
+    No row or truth is used twice. As many pairs as possible are made, and the cheapest such
+    matching is returned; of equally cheap matchings, any may be. A row without a match is
+    `negative`.
 
-    Costs are added up in float64. The highest may be as large as you like, such as 1e30 for "only
-    if there is no other way", and the small ones still count.
+    Costs are added up in float64. The highest cost may be as large as you like, such as 1e30 for
+    "only if there is no other way", and the small costs still count.
 
     Args:
-      costs: `[*B, R, G]` floats, integers or booleans, of which either side may be the larger. One
-        that is not finite forbids its pair.
+      costs: `[*B, R, G]` floats, integers or booleans, of which either side may be the larger. A
+        cost that is not finite forbids its pair.
       valid: `[*B, R]` booleans; a row marked false is neither positive nor negative.
       truth_valid: `[*B, G]` booleans; false marks padding, whose costs do not count. The leading
         axes of both masks broadcast to those of `costs`, so a decoder's layers can share them.
@@ -121,10 +122,10 @@ class _Settings(NamedTuple):
 def _reduced_to(
     solve: Callable[[jax.Array, jax.Array], jax.Array], problem: _Problem, settings: _Settings
 ) -> list[jax.Array]:
-    """Makes it a problem of float costs and valid truths alone, which `solve` takes.
+    """Reduces the problem to float costs and valid truths alone, and has `solve` match those.
 
-    With a limit, a pair that is not allowed costs just that. It then gains nothing and loses
-    nothing, and is dropped afterwards.
+    With a limit, a pair that is not allowed costs exactly the limit. Such a pair gains nothing and
+    loses nothing, and is dropped afterwards.
     """
     costs, valid, truth_valid, limit = problem
     if not jnp.issubdtype(costs.dtype, jnp.floating):

@@ -1,4 +1,9 @@
-"""The assignment problem in plain JAX. It is the kernels' algorithm, and needs 64-bit mode."""
+"""The assignment problem in plain JAX. It is the kernels' algorithm, and needs 64-bit mode.
+
+The items of the smaller side, rows or truths, are the agents, and the others are the tasks. Agents
+join one at a time. A search finds the cheapest chain from the newcomer to a free task, and the
+tasks are then handed on along that chain. `cpp/common/targets/one_to_one.h` explains the method.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -27,16 +32,16 @@ class _Survey(NamedTuple):
 class _Pairs(NamedTuple):
     """The matching so far, and the prices that prove it best."""
 
-    owner: jax.Array  # of each task, or -1
-    task_of: jax.Array  # each agent, or -1
+    owner: jax.Array  # each task's agent, or -1
+    task_of: jax.Array  # each agent's task, or -1
     task_price: jax.Array
     agent_price: jax.Array
 
 
 class _Search(NamedTuple):
     agent: jax.Array  # whose costs to read next; -1 when the search has ended
-    task: jax.Array  # the one that was settled last
-    length: jax.Array  # its distance
+    task: jax.Array  # the task that was settled last
+    length: jax.Array  # that task's distance
     distance: jax.Array
     reached_from: jax.Array
     is_settled: jax.Array
@@ -50,7 +55,10 @@ def match_plainly(costs: jax.Array, valid: jax.Array) -> jax.Array:
 
 
 def _match_one_problem(costs: jax.Array, valid: jax.Array) -> jax.Array:
-    """Each side has a loop in which it is the agents. That of the larger side takes no step."""
+    """Runs one loop with the truths as the agents, and one with the rows as the agents.
+
+    The smaller side is known only at run time. The loop for the larger side takes no step.
+    """
     survey = _survey(costs, valid)
     rows, truths = (live.sum(dtype=jnp.int32) for live in (survey.rows, survey.truths))
     tariff = _tariff(survey, jnp.minimum(rows, truths))
@@ -115,7 +123,7 @@ def _assign(
     """Gives each of the first `count` agents a task."""
 
     def add_agent(place: jax.Array, pairs: _Pairs) -> _Pairs:
-        # Under `vmap` this also runs for problems that are done, and must end at once for those.
+        # Under `vmap` this also runs for problems that are done, and must then end at once.
         newcomer = jnp.where(place < count, agents[place], -1)
         search = _search(newcomer, pairs, lambda x: jnp.where(is_task, costs_of(x), jnp.inf))
         return _hand_on_tasks(_repriced(pairs, newcomer, search), search)

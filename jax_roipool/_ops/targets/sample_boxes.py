@@ -31,13 +31,14 @@ def sample_boxes(
       key: one JAX random key. Each image gets a draw of its own from it. Under `vmap`, map the
         key too.
       positive: `[*B, R]` booleans, such as `match_boxes` gives.
-      negative: likewise. A box that is both counts as positive.
+      negative: `[*B, R]` booleans. A box that is marked in both masks counts as positive.
       size: the length of the result.
-      positive_fraction: at most `int(size * positive_fraction)` of it are positive.
-      implementation: `"native"`, `"xla"`, or `None` for native where it exists. All draw the same.
+      positive_fraction: at most `int(size * positive_fraction)` of the drawn boxes are positive.
+      implementation: `"native"`, `"xla"`, or `None` for native where it exists. Every value draws
+        the same boxes.
 
     Returns:
-      A `Selection` of positives, then negatives, then -1 if those run out.
+      A `Selection` of positives, then negatives, then -1 if the negatives run out.
 
     Raises:
       ValueError: if the masks differ in shape, `key` is several keys, `size` is not positive, or
@@ -79,7 +80,7 @@ def _priorities(key: jax.Array, shape: check.Shape) -> jax.Array:
         bits = bits + word
         bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
         bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
-    # Positive and normal, since those are ranked fastest.
+    # The floats are positive and normal, since such floats are ranked fastest.
     return lax.bitcast_convert_type((bits >> 2) + (1 << 23), jnp.float32)
 
 

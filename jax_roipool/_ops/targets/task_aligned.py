@@ -61,14 +61,14 @@ def match_task_aligned(
 ) -> tuple[Matches, jax.Array]:
     """The assigner of TOOD, PP-YOLOE and YOLOv8: each truth takes the rows that predict it best.
 
-    1. A row is a candidate of a truth if its point is strictly inside it.
+    1. A row is a candidate of a truth if the row's point is strictly inside the truth.
     2. A candidate's overlap is `u = max(CIoU(truth, box), 0)`, and its alignment is
-       `t = score[row, label]**alpha * u**beta`. `u` is 0 for a box that is not finite, and `t` for
-       a score that is NaN.
+       `t = score[row, label]**alpha * u**beta`. `u` is 0 for a box that is not finite, and `t` is 0
+       for a score that is NaN.
     3. Each truth chooses its `per_truth` candidates of highest `t`, the lower row of equals, and
        none whose `t` is 0.
-    4. A row that several chose goes to the truth of highest `u` among all whose candidate it is,
-       the first of equals. Rows that none chose are `negative`.
+    4. A row that several truths chose goes to the truth of highest `u` among all truths that have
+       the row as a candidate, the first of equals. Rows that no truth chose are `negative`.
     5. A row's weight is `t * max(u) / (max(t) + 1e-9)`, with the maxima over its truth's rows.
 
     If a candidate's score is negative, as logits are, or a valid truth's label is `K` or more, all
@@ -78,16 +78,16 @@ def match_task_aligned(
       scores: `[*B, R, K]` probabilities.
       boxes: `[*B, R, 4]` predictions, as `(x1, y1, x2, y2)`.
       points: `[R, 2]` or `[*B, R, 2]`, as `(x, y)`; see `grid_points`.
-      truth: `[*B, G, 4]`. One that is not finite is padding.
-      labels: `[*B, G]` integers. A negative one marks padding.
+      truth: `[*B, G, 4]`. A truth that is not finite is padding.
+      labels: `[*B, G]` integers. A negative label marks padding.
       per_truth: how many rows a truth chooses.
       alpha: the power of the score.
       beta: the power of the overlap.
       min_side: for step 1 only, a shorter side is grown to this about its centre, so that a small
         truth has candidates.
       truth_valid: `[*B, G]` booleans; false marks padding.
-      implementation: `"native"`, `"xla"`, or `None`. Only the CPU has a kernel; elsewhere all three
-        are plain JAX.
+      implementation: `"native"`, `"xla"`, or `None`. Only the CPU has a kernel; elsewhere every
+        value means plain JAX.
 
     Returns:
       `Matches`, and the `[*B, R]` weights, which are 0 for negatives. A weight is the target of its
@@ -156,11 +156,11 @@ def _match(
 class _Claims(NamedTuple):
     """For each row, what the truths so far want of it."""
 
-    choices: jax.Array  # how many chose it
-    chooser: jax.Array  # the last of those, or -1
-    closest: jax.Array  # of all whose candidate it is, the one of highest overlap
+    choices: jax.Array  # how many truths chose the row
+    chooser: jax.Array  # the last truth that chose the row, or -1
+    closest: jax.Array  # the truth of highest overlap that has the row as a candidate
     most_overlap: jax.Array
-    is_negative: jax.Array  # whether any of those read a negative score
+    is_negative: jax.Array  # whether the row, as any truth's candidate, has a negative score
 
 
 def _match_plainly(operands: _Operands, settings: _Settings) -> list[jax.Array]:
@@ -173,7 +173,7 @@ def _match_plainly(operands: _Operands, settings: _Settings) -> list[jax.Array]:
     truth = without_negative_sides(truth)
 
     def take_truths(claims: _Claims, indices: jax.Array) -> _Claims:
-        """Its arrays are `[*B, truths, R]`."""
+        """The arrays in this function are `[*B, truths, R]`."""
         own = rows_at(truth, indices)[..., None, :]
         is_candidate = _is_inside(points[..., None, :, :], own, settings.min_side)
         is_candidate &= (indices >= 0)[..., None]
@@ -223,7 +223,10 @@ def _alignment(scores: jax.Array, overlaps: jax.Array, settings: _Settings) -> j
 
 
 def _are_highest(values: jax.Array, count: int) -> jax.Array:
-    """Along the last axis, of those above 0. XLA's `top_k` would gather a sharded batch."""
+    """Marks the `count` highest values along the last axis, among the values above 0.
+
+    This is a loop, as XLA's `top_k` would gather a sharded batch.
+    """
 
     def strike_out_highest(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         step, rest = state
