@@ -22,19 +22,22 @@ class Planes {
   using Real = RealOf<T>;
   using Index = IntegerLike<Real>;
 
+  // Points that read most of a plane wait less if its lines are fetched in order. So while one
+  // plane's points are read, each point fetches its share of the next plane.
   Planes(const PointGeometry& geometry, const void* values, const PointJob& job)
-      : geometry_(geometry),
-        values_(static_cast<const T*>(values)),
-        fetched_(job.first_row / geometry.queries * geometry.cells),
-        end_of_job_(ceil_div(job.first_row + job.rows, geometry.queries) * geometry.cells),
-        is_dense_(2 * geometry.cells <= geometry.queries * kLine<T> &&
-                  geometry.cells * static_cast<int64_t>(sizeof(T)) <=
-                      tuning().still_tile_bytes / 2) {}
+      : geometry_(geometry), values_(static_cast<const T*>(values)) {
+    if (2 * geometry.cells > geometry.queries * kLine<T> ||
+        2 * geometry.cells * static_cast<int64_t>(sizeof(T)) > tuning().still_tile_bytes) {
+      return;
+    }
+    fetched_for_a_point_ = ceil_div(geometry.cells, geometry.queries);
+    prefetch<Cache::kSecond>(values_ + job.first_row / geometry.queries * geometry.cells,
+                             geometry.cells);
+  }
 
   // A corner whose cell is -1 gets 0.
   ROIPOOL_INLINE void read(const PointBlock& block, const Index (&cells)[4][kPointBlock],
                            Real (&values)[4][kPointBlock]) {
-    if (is_dense_) fetch_ahead(block);
     const auto last_pair = Vector<Index>{} + static_cast<Index>(geometry_.cells - 2);
     for_vectors(block, [&](int row, int i) ROIPOOL_LAMBDA {
       const auto left =
@@ -72,7 +75,12 @@ class Planes {
       const T* const plane = values_ + entry * geometry_.cells;
       const int64_t end =
           lesser<int64_t>(block.rows, (entry + 1) * geometry_.queries - block.first_row);
-      for (; i < end; ++i) {
+      const int64_t step = entry + 1 < geometry_.batch ? fetched_for_a_point_ : 0;
+      const T* ahead = step == 0 ? plane
+                                 : plane + geometry_.cells +
+                                       (block.first_row + i - entry * geometry_.queries) * step;
+      for (; i < end; ++i, ahead += step) {
+        prefetch<Cache::kSecond>(ahead);
         unrolled<2>([&](int row) ROIPOOL_LAMBDA {
           memcpy(&pairs_[row][2 * i], plane + lefts_[row][i], 2 * sizeof(T));
         });
@@ -81,23 +89,11 @@ class Planes {
     }
   }
 
-  // Points that read most of a plane wait less if its lines are fetched in order. So while one
-  // plane's points are read, each block fetches its share of the next plane.
-  ROIPOOL_INLINE void fetch_ahead(const PointBlock& block) {
-    const int64_t row = block.first_row + block.rows;
-    const int64_t wanted = (row / geometry_.queries + 1) * geometry_.cells +
-                           row % geometry_.queries * geometry_.cells / geometry_.queries;
-    for (; fetched_ < lesser(wanted, end_of_job_); fetched_ += kLine<T>) {
-      prefetch<Cache::kSecond>(values_ + fetched_);
-    }
-  }
-
   alignas(64) Index lefts_[2][kPointBlock];
   alignas(64) T pairs_[2][2 * kPointBlock] = {};
   const PointGeometry& geometry_;
   const T* values_;
-  int64_t fetched_, end_of_job_;  // as cells, counted through the batch
-  bool is_dense_;
+  int64_t fetched_for_a_point_ = 0;  // in cells
 };
 
 template <class T>

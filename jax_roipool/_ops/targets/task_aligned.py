@@ -11,6 +11,7 @@ from jax_roipool._core import sharding
 from jax_roipool._core.arguments import ArrayInput, Implementation
 from jax_roipool._core.custom_call import Result, direct
 from jax_roipool._core.operator import Operator
+from jax_roipool._core.order import saturated_int32
 from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.regions import nan_where
 from jax_roipool._core.staging import staged
@@ -141,13 +142,13 @@ def _match(
 ) -> tuple[Matches, jax.Array]:
     scores, boxes, points, truth = lax.stop_gradient(arrays)
     real = check.widest_geometry_type(scores, boxes, points, truth)
-    labels = labels.astype(int)  # a narrow type might not hold the number of classes
+    labels = saturated_int32(labels)  # a narrow type might not hold the number of classes
     is_live = are_finite(truth) & (True if valid is None else valid)
     is_unknown = is_live & (labels >= scores.shape[-1])
     labels = jnp.where(is_live & ~is_unknown & (labels >= 0), labels, -1)
     points = jnp.broadcast_to(points, (*boxes.shape[:-1], 2))
     boxes, points, truth = (x.astype(real) for x in (boxes, points, truth))
-    operands = _Operands(scores, boxes, points, truth, labels.astype(jnp.int32))
+    operands = _Operands(scores, boxes, points, truth, labels)
     indices, weights = _match_p(operands, settings)
     weights += nan_where(is_unknown.any(-1, keepdims=True), real)
     return Matches(indices, indices >= 0, indices < 0), weights
