@@ -135,6 +135,7 @@ def test_many_bins_or_channels(implementation, rng, layout, size, channels):
         (5, "NHWC", (3, 2), 1),
         (9, "NHWC", (3, 5), 0),
         (16, "NHWC", (2, 2), 2),
+        (27, "NHWC", (4, 30), 1),
     ],
 )
 def test_crops_of_narrow_maps(rng, channels, layout, size, ratio):

@@ -73,6 +73,11 @@ def test_ties_borders_and_contested_rows(implementation):
     assert (matches.indices.tolist(), weights.tolist()) == ([-1, 2, 2, -1], [0] * 4)
 
 
+def test_a_label_past_int32_is_unknown_and_no_padding():
+    box, label = [[0, 0, 8, 4]], np.uint32([2**31])
+    assert np.isnan(ops.match_task_aligned([[1]], box, [[2, 2]], box, label)[1]).all()
+
+
 @pytest.mark.kernels
 def test_logits_and_unknown_labels_make_their_images_weights_nan(implementation):
     box, points = [0, 0, 8, 4], [[2, 2], [4, 2], [20, 2]]

@@ -58,6 +58,8 @@ struct Tuning {
   int64_t listed_taps = 1 << 18;
   // With no more channels than this, a map whose channels come first is narrow.
   int64_t narrow_channels_first = 4;
+  // In the forward pass, so is a channels-last map whose cells fit in this many vectors.
+  int64_t narrow_vectors = 4;
   // Align of narrow maps: past these limits, adding up whole rows reads far more than the taps do,
   // or takes much scratch.
   int64_t row_vectors_for_a_tap = 2;

@@ -5,12 +5,13 @@
 namespace roipool::cpu {
 namespace {
 
-// Whether vectors across the channels would be partly empty. Channels that come first are taken one
-// at a time, which pays only for very few.
-bool is_narrow(const Regions& regions) {
+// Whether a cell fits in `most_vectors`. Channels that come first are taken one at a time, which
+// pays only for very few.
+bool is_narrow(const Regions& regions, int64_t most_vectors) {
   const int64_t lanes = vector_bytes(regions.element) / real_bytes(regions.element);
   return regions.size() != 0 && tuning().forced_access == 0 &&
-         regions.channels <= (regions.channels_last ? lanes : tuning().narrow_channels_first);
+         regions.channels <=
+             (regions.channels_last ? most_vectors * lanes : tuning().narrow_channels_first);
 }
 
 // A cell's sums are a single number, or the narrowest vector that holds its channels.
@@ -26,7 +27,7 @@ SumCells narrow_cells(const Regions& regions) {
 template <>
 void solve(const AlignProblem& problem) {
   const Regions& regions = problem.regions;
-  if (!is_narrow(regions)) return sum_taps<Upright>(problem);
+  if (!is_narrow(regions, tuning().narrow_vectors)) return sum_taps<Upright>(problem);
   with_real(regions.element, [&](auto type) {
     ReadingPass<Upright, decltype(type)> pass(problem);
     pass.writing_pooled().for_lists_of_whole_boxes(
@@ -39,7 +40,7 @@ void solve(const AlignProblem& problem) {
 template <>
 void solve(const AlignAdjointProblem& problem) {
   const Regions& regions = problem.regions;
-  if (!is_narrow(regions)) return adjoint_of_taps<Upright>(problem);
+  if (!is_narrow(regions, 1)) return adjoint_of_taps<Upright>(problem);
   adjoint_of_taps<Upright>(problem, narrow_cells(regions), narrow_adjoint_kernel(regions.element),
                            write_narrow_sums_kernel(regions.element));
 }

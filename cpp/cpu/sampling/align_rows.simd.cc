@@ -1,8 +1,8 @@
-// Align for narrow maps, whose channels would not fill a vector.
+// Align for narrow maps, whose cells take a few vectors at most, or only a part of one.
 //
 // A row of bins takes two passes. The first pass adds up the map's rows under those bins, with
-// vectors that run along the rows. The second pass takes each bin's columns from that sum, with one
-// narrow vector for each cell. Such a vector's lanes past the channels belong to the next cell, and
+// vectors that run along the rows. The second pass takes each bin's columns from that sum, with the
+// narrowest vectors that hold a cell. The lanes past a cell's channels belong to the next cell, and
 // are thrown away: the next bin overwrites them.
 //
 // A "plane" is the part of a map whose channels are adjacent: the whole map if channels are last,
@@ -30,6 +30,13 @@ ROIPOOL_INLINE Vector<Real, N> sum_down(const Source* top, int64_t row_stride, T
   return sum;
 }
 
+// Calls body(first channel) for the vectors that cover a cell. Only the widest kind takes several.
+template <class Real, int N, class Body>
+ROIPOOL_INLINE void for_vectors(int64_t channels, const Body& body) {
+  if constexpr (N < kLanes<Real>) return body(0);
+  for (int64_t start = 0; start < channels; start += N) body(start);
+}
+
 // A box's columns: where their sums lie between the two passes, and which of them each bin takes.
 template <class Real>
 class Columns {
@@ -44,12 +51,14 @@ class Columns {
     const int64_t count = all_.end() - all_.begin();
     left_ = int64_t{span.begin} * channels;
     length_ = span.empty() ? 0 : span.size() * channels;
-    is_whole_ = length_ >= kLanes<Real> && length_ <= tuning().row_elements &&
-                length_ <= tuning().row_vectors_for_a_tap * kLanes<Real> * count;
+    is_whole_ =
+        length_ >= kLanes<Real> && length_ <= tuning().row_elements &&
+        length_ <= tuning().row_vectors_for_a_tap * round_up(channels, kLanes<Real>) * count;
     if (!is_whole_) length_ = count * channels;
-    // After the sums come a vector of slack and a vector of zeros.
-    sums_ = space.values.reserve<Real>(length_ + 2 * kLanes<Real>);
-    memset(sums_ + length_, 0, 2 * kVectorBytes);
+    // After the sums come a vector of slack, and then a cell of zeros.
+    const int64_t further = kLanes<Real> + round_up(channels, kLanes<Real>);
+    sums_ = space.values.reserve<Real>(length_ + further);
+    memset(sums_ + length_, 0, further * sizeof(Real));
     tabulate(space.columns);
   }
 
@@ -66,14 +75,15 @@ class Columns {
     }
     const int64_t lowest = rows.begin() == rows.end() ? 0 : rows.end()[-1].cell * plane.row_stride;
     for (const Tap<Real>& column : all_) {
-      const int64_t first = column.cell * channels_;
-      if (lowest + first + N <= plane.size) {
-        store(sums, sum_down<N>(plane.data + first, plane.row_stride, rows));
-      } else {
-        for (int64_t c = 0; c < channels_; ++c) {
-          store(sums + c, sum_down<1>(plane.data + first + c, plane.row_stride, rows));
+      for_vectors<Real, N>(channels_, [&](int64_t start) ROIPOOL_LAMBDA {
+        const int64_t first = column.cell * channels_ + start;
+        if (lowest + first + N <= plane.size) {
+          return store(sums + start, sum_down<N>(plane.data + first, plane.row_stride, rows));
         }
-      }
+        for (int64_t c = 0; start + c < channels_; ++c) {
+          store(sums + start + c, sum_down<1>(plane.data + first + c, plane.row_stride, rows));
+        }
+      });
       sums += channels_;
     }
   }
@@ -88,11 +98,16 @@ class Columns {
     const Read* read = reads_;
     const auto write = [&](const auto& reads_of) ROIPOOL_LAMBDA {
       for (int32_t q = 0; q < count; ++q, bins += channels) {
-        V sum = broadcast<V>(fill);
-        for (const Read* const end = read + reads_of(q); read != end; ++read) {
-          sum = multiply_add(broadcast<V>(read->weight), load<Real, N>(sums + read->place), sum);
-        }
-        store(bins, sum);
+        const int64_t reads = reads_of(q);
+        for_vectors<Real, N>(channels, [&](int64_t start) ROIPOOL_LAMBDA {
+          V sum = broadcast<V>(fill);
+          for (int64_t i = 0; i < reads; ++i) {
+            sum = multiply_add(broadcast<V>(read[i].weight),
+                               load<Real, N>(sums + read[i].place + start), sum);
+          }
+          store(bins + start, sum);
+        });
+        read += reads;
       }
     };
     if (reads_in_a_bin_ == 2) return write([](int32_t) { return 2; });
