@@ -21,6 +21,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
+      - name: Point links to source files at the repository
+        run: sed -i "s|](\.\./|]($GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_SHA/|g" docs/*.md
       - run: pip install -r .ci/tools.txt && zensical build --strict
       - uses: actions/upload-pages-artifact@v4
         with:

@@ -24,6 +24,24 @@ def test_a_case_is_timed_in_both_layouts_and_beside_its_floor(tmp_path):
     assert min(row["milliseconds"].values()) > 0
 
 
+def test_the_summary_takes_the_median_of_each_runs_own_ratio(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from benchmarks import report, summary
+
+    runs = [(1.0, 9.0), (2.0, 4.0), (4.0, 12.0)]
+    times = [{"NHWC": ours, "NCHW": "-", "openvino": peer} for ours, peer in runs]
+    row = summary.median_row(
+        [report.summarise(summary.CASES["nms"], x, ["openvino"]) for x in times]
+    )
+    assert (row["milliseconds"]["NHWC"], summary.range_of([row])) == (2, "3.0")
+
+
+def test_the_sweep_takes_a_pooler_through_every_step():
+    table = run_python("-m", "benchmarks.sweep", "^ps_roi_pool")
+    steps = "C = 100", "covers the map", "padding", "ten times", "gradient in features"
+    assert [step for step in steps if step not in table] == []
+
+
 def test_the_report_names_the_fastest_peer_and_what_was_missed(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     from benchmarks import report

@@ -27,7 +27,8 @@ def store(file, cases):
     if not ops.build_info()["cuda_loaded"]:
         sys.exit(
             "Functions are stored for CUDA too, and this build has no CUDA kernels. Building those "
-            "needs no card and no toolkit:\n\n    JAX_ROIPOOL_CUDA=ON pip install .\n"
+            "needs no card and no toolkit:\n\n"
+            "    JAX_ROIPOOL_CUDA=ON CUDAARCHS=75 pip install --no-deps .\n"
         )
     arrays = {}
     for name, function, inputs, shapes in cases:
