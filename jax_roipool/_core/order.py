@@ -42,3 +42,20 @@ def saturated_int32(integers: Any) -> Any:
         own, wanted = np.iinfo(integers.dtype), np.iinfo(np.int32)
         integers = integers.clip(max(own.min, wanted.min), wanted.max)
     return integers.astype(np.int32, copy=False)
+
+
+def count_below(ascending: jax.Array, values: jax.Array) -> jax.Array:
+    """For each value, how many entries of a sorted, non-empty row are less, as int32.
+
+    This is `jnp.searchsorted`, which refuses a row of symbolic length.
+    """
+    length = ascending.shape[0]
+    steps = length.bit_length() if isinstance(length, int) else 31
+
+    def try_a_bit(step: jax.Array, count: jax.Array) -> jax.Array:
+        more = count + (1 << (steps - 1 - step))
+        return jnp.where((more <= length) & (ascending[more - 1] < values), more, count)
+
+    none = jnp.zeros_like(values, np.int32)
+    count: jax.Array = lax.fori_loop(np.int32(0), np.int32(steps), try_a_bit, none)
+    return count

@@ -259,3 +259,15 @@ def test_nan_and_minus_infinity_take_no_part(implementation):
     level = scores[:, None, None], 0 * boxes[:, None, None], boxes[:1, None], 99
     proposals = ops.generate_proposals(*level, pre_nms_size=2, size=3, **how)
     np.testing.assert_array_equal(proposals.boxes, found.boxes)
+
+
+def test_groups_of_64_bits_export_with_a_symbolic_count():
+    with jax.enable_x64():
+        [rows] = jax.export.symbolic_shape("rows")
+        shapes = [
+            jax.ShapeDtypeStruct(*x) for x in [((rows, 4), "f4"), ((rows,), "f4"), ((rows,), "i8")]
+        ]
+        keep = jax.jit(lambda *x: nms(*x[:2], 0.5, groups=x[2], implementation="xla").indices)
+        boxes, groups = np.float32([[0, 0, 1, 1]] * 3), np.int64([2**40, 0, 2**40])
+        kept = jax.export.export(keep)(*shapes).call(boxes, np.float32([3, 2, 1]), groups)
+        assert kept.tolist() == [0, 1, -1]

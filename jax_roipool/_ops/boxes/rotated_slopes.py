@@ -2,6 +2,7 @@
 
 A pair that does not overlap has no slope, and most pairs do not overlap. So the pairs that do are
 numbered row by row, and a loop differentiates a chunk of those pairs in each step. To find a pair
+from jax_roipool._core.order import count_below
 from its number, each row of the table is packed into words, with a bit for each overlap. A search
 in the running count of bits gives the word, and counting within that word gives the column.
 """
@@ -65,7 +66,7 @@ def _fold_overlaps(
     chunk = jax.core.min_dim(rows * columns, _PAIRS_IN_A_STEP)
 
     def find(words: jax.Array, ends: jax.Array, numbers: jax.Array) -> _Both:
-        word = jnp.searchsorted(ends, numbers, side="right").astype(np.int32)
+        word = count_below(ends, numbers + 1)
         # The pair's bit is the highest bit such that the word has at least `ends[word] - numbers`
         # set bits from that bit upwards.
         bits_from = lax.population_count(words[word, None] >> _BITS).astype(np.int32)

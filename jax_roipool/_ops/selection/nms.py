@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jax_roipool._core import arguments as check
 from jax_roipool._core.arguments import ArrayInput, Implementation
-from jax_roipool._core.order import passes, score_floor
+from jax_roipool._core.order import count_below, passes, score_floor
 from jax_roipool._core.rows import take_selected
 from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.selection.rank import rank
@@ -130,7 +130,7 @@ def group_numbers(groups: Any, shape: check.Shape) -> Any:
         return array.astype(np.int32)
     if isinstance(array, np.ndarray):
         return np.unique(array, return_inverse=True)[1].reshape(shape).astype(np.int32)
-    place = jnp.vectorize(lambda row: jnp.searchsorted(jnp.sort(row), row), signature="(n)->(n)")
+    place = jnp.vectorize(lambda row: count_below(jnp.sort(row), row), signature="(n)->(n)")
     return jnp.asarray(place(array), jnp.int32)
 
 
