@@ -26,7 +26,7 @@ CROP = 128  # of the micrograph, for fine-tuning
 
 
 def as_bytes(values: np.ndarray) -> np.ndarray:
-    """A file does not say how much of its type it uses, so the brightest value becomes white."""
+    """A file does not say which range its values use, so the brightest value becomes white."""
     finite = values[np.isfinite(values)]
     black, white = finite.min(initial=0), finite.max(initial=0)
     shares = (np.nan_to_num(values, nan=black).clip(black, white) - black) / (white - black or 1)
@@ -34,7 +34,7 @@ def as_bytes(values: np.ndarray) -> np.ndarray:
 
 
 def open_photo(path: Path) -> Image.Image:
-    """Upright, and in RGB."""
+    """Opens the photograph upright, and in RGB."""
     photo = ImageOps.exif_transpose(Image.open(path))
     if photo.mode[0] in "IF":  # wider than a byte, which converting would clip at 255
         photo = Image.fromarray(as_bytes(np.asarray(photo, np.float64)))
@@ -52,11 +52,11 @@ def as_input(photo: Image.Image) -> np.ndarray:
 def detect(
     model: detr.Detr, images: jax.Array, size: jax.Array, threshold: float
 ) -> ops.Detections:
-    """The boxes are for photographs of this width and height."""
+    """The boxes are scaled to `size`, the width and height of the photograph or tile."""
     logits, boxes = (x[-1] for x in model.transformer(model.backbone(images)))
     boxes = ops.convert_boxes(boxes, "cxcywh", "xyxy") * jnp.tile(size, 2)
     scores = jax.nn.softmax(logits)[..., :-1]
-    # DETR needs no suppression. No IoU is above 1, so this only picks the classes and sorts.
+    # DETR needs no suppression. No IoU is above 1, so NMS only picks the classes and sorts.
     options = {"size": detr.QUERIES, "score_threshold": threshold, "best_class_only": True}
     return ops.multiclass_nms(ops.clip_boxes(boxes, size[::-1]), scores, 1.0, **options)
 
@@ -93,7 +93,7 @@ def draw(photo: Image.Image, boxes: np.ndarray, captions: list[str], scale: int)
 def report(
     model: detr.Detr, names: list[str], photo: Image.Image, threshold: float, tile: int | None
 ) -> None:
-    """Prints what is found, and draws it on the photograph."""
+    """Prints the detections, and draws them on the photograph."""
     if tile:
         found = detect_in_tiles(model, photo, tile, threshold)
     else:
@@ -122,7 +122,7 @@ def nuclei_tiles() -> tuple[np.ndarray, detr_loss.Truth]:
 
 def fine_tune(model: detr.Detr, steps: int) -> None:
     images, truth = nuclei_tiles()
-    features = nnx.jit(detr.ResNet50.__call__)(model.backbone, images)  # frozen, so only once
+    features = nnx.jit(detr.ResNet50.__call__)(model.backbone, images)  # frozen, so run once
     rule = optax.chain(optax.clip_by_global_norm(0.1), optax.adamw(1e-4))
     optimiser = nnx.Optimizer(model.transformer, rule, wrt=nnx.Param)
 

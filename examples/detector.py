@@ -110,7 +110,7 @@ class Detector(nnx.Module):
             return total
 
         boxes, matches = jax.tree.map(lambda x: x[:, :8], (examples.boxes, examples.matches))
-        # Each box is cut from its own truth's mask, which it names as its image.
+        # Each box's target is cut from its truth's mask, so the truth's index is the image index.
         indexed = jnp.concatenate([matches.indices[..., None].astype(float), boxes], axis=-1)
         targets = ops.roi_align(batch.masks, indexed, MASK_BINS, implementation=self.implementation)
         logits = self.segment(batch.images, features, boxes)
@@ -139,7 +139,7 @@ class Detector(nnx.Module):
 def choose(
     key: jax.Array, boxes: jax.Array, valid: jax.Array | None, batch: Batch, low: float, size: int
 ) -> Examples:
-    """An IoU under `low` is background, and from 0.5 on an object."""
+    """A box whose IoU is under `low` is background, and one of 0.5 or more is an object."""
     matches = ops.match_boxes(boxes, batch.truth, 0.5, low, valid=valid, truth_valid=batch.real)
     chosen = ops.sample_boxes(
         key, matches.positive, matches.negative, size=size, positive_fraction=0.5

@@ -164,7 +164,7 @@ def fetch(name: str) -> Path:
     """One file of the checkpoint. It is downloaded once, into Hugging Face's cache."""
     try:
         return Path(hf_hub_download(REPOSITORY, name, revision=REVISION))
-    except Exception as error:  # Its transports each have errors of their own.
+    except Exception as error:  # Each of the hub's transports has errors of its own.
         cause = " ".join(str(error).split()) or type(error).__name__
         raise DownloadError(
             f"Cannot fetch {name} of {REPOSITORY} from Hugging Face; try again. The cause: {cause}"

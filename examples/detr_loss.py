@@ -28,14 +28,14 @@ def box_cost(boxes: jax.Array, truth: jax.Array) -> jax.Array:
 
 
 def match(logits: jax.Array, boxes: jax.Array, truth: Truth) -> ops.Matches:
-    """For all layers and images in one call, on the device."""
+    """Matches all layers and images in one call, on the device."""
     chances = jnp.take_along_axis(jax.nn.softmax(logits), truth.labels[None, :, None], -1)
     costs = box_cost(boxes[..., None, :], truth.boxes[None, :, None]) - chances
     return ops.match_one_to_one(costs, truth_valid=truth.valid)
 
 
 def loss(logits: jax.Array, boxes: jax.Array, truth: Truth) -> jax.Array:
-    """The sum over the layers. It is NaN if any box is not finite."""
+    """The loss, summed over the layers. It is NaN if any box is not finite."""
     matches = match(logits, boxes, truth)
     by_layer = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(logits), *x.shape)), truth)
     labels = matches.take(by_layer.labels, fill=logits.shape[-1] - 1)
@@ -44,5 +44,5 @@ def loss(logits: jax.Array, boxes: jax.Array, truth: Truth) -> jax.Array:
     wrong_place = box_cost(boxes, matches.take(by_layer.boxes)).sum(where=matches.positive)
     objects = jnp.maximum(truth.valid.sum(dtype=boxes.dtype), 1)
     total = jnp.average(wrong_class, (1, 2), weights).sum() + wrong_place / objects
-    # The matcher avoids such a box, so a run that has diverged would otherwise look healthy.
+    # The matcher avoids a box that is not finite, so a diverged run would otherwise look healthy.
     return jnp.where(jnp.isfinite(boxes).all(), total, jnp.nan)

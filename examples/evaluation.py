@@ -1,4 +1,4 @@
-"""Scores one image's nuclei as COCO would, but for its limit of 100 detections."""
+"""Scores one image's nuclei as COCO would, but with up to 1,000 detections in place of 100."""
 
 import numpy as np
 

@@ -22,7 +22,7 @@ FIRST_GUESS = TEMPLATE_BOX + np.float32([-9, 11, -14, 4])
 def descend(
     loss: Callable[[jax.Array], jax.Array], start: np.ndarray, steps: int = 300
 ) -> jax.Array:
-    """The whole path, `[steps, ...]`."""
+    """Minimises `loss` from `start`, and returns the whole path, `[steps, ...]`."""
     optimiser = optax.adam(optax.cosine_decay_schedule(1.0, steps))
 
     def step(state: tuple[jax.Array, optax.OptState], _: None) -> tuple[tuple, jax.Array]:
@@ -51,7 +51,7 @@ def main() -> None:
     out = parser.parse_args().out
     image, labels = (array[:200, :200] for array in nuclei.load())
 
-    # From upright boxes, long side first, to each nucleus's oriented one.
+    # Fits upright boxes, long side first, to each nucleus's oriented box.
     whole = [mask for mask in nuclei.masks_of(labels) if mask.sum() == mask[1:-1, 1:-1].sum()]
     truth = np.float32([oriented_box(mask) for mask in whole])
     upright = np.float32([[x, y, 24, 14, 90 * np.round(angle / 90)] for x, y, _, _, angle in truth])

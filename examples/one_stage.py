@@ -1,8 +1,8 @@
 """A small anchor-free detector of one class: each cell predicts a score and its box's distances.
 
 With the task-aligned matcher it is trained as YOLO is: several cells learn each object, and NMS
-picks one. With the one-to-one matcher it is trained as DETR is: one cell learns each object and its
-neighbours learn to keep quiet, so it needs no NMS.
+picks one cell. With the one-to-one matcher it is trained as DETR is: one cell learns each object
+and the cell's neighbours learn to keep quiet, so the detector needs no NMS.
 """
 
 from typing import Literal
@@ -68,7 +68,7 @@ def match_aligned(
 def match_once(
     scores: jax.Array, boxes: jax.Array, points: jax.Array, batch: Batch
 ) -> tuple[ops.Matches, jax.Array]:
-    """Likewise. A cell may take only a truth that it lies in or beside."""
+    """Like `match_aligned`, but one to one. A cell takes only a truth that it lies in or beside."""
     costs = -scores[..., None] - 2 * ops.box_iou(boxes, batch.truth, kind="giou")
     distances = ops.encode_distances(batch.truth[:, None], points[:, None])
     costs = jnp.where(distances.min(-1) > -STRIDE / 2, costs, jnp.inf)
