@@ -2,7 +2,6 @@
 
 A pair that does not overlap has no slope, and most pairs do not overlap. So the pairs that do are
 numbered row by row, and a loop differentiates a chunk of those pairs in each step. To find a pair
-from jax_roipool._core.order import count_below
 from its number, each row of the table is packed into words, with a bit for each overlap. A search
 in the running count of bits gives the word, and counting within that word gives the column.
 """
@@ -16,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from jax_roipool._core.operator import Operator
+from jax_roipool._core.order import count_below
 from jax_roipool._core.primitive import NamedPrimitive
 from jax_roipool._core.rows import add_rows, take_rows
 from jax_roipool._core.sharding import over_batch
