@@ -90,7 +90,7 @@ def test_slopes_across_several_tiles_of_winners_and_padding(rng):
 
     @jax.jit
     def rescore(boxes, scores):
-        found = jax.vmap(lambda *x: soft_nms(*x, size=700, score_threshold=None))(boxes, scores)
+        found = jax.vmap(lambda *x: soft_nms(*x, size=330, score_threshold=None))(boxes, scores)
         return jnp.where(found.valid, found.scores, 0)
 
     with jax.enable_x64():
@@ -100,3 +100,16 @@ def test_slopes_across_several_tiles_of_winners_and_padding(rng):
         _, tangent = jax.jvp(rescore, (boxes, scores), moved)
         assert np.count_nonzero(tangent, axis=1).tolist() == [300, 100]
         np.testing.assert_allclose(tangent, (ahead - behind) / 2e-8, atol=1e-6)
+        gradients = jax.grad(lambda *x: rescore(*x).sum(), (0, 1))(boxes, scores)
+        np.testing.assert_allclose(sum(map(np.vdot, gradients, moved)), tangent.sum())
+
+
+@pytest.mark.long
+def test_second_derivatives_in_both_modes():
+    boxes, step = np.float64(NESTED) + np.linspace(0, 1, 12).reshape(3, 4), np.eye(3, 4)
+    gradient = jax.grad(lambda x: soft_nms(x, [0.9, 0.8, 0.7], size=3).scores.sum())
+    with jax.enable_x64():
+        expected = (gradient(boxes + 1e-6 * step) - gradient(boxes - 1e-6 * step)) / 2e-6
+        assert abs(expected).max() > 1e-3
+        for second in jax.jvp(gradient, [boxes], [step])[1], *jax.vjp(gradient, boxes)[1](step):
+            np.testing.assert_allclose(second, expected, atol=1e-8)

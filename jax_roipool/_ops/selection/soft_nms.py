@@ -19,7 +19,8 @@ from jax_roipool._core.staging import result_type, staged
 from jax_roipool._ops.boxes.geometry import area, intersection, unfused
 from jax_roipool._ops.selection.exact_iou import iou_exceeds
 from jax_roipool._ops.selection.nms import check_one_score_each, group_numbers
-from jax_roipool._ops.selection.soft_slopes import Winners, with_slopes
+from jax_roipool._ops.selection.soft_decay import Winners
+from jax_roipool._ops.selection.soft_slopes import with_slopes
 
 _DEFAULT_SIGMA = 0.5
 
