@@ -6,6 +6,7 @@
 #include <deque>
 #include <vector>
 
+#include "common/workspaces.h"
 #include "ffi/buffers.h"
 
 namespace on_host {
@@ -60,7 +61,8 @@ class ShiftedBuffers {
     if (static_cast<int>(buffers_.size()) == chosen_ && buffer.size_bytes() > 0) {
       // A workspace is never a slice, as nothing reads it. Its pairs of words stay together.
       const bool has_pairs = is_result && buffer.element_type() == roipool::ffi::DataType::S32 &&
-                             axes.size() > 0 && axes.back() == 2;
+                             axes.size() > 0 &&
+                             (axes.back() == 2 || axes.back() == roipool::kChainWords);
       shift_ = has_pairs ? 8 : buffer.size_bytes() / buffer.element_count();
       storage_.resize(shift_ + buffer.size_bytes());
       home_ = is_result ? data : nullptr;
