@@ -52,7 +52,7 @@ def results_of(program, operation):
 def longest_sorted_row(program):
     sorts = results_of(program, "sort")
     lengths = [shape[int(re.search(r"dimensions=\{(\d+)", rest)[1])] for shape, rest in sorts]
-    by_library = [x for x in results_of(program, "custom-call") if re.search("Sort|TopK", x[1])]
+    by_library = [x for x in results_of(program, "custom-call") if re.search("Sort|TopK|cub_sort", x[1])]
     return max([*lengths, *(math.inf for _ in by_library)], default=0)
 
 
@@ -123,7 +123,7 @@ def test_a_pooler_copies_nothing_but_to_transpose(compile_for_h100, entry, way, 
 
 
 def ptx_of(compile_for_h100, folder, *problem):
-    compile_for_h100(*problem, xla_dump_to=str(folder))
+    compile_for_h100(*problem, xla_dump_to=str(folder), xla_dump_emitter_re="llvm")
     return "".join(path.read_text() for path in folder.glob("*.ptx"))
 
 
