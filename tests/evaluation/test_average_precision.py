@@ -44,7 +44,7 @@ def expected_for(matches, scores, classes, counts):
 def test_against_numpy(rng, implementation, average):
     """There are more thresholds than a byte has bits, and the last class has no truths."""
     *problem, counts = random_problem(rng, 10, 9, 64, 5)
-    counts = np.append(counts, 0)
+    counts = np.pad(counts, (0, 1))
     expected = expected_for(*problem, counts)
     assert np.isnan(expected).sum() == 9
     for actual in on_every_path(implementation, average, *problem, counts):

@@ -123,7 +123,7 @@ def test_a_pooler_copies_nothing_but_to_transpose(compile_for_h100, entry, way, 
 
 
 def ptx_of(compile_for_h100, folder, *problem):
-    compile_for_h100(*problem, xla_dump_to=str(folder), xla_dump_emitter_re="llvm")
+    compile_for_h100(*problem, xla_dump_to=str(folder), xla_dump_emitter_re="ptx")
     return "".join(path.read_text() for path in folder.glob("*.ptx"))
 
 
