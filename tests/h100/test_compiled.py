@@ -52,7 +52,9 @@ def results_of(program, operation):
 def longest_sorted_row(program):
     sorts = results_of(program, "sort")
     lengths = [shape[int(re.search(r"dimensions=\{(\d+)", rest)[1])] for shape, rest in sorts]
-    by_library = [x for x in results_of(program, "custom-call") if re.search("Sort|TopK|cub_sort", x[1])]
+    by_library = [
+        x for x in results_of(program, "custom-call") if re.search("Sort|TopK|cub_sort", x[1])
+    ]
     return max([*lengths, *(math.inf for _ in by_library)], default=0)
 
 

@@ -13,7 +13,9 @@ MOST_BUFFERS = 9  # of any one CUDA call
 
 
 @pytest.mark.kernels
-@pytest.mark.skipif(not ON_HOST, reason="only the host check can move a buffer")
+@pytest.mark.skipif(
+    not hasattr(ON_HOST, "shift_buffer"), reason="only the host check can move a buffer"
+)
 @for_entries(lambda entry: entry.takes("implementation") and "cuda" in entry.platforms, xla=None)
 def test_any_one_buffer_may_be_unaligned(entry, way):
     """The channels fill the widest packets. UBSan stops at a load that is not aligned."""
