@@ -167,6 +167,7 @@ def _points() -> list[Entry]:
     )
     return [
         sample,
+        _variant(sample, "one channel", {"features": Array("B H W 1")}),
         _variant(
             sample,
             "booleans",

@@ -28,7 +28,7 @@ struct PointGeometry {
   double offset;
   bool clips;           // whether a point off the map reads the border, and not zeros
   const void* points;   // [rows, levels, level_points, 2] of the geometry type
-  const void* weights;  // [rows, levels, level_points] of the geometry type
+  const void* weights;  // [rows, levels, level_points] of that type; null if all are 1
 
   ROIPOOL_INLINE int64_t rows() const { return batch * queries * heads; }
   ROIPOOL_INLINE int64_t row_points() const { return level_count * level_points; }

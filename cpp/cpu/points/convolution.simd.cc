@@ -89,15 +89,15 @@ class ColumnWriter {
     for (int i = 0; i < count_; i += N) {
       const Stencil<Lanes> stencil(
           kPlainCells, map, {load<float>(x_ + i), load<float>(y_ + i), load<float>(weights_ + i)});
-      unrolled<4>([&](int k) ROIPOOL_LAMBDA {
-        const auto [cell, weight] = Corner<Lanes>::of_sum(stencil, k);
-        corners_.put(k, i, {or_zeros(cell, problem_.y.length * problem_.x.length), weight});
-      });
+      unrolled<4>([&](int k)
+                      ROIPOOL_LAMBDA { corners_.put(k, i, Corner<Lanes>::of_sum(stencil, k)); });
     }
+    CornerCells<float> found;
+    cells_.locate(corners_.cells, count_, found);
     const int64_t groups = problem_.offset_groups;
     const int64_t channels = problem_.channels / groups;
     with_covering_vectors<float>(channels, [&](auto lanes) {
-      sum_corners<lanes.value>(cells_, corners_, {0, count_}, group_, groups, channels, columns_);
+      sum_corners<lanes.value>(found, corners_, {0, count_}, group_, groups, channels, columns_);
     });
     columns_ += count_ * channels;
     group_ = (group_ + count_) % groups;

@@ -60,9 +60,13 @@ class PointArrays {
     const int length = block.size() / runs;
     for (int run = 0; run < runs; ++run) {
       const int64_t first = block.row(run) * geometry.row_points() + block.first_point;
-      copy(static_cast<const Real*>(points) + 2 * first, static_cast<const Real*>(weights) + first,
-           length, run * length);
+      copy_points(static_cast<const Real*>(points) + 2 * first, length, run * length);
+      for (int i = 0; i < length && weights != nullptr; ++i) {
+        fields_[2][run * length + i] = static_cast<const Real*>(weights)[first + i];
+      }
     }
+    for (int i = 0; i < block.size() && weights == nullptr; i += kLanes<Real>)
+      store(&fields_[2][i], Vector<Real>{} + 1);
     unrolled<3>([&](int field) { store(&fields_[field][block.size()], Vector<Real>{}); });
   }
 
@@ -71,12 +75,10 @@ class PointArrays {
   }
 
  private:
-  ROIPOOL_INLINE void copy(const Real* __restrict pairs, const Real* __restrict weights, int count,
-                           int to) {
+  ROIPOOL_INLINE void copy_points(const Real* __restrict pairs, int count, int to) {
     for (int i = 0; i < count; ++i) {
       fields_[0][to + i] = pairs[2 * i];
       fields_[1][to + i] = pairs[2 * i + 1];
-      fields_[2][to + i] = weights[i];
     }
   }
 

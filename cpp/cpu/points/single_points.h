@@ -9,6 +9,17 @@
 
 namespace roipool::cpu::ROIPOOL_ISA {
 
+// Where the cells of a block's corners lie in memory.
+template <class T>
+struct CornerCells {
+  alignas(64) std::uintptr_t addresses[4][kPointBlock];
+
+  ROIPOOL_INLINE const T* at(int corner, int point) const {
+    return reinterpret_cast<const T*>(
+        addresses[corner][point]);  // NOLINT(performance-no-int-to-ptr)
+  }
+};
+
 // One batch entry's cells, and then a cell of zeros that stands in for corners off the map. A
 // vector may be read from any place in any cell, as the last cells are read from a padded copy.
 template <class T>
@@ -22,27 +33,31 @@ class PaddedCells {
     const int64_t copied = (cells - first_copied_) * stride;
     T* const copy = zeros_in<T>(scratch, copied + stride + kLanes<RealOf<T>>);
     if (copied > 0) memcpy(copy, values + first_copied_ * stride, copied * sizeof(T));
+    zeros_ = reinterpret_cast<std::uintptr_t>(copy + copied);
     values_ = reinterpret_cast<std::uintptr_t>(values);
     copy_ = reinterpret_cast<std::uintptr_t>(copy) - first_copied_ * stride_bytes_;
   }
 
-  ROIPOOL_INLINE const T* operator[](int64_t cell) const {
-    std::uintptr_t origin = cell < first_copied_ ? values_ : copy_;
-    asm("" : "+r"(origin));  // or the compiler would branch
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return reinterpret_cast<const T*>(origin + cell * stride_bytes_);
+  // For whole vectors of points. A cell of -1 gets the zeros.
+  template <class Index>
+  __attribute__((noinline)) void locate(const Index (&cells)[4][kPointBlock], int points,
+                                        CornerCells<T>& found) const {
+    const PaddedCells own = *this;  // which the stores cannot change
+    const auto count = static_cast<int>(round_up(points, kLanes<RealOf<T>>));
+    for (int corner = 0; corner < 4; ++corner) {
+      for (int i = 0; i < count; ++i) {
+        const int64_t cell = cells[corner][i];
+        const std::uintptr_t address =
+            (cell < own.first_copied_ ? own.values_ : own.copy_) + cell * own.stride_bytes_;
+        found.addresses[corner][i] = cell < 0 ? own.zeros_ : address;
+      }
+    }
   }
 
  private:
-  std::uintptr_t values_, copy_;
+  std::uintptr_t values_, copy_, zeros_;
   int64_t stride_bytes_, first_copied_;
 };
-
-// A corner's cell as `PaddedCells` counts it.
-template <class Integers>
-ROIPOOL_INLINE Integers or_zeros(Integers cells, int64_t cell_count) {
-  return cells < 0 ? Integers{} + static_cast<int32_t>(cell_count) : cells;
-}
 
 // Over the four corners. The upper and the lower pair are summed apart, so that less waits.
 template <class WeightOf, class ValueOf>
@@ -54,7 +69,7 @@ ROIPOOL_INLINE auto weighted_sum(const WeightOf& weight_of, const ValueOf& value
 // Writes the `channels` sums of each of these points, one point after another. The points' heads
 // take turns from `head` on. Up to N numbers past the last sum are overwritten.
 template <int N, class T, class Real>
-ROIPOOL_INLINE void sum_corners(const PaddedCells<T> cells, const BlockCorners<Real>& corners,
+ROIPOOL_INLINE void sum_corners(const CornerCells<T>& cells, const BlockCorners<Real>& corners,
                                 Range points, int64_t head, int64_t heads, int64_t channels,
                                 Real* sums) {
   using V = Vector<Real, N>;
@@ -62,7 +77,7 @@ ROIPOOL_INLINE void sum_corners(const PaddedCells<T> cells, const BlockCorners<R
     const T* own[4];
     V weights[4];
     unrolled<4>([&](int k) ROIPOOL_LAMBDA {
-      own[k] = cells[corners.cells[k][i]] + first_channel;
+      own[k] = cells.at(k, i) + first_channel;
       weights[k] = broadcast<V>(corners.weights[k][i]);
     });
     for_vectors([&](int64_t c) ROIPOOL_LAMBDA {

@@ -14,36 +14,23 @@ PaddedCells<T> cells_of(const PointGeometry& geometry, const void* values, const
           geometry.channels, scratch};
 }
 
-template <class Real>
-ROIPOOL_INLINE void send_blanks_to_zeros(IntegerLike<Real> (&cells)[4][kPointBlock], int count,
-                                         int64_t cell_count) {
-  for (auto& corner : cells) {
-    for (int i = 0; i < count; i += kLanes<Real>) {
-      store(corner + i, or_zeros(load<IntegerLike<Real>>(corner + i), cell_count));
-    }
-  }
-}
-
 // No earlier read leads up to a wide cell, so its start is fetched some points ahead. The processor
 // follows the rest of the cell by itself.
-template <class T, class Real>
-ROIPOOL_INLINE void prefetch_points(const PaddedCells<T>& cells, const BlockCorners<Real>& corners,
-                                    Range points, int64_t channels) {
+template <class T>
+ROIPOOL_INLINE void prefetch_points(const CornerCells<T>& cells, Range points, int64_t channels) {
   for (int i = points.begin; i < points.end; ++i) {
-    for (const auto& corner : corners.cells) {
-      prefetch<Cache::kSecond>(cells[corner[i]], lesser(channels, 4 * kLine<T>));
-    }
+    for (int k = 0; k < 4; ++k)
+      prefetch<Cache::kSecond>(cells.at(k, i), lesser(channels, 4 * kLine<T>));
   }
 }
 
 // Fetches the upper and the lower line of each point. A loop that does nothing else waits for many
 // more lines at a time than the sums would.
-template <class T, class Index>
-ROIPOOL_INLINE void prefetch_narrow_cells(const PaddedCells<T> cells,
-                                          const Index (&corners)[4][kPointBlock], int count) {
+template <class T>
+ROIPOOL_INLINE void prefetch_narrow_cells(const CornerCells<T>& cells, int count) {
   for (int i = 0; i < count; ++i) {
-    prefetch<Cache::kFirst>(cells[corners[0][i]]);
-    prefetch<Cache::kFirst>(cells[corners[3][i]]);
+    prefetch<Cache::kFirst>(cells.at(0, i));
+    prefetch<Cache::kFirst>(cells.at(3, i));
   }
 }
 
@@ -53,7 +40,8 @@ void sum_rows(const PointsProblem& problem, const PointJob& job, bool bypass_cac
   using Real = RealOf<T>;
   constexpr int kAhead = 4;
   const int64_t channels = problem.channels;
-  const PaddedCells<T> cells = cells_of<T>(problem, problem.values, job, space.tile);
+  const PaddedCells<T> map = cells_of<T>(problem, problem.values, job, space.tile);
+  CornerCells<T> cells;
   const bool is_wide = channels >= 4 * kLine<T> && problem.heads == 1;
   // The sums of a run of rows wait in the first cache, and leave it together.
   const int run =
@@ -64,13 +52,12 @@ void sum_rows(const PointsProblem& problem, const PointJob& job, bool bypass_cac
   BlockCorners<Real> corners;
   for_blocks(problem, job, [&](const PointBlock& block) {
     find_corners(problem, *job.levels, block, corners);
-    send_blanks_to_zeros<Real>(corners.cells, block.rows, problem.cells);
-    if (channels <= N) prefetch_narrow_cells(cells, corners.cells, block.rows);
+    map.locate(corners.cells, block.rows, cells);
+    if (channels <= N) prefetch_narrow_cells(cells, block.rows);
     for (int first = 0; first < block.rows; first += run) {
       const Range rows{first, lesser(first + run, block.rows)};
       if (is_wide) {
-        prefetch_points(cells, corners, {first + kAhead, lesser(rows.end + kAhead, block.rows)},
-                        channels);
+        prefetch_points(cells, {first + kAhead, lesser(rows.end + kAhead, block.rows)}, channels);
       }
       const int64_t head = problem.heads == 1 ? 0 : block.row(first) % problem.heads;
       sum_corners<N>(cells, corners, rows, head, problem.heads, channels, sums);
@@ -88,7 +75,8 @@ void gradients_of_rows(const PointsSlopeAdjointProblem& problem, const PointJob&
   using Real = RealOf<T>;
   using V = Vector<Real, N>;
   const int64_t channels = problem.channels;
-  const PaddedCells<T> cells = cells_of<T>(problem, problem.values, job, space.tile);
+  const PaddedCells<T> map = cells_of<T>(problem, problem.values, job, space.tile);
+  CornerCells<T> cells;
   V lanes{};
   for (int lane = 0; lane < N; ++lane) lanes[lane] = static_cast<Real>(lane);
   const auto is_channel = lanes < static_cast<Real>(channels);
@@ -96,18 +84,17 @@ void gradients_of_rows(const PointsSlopeAdjointProblem& problem, const PointJob&
   BlockProducts<Real> found;
   for_blocks(problem, job, [&](const PointBlock& block) {
     found.find_cells(problem, *job.levels, block);
-    send_blanks_to_zeros<Real>(found.cells, block.rows, problem.cells);
+    map.locate(found.cells, block.rows, cells);
     widen_run(static_cast<const T*>(problem.cotangent) + block.first_row * channels,
               block.rows * channels, cotangent);
-    prefetch_narrow_cells(cells, found.cells, block.rows);
+    prefetch_narrow_cells(cells, block.rows);
     int64_t head = block.first_row % problem.heads;
     for (int first = 0; first < block.rows; first += N) {
       V products[4][N];
       for (int i = 0; i < N; ++i, head = head + 1 == problem.heads ? 0 : head + 1) {
         const V factors = load<Real, N>(cotangent + (first + i) * channels);
         unrolled<4>([&](int k) ROIPOOL_LAMBDA {
-          const V product =
-              factors * load<Real, N>(cells[found.cells[k][first + i]] + head * channels);
+          const V product = factors * load<Real, N>(cells.at(k, first + i) + head * channels);
           products[k][i] = is_channel ? product : V{};
         });
       }

@@ -91,6 +91,10 @@ void with_packets(const PointGeometry& geometry, const void* values, const void*
 
 template <>
 void solve(const PointsProblem& problem, Stream stream) {
+  if (!stream.only_loads && problem.weights == nullptr &&
+      problem.rows() * problem.row_points() != 0) {
+    throw std::invalid_argument("the weights may not be left out on CUDA");
+  }
   with_packets(problem, problem.values, problem.sums, [&](auto type, auto lanes) {
     constexpr int N = decltype(lanes)::value;
     launch_over(problem.rows() * (problem.channels / N), stream,

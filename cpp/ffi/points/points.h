@@ -7,6 +7,8 @@
 // If there is one head, the values, the sums and their gradients may lack the axis of the heads.
 #pragma once
 
+#include <optional>
+
 #include "common/points/points.h"
 #include "ffi/buffers.h"
 
@@ -18,12 +20,12 @@ struct PointSettings {
   bool clips;
 };
 
-// Checks a call's buffers against its values (or their gradient) and its weights.
+// Checks a call's buffers against its values (or their gradient) and its points.
 class PointBuffers {
  public:
-  PointBuffers(const Buffer& values, const Buffer& points, const Buffer& weights,
+  PointBuffers(const Buffer& values, const Buffer& points, const std::optional<Buffer>& weights,
                const PointSettings& settings)
-      : batch_(weights, 4),
+      : batch_(points, 5),
         type_(values.element_type()),
         height_(from_end(values, 3 + has_heads(values, 4))),
         width_(from_end(values, 2 + has_heads(values, 4))) {
@@ -34,15 +36,15 @@ class PointBuffers {
     geometry_.element = element_of(values);
     geometry_.batch = batch_.size();
     geometry_.cells = height_ * width_;
-    geometry_.heads = from_end(weights, 3);
+    geometry_.heads = from_end(points, 4);
     geometry_.channels = from_end(values, 1);
-    geometry_.queries = from_end(weights, 4);
+    geometry_.queries = from_end(points, 5);
     geometry_.level_count = static_cast<int32_t>(levels);
-    geometry_.level_points = from_end(weights, 1);
+    geometry_.level_points = from_end(points, 2);
     geometry_.offset = settings.offset;
     geometry_.clips = settings.clips;
     geometry_.points = like_points(points);
-    geometry_.weights = like_weights(weights);
+    geometry_.weights = weights ? like_weights(*weights) : nullptr;
     require(geometry_.channels <= 1 << 28, "channels", "must be at most 2^28");
     read_levels(settings);
   }
@@ -124,12 +126,15 @@ class PointBuffers {
   PointGeometry geometry_{};
 };
 
+// The weights are the last operand. On the CPU they may be left out, and are then all 1.
 struct Points {
   static constexpr const char* kName = "jax_roipool_points_v1";
 
-  static PointsProblem parse(Buffer values, Buffer points, Buffer weights, Output sums,
+  static PointsProblem parse(Buffer values, Buffer points, RemainingArgs weights, Output sums,
                              PointSettings settings) {
-    const PointBuffers buffers(values, points, weights, settings);
+    require(weights.size() <= 1, "the operands", "are too many");
+    const PointBuffers buffers(
+        values, points, weights.empty() ? std::nullopt : std::optional(at(weights, 0)), settings);
     return {buffers.geometry(), buffers.like_values(values), buffers.like_sums(*sums)};
   }
 };

@@ -55,4 +55,5 @@ class Settings(NamedTuple):
     scale: float
     offset: float
     clips: bool  # whether a point off the map reads the border, and not zeros
+    is_weighted: bool  # if not, the weights are all 1
     implementation: Implementation

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jax_roipool._core.arguments import Implementation, check_limit, geometry_type, is_bytes
@@ -16,6 +17,7 @@ from jax_roipool._ops.points.operands import Moved, Pulled, Reads, Settings, Spr
 
 MAX_CELLS = 2**30
 MAX_CHANNELS = 2**28
+_SUMS_CALL = "jax_roipool_points_v1"
 _ATTRIBUTES = ("map_sizes", "scale", "offset", "clips")
 _NO_SECOND_DERIVATIVE = (
     "sample_points, deformable_attention and deformable_conv have no second derivative that "
@@ -33,7 +35,7 @@ def check_map(name: str, height: Any, width: Any, channels: Any) -> None:
 def weighted_sums(
     values: jax.Array,
     points: jax.Array,
-    weights: jax.Array,
+    weights: jax.Array | None,
     *,
     map_sizes: Sequence[tuple[int, int]] = (),
     scale: float = 1.0,
@@ -48,8 +50,10 @@ def weighted_sums(
         scale=scale,
         offset=offset,
         clips=clips,
+        is_weighted=weights is not None,
         implementation=implementation,
     )
+    weights = jnp.ones_like(points[..., 0]) if weights is None else weights
     return _sums_p(Summed(values, Reads(points.astype(real), weights.astype(real))), settings)[0]
 
 
@@ -98,6 +102,15 @@ def _without_a_lone_head(kernel: Kernel) -> Kernel:
     return wrapped
 
 
+def _sums_on_cpu(call: Call, operands: Summed, settings: Settings) -> Any:
+    """Weights that are all 1 are left out, which spares XLA writing them."""
+    if settings.is_weighted or is_bytes(operands.values.dtype):
+        return _reading_kernels(_SUMS_CALL, plain.sums)["cpu"](call, operands, settings)
+    return call(
+        _SUMS_CALL, operands.values, operands.reads.points, **picked(settings, *_ATTRIBUTES)
+    )
+
+
 def _adjoint_on_cuda(call: Call, operands: Spread, settings: Settings) -> list[jax.Array]:
     """The kernel adds up in 64-bit integers, scaled by an exponent for each head of each cell."""
     [(shape, dtype)] = call.results
@@ -111,14 +124,14 @@ def _adjoint_on_cuda(call: Call, operands: Spread, settings: Settings) -> list[j
     )
 
 
-_sum_kernels = _reading_kernels("jax_roipool_points_v1", plain.sums)
 _sums_p = NamedPrimitive(
     Operator[Summed, Settings](
         name="sample_points",
         batch_rank=_batch_rank,
         results=_like_sums,
         plain=plain.sums,
-        kernels=_sum_kernels | {"cpu": _without_a_lone_head(_sum_kernels["cpu"])},
+        kernels=_reading_kernels(_SUMS_CALL, plain.sums)
+        | {"cpu": _without_a_lone_head(_sums_on_cpu)},
         per_box=("reads",),
     )
 )

@@ -92,9 +92,8 @@ def _sample(
 
     values = from_layout(maps, channels_last)[..., None, :]
     points = unless_padding(points)[..., None, None, None, :]
-    weights = jnp.ones_like(points[..., 0])
     sums = weighted_sums(
-        values, points, weights, scale=scale, clips=clips, implementation=implementation
+        values, points, None, scale=scale, clips=clips, implementation=implementation
     )
     sums = unless_padding(sums[..., 0, :])
     return sums if channels_last else sums.mT

@@ -72,7 +72,7 @@ def pool(operands: Pooling, settings: Settings) -> list[jax.Array]:
         argmax = jnp.where(is_pooled, places, -1)
         return [_pick(cells.as_table(maps), argmax, fill), argmax][: 1 + with_argmax]
 
-    if _are_few(math.prod(is_pooled.shape[-4:]), math.prod(grid[:3])):
+    if _are_few(image.shape[-1], output_size, grid):
         results = at_places(_places_cell_by_cell(maps, bins))
     else:
         keys = sort_key(maps)
@@ -91,9 +91,15 @@ def pool(operands: Pooling, settings: Settings) -> list[jax.Array]:
     return [cells.to_layout(result, channels_last) for result in results]
 
 
-def _are_few(bins: Any, map_cells: Any) -> bool:
-    """Whether the bins are too few to repay the tables of squares.py, which cover the whole map."""
-    return isinstance(bins, int) and isinstance(map_cells, int) and bins * 16 <= map_cells
+def _are_few(boxes: Any, output_size: tuple[int, int], grid: Grid) -> bool:
+    """Whether the boxes are too few to repay the tables of squares.py, which cover the whole map.
+
+    The tables take about as long as reading 16 boxes that each cover an image.
+    """
+    if not all(isinstance(size, int) for size in (boxes, *grid[:3])):
+        return False
+    has_few_bins = 16 * boxes * math.prod(output_size) <= math.prod(grid[:3])
+    return bool(has_few_bins and boxes <= 16 * grid.items)
 
 
 def _places_cell_by_cell(maps: jax.Array, bins: Bins) -> jax.Array:
