@@ -42,11 +42,12 @@ double nanoseconds_for(const PointGeometry& geometry) {
 }
 
 // Scattered points on a map that is larger than the cache are read faster from its top down, as
-// neighbours then share their cells. Empty where that would not repay the sort.
+// neighbours then share their cells. Empty where that would not repay the sort, or where the sums,
+// which are then written out of order, are no whole lines of the cache.
 std::vector<int64_t> rows_from_the_top(const PointGeometry& geometry) {
   const int64_t cell_bytes = geometry.channels * element_bytes(geometry.element);
   if (geometry.heads * geometry.row_points() != 1 ||
-      cell_bytes < tuning().cell_bytes_to_sort_points ||
+      cell_bytes < tuning().cell_bytes_to_sort_points || cell_bytes % 64 != 0 ||
       geometry.cells * cell_bytes <= 2 * tuning().tile_bytes) {
     return {};
   }

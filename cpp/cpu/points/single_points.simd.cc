@@ -20,7 +20,7 @@ template <class T>
 ROIPOOL_INLINE void prefetch_points(const CornerCells<T>& cells, Range points, int64_t channels) {
   for (int i = points.begin; i < points.end; ++i) {
     for (int k = 0; k < 4; ++k)
-      prefetch<Cache::kSecond>(cells.at(k, i), lesser(channels, 4 * kLine<T>));
+      prefetch<Cache::kSecond>(cells.at(k, i), lesser(channels, 8 * kLine<T>));
   }
 }
 
