@@ -15,8 +15,8 @@ struct CornerCells {
   alignas(64) std::uintptr_t addresses[4][kPointBlock];
 
   ROIPOOL_INLINE const T* at(int corner, int point) const {
-    return reinterpret_cast<const T*>(
-        addresses[corner][point]);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return reinterpret_cast<const T*>(addresses[corner][point]);
   }
 };
 
