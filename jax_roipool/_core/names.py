@@ -1,6 +1,6 @@
 """JAX hands a primitive's rules a flat list of operands. These functions give the names back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -19,9 +19,9 @@ def are_among(tree: Tree, fields: Collection[str]) -> list[bool]:
     return [name in fields for name, places in groups for _ in jax.tree.leaves(places)]
 
 
-def flat_or_none(tree: Tree, some_fields: Mapping[str, Any]) -> list[Any]:
-    """The flat list of these fields' values, with None for the operands of all other fields."""
+def flat_or_none(tree: Tree, field: str, value: Any) -> list[Any]:
+    """The flat list of one field's value, with None for the operands of all other fields."""
     leaves: list[Any] = tree.flatten_up_to(
-        named(tree, [None] * tree.num_leaves)._replace(**some_fields)
+        named(tree, [None] * tree.num_leaves)._replace(**{field: value})
     )
     return leaves

@@ -1,7 +1,7 @@
 """The one place that makes a primitive. An operator's rules get their operands by name."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NoReturn
 
 import jax
@@ -67,11 +67,11 @@ class NamedPrimitive(Generic[Operands, Settings]):
         self.define_jvp(refuse)
 
     def define_transpose(
-        self, rule: Callable[[list[jax.Array], Operands, Settings], Mapping[str, Any]]
+        self, field: str, rule: Callable[[list[jax.Array], Operands, Settings], Any]
     ) -> None:
-        """`rule(the results' cotangents, operands, settings)` returns cotangents by operand name.
+        """`rule(the results' cotangents, operands, settings)` returns the cotangent of `field`.
 
-        Of the operands that the primitive is linear in, the rule may read only shapes and types.
+        The primitive is linear in that operand, of which the rule may read only shapes and types.
         """
 
         def transpose(
@@ -80,8 +80,8 @@ class NamedPrimitive(Generic[Operands, Settings]):
             if not has_tangent(*cotangents):
                 return [None] * len(given)
             operands = named(tree, [x.aval if ad.is_undefined_primal(x) else x for x in given])
-            by_name = rule([*map(ad.instantiate_zeros, cotangents)], operands, settings)
-            found = zip(flat_or_none(tree, by_name), given, strict=True)
+            linear = rule([*map(ad.instantiate_zeros, cotangents)], operands, settings)
+            found = zip(flat_or_none(tree, field, linear), given, strict=True)
             return [cotangent if ad.is_undefined_primal(x) else None for cotangent, x in found]
 
         ad.primitive_transposes[self._primitive] = transpose
@@ -109,7 +109,15 @@ class NamedPrimitive(Generic[Operands, Settings]):
             return results, pushed if from_others is None else [pushed[0] + from_others]
 
         self.define_jvp(jvp)
-        self.define_transpose(lambda *arguments: {field: transpose(*arguments)})
+        self.define_transpose(field, transpose)
+
+    def as_transpose(self, field: str) -> Callable[[list[jax.Array], Any, Settings], jax.Array]:
+        """A transpose rule that calls this primitive, with the cotangent as its operand `field`."""
+
+        def rule(cotangents: list[jax.Array], operands: Any, settings: Settings) -> jax.Array:
+            return self(operands._replace(**{field: cotangents[0]}), settings)[0]
+
+        return rule
 
 
 def zero_tangent(array: jax.Array) -> Any:

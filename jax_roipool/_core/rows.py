@@ -145,13 +145,5 @@ _add_p = NamedPrimitive(
 )
 
 
-def _transpose_take(cotangents: list[jax.Array], operands: _Rows, settings: _Settings) -> jax.Array:
-    return _add_p(_Rows(cotangents[0], operands.indices), settings)[0]
-
-
-def _transpose_add(cotangents: list[jax.Array], operands: _Rows, settings: _Settings) -> jax.Array:
-    return _take_p(_Rows(cotangents[0], operands.indices), settings)[0]
-
-
-_take_p.define_linear("array", _transpose_take)
-_add_p.define_linear("array", _transpose_add)
+_take_p.define_linear("array", _add_p.as_transpose("array"))
+_add_p.define_linear("array", _take_p.as_transpose("array"))

@@ -135,18 +135,18 @@ _adjoint_p = NamedPrimitive(
 
 
 def _transpose_tangent(cotangents: list[jax.Array], operands: _Moved, _: None) -> Any:
-    return {"tangents": tuple(_adjoint_p(_Pulled(operands.table, cotangents[0]), None))}
+    return tuple(_adjoint_p(_Pulled(operands.table, cotangents[0]), None))
 
 
 def _transpose_adjoint(cotangents: list[jax.Array], operands: _Pulled, _: None) -> Any:
     moved = _Moved(operands.table, (cotangents[0], cotangents[1]))
-    return {"cotangent": _tangent_p(moved, None)[0]}
+    return _tangent_p(moved, None)[0]
 
 
 _NO_SECOND_DERIVATIVE = (
     "rotated_box_iou has no second derivative. Pass the boxes through jax.lax.stop_gradient."
 )
-_tangent_p.define_transpose(_transpose_tangent)
+_tangent_p.define_transpose("tangents", _transpose_tangent)
 _tangent_p.define_no_jvp(_NO_SECOND_DERIVATIVE)
-_adjoint_p.define_transpose(_transpose_adjoint)
+_adjoint_p.define_transpose("cotangent", _transpose_adjoint)
 _adjoint_p.define_no_jvp(_NO_SECOND_DERIVATIVE)

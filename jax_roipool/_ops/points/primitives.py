@@ -191,20 +191,20 @@ def _refuse_moving_reads(_operands: Spread, tangents: Spread, _settings: Setting
 
 def _transpose_tangent(cotangents: list[jax.Array], operands: Moved, settings: Settings) -> Any:
     pulled = Pulled(operands.values, cotangents[0], operands.reads)
-    return {"tangents": Reads(*_slope_adjoint_p(pulled, settings))}
+    return Reads(*_slope_adjoint_p(pulled, settings))
 
 
 def _transpose_slope_adjoint(
     cotangents: list[jax.Array], operands: Pulled, settings: Settings
 ) -> Any:
     moved = Moved(operands.values, Reads(*cotangents), operands.reads)
-    return {"cotangent": _tangent_p(moved, settings)[0]}
+    return _tangent_p(moved, settings)[0]
 
 
 # With the points and weights held still, the sums and their adjoint are linear, to any order.
 _sums_p.define_linear("values", _transpose_sums, _slope_of_sums)
 _adjoint_p.define_linear("cotangent", _transpose_adjoint, _refuse_moving_reads)
-_tangent_p.define_transpose(_transpose_tangent)
+_tangent_p.define_transpose("tangents", _transpose_tangent)
 _tangent_p.define_no_jvp(_NO_SECOND_DERIVATIVE)
-_slope_adjoint_p.define_transpose(_transpose_slope_adjoint)
+_slope_adjoint_p.define_transpose("cotangent", _transpose_slope_adjoint)
 _slope_adjoint_p.define_no_jvp(_NO_SECOND_DERIVATIVE)

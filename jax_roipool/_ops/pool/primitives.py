@@ -123,14 +123,6 @@ def _pool_jvp(
     return [pooled, argmax][:count], [tangent, zero_tangent(argmax)][:count]
 
 
-def _transpose_gather(cotangents: list[jax.Array], operands: AtArgmax, settings: Settings) -> Any:
-    return adjoint_p(operands._replace(array=cotangents[0]), settings)[0]
-
-
-def _transpose_adjoint(cotangents: list[jax.Array], operands: AtArgmax, settings: Settings) -> Any:
-    return _gather_p(operands._replace(array=cotangents[0]), settings)[0]
-
-
 pool_p.define_jvp(_pool_jvp)
-_gather_p.define_linear("array", _transpose_gather)
-adjoint_p.define_linear("array", _transpose_adjoint)
+_gather_p.define_linear("array", adjoint_p.as_transpose("array"))
+adjoint_p.define_linear("array", _gather_p.as_transpose("array"))

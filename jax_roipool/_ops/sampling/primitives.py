@@ -96,7 +96,7 @@ def _make_slope(
         )
     )
     for primitive, other in (slope_p, adjoint_p), (adjoint_p, slope_p):
-        primitive.define_transpose(functools.partial(_transpose_by, other))
+        primitive.define_transpose("change", other.as_transpose("change"))
         primitive.define_no_jvp(_NO_SECOND_DERIVATIVE)
 
     def slope(operands: Sampled, tangents: Sampled, settings: Settings) -> jax.Array | None:
@@ -105,15 +105,6 @@ def _make_slope(
         return slope_p(Moved(operands.maps, tangents.regions.boxes, operands.regions), settings)[0]
 
     return slope
-
-
-def _transpose_by(
-    other: NamedPrimitive[Moved, Settings],
-    cotangents: list[jax.Array],
-    operands: Moved,
-    settings: Settings,
-) -> dict[str, jax.Array]:
-    return {"change": other(operands._replace(change=cotangents[0]), settings)[0]}
 
 
 def _refuse_moving_boxes(_operands: Spread, tangents: Spread, _settings: Settings) -> None:

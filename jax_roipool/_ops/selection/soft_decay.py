@@ -192,17 +192,8 @@ def _higher_jvp(
     return jax.jvp(of_moving, *as_arrays(moving))
 
 
-def _transpose_by(
-    other: NamedPrimitive[_Moved, _Settings],
-    cotangents: list[jax.Array],
-    operands: _Moved,
-    settings: _Settings,
-) -> dict[str, jax.Array]:
-    return {"change": other(_Moved(operands.winners, cotangents[0]), settings)[0]}
-
-
 _sums_p.define_jvp(_sums_jvp)
 _tangent_p.define_jvp(functools.partial(_higher_jvp, _tangent))
-_tangent_p.define_transpose(functools.partial(_transpose_by, _adjoint_p))
+_tangent_p.define_transpose("change", _adjoint_p.as_transpose("change"))
 _adjoint_p.define_jvp(functools.partial(_higher_jvp, _adjoint))
-_adjoint_p.define_transpose(functools.partial(_transpose_by, _tangent_p))
+_adjoint_p.define_transpose("change", _tangent_p.as_transpose("change"))
