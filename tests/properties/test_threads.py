@@ -162,7 +162,9 @@ except Exception as error:
 jax_roipool._cpu.override(0, 0, 0)
 assert pool()
 """
-    assert re.match("RESOURCE_EXHAUSTED.*OMP_NUM_THREADS", run_python("-c", script))
+    # With many CPUs, glibc may give a new thread a heap of its own, which takes 64 of the 100 MB.
+    output = run_python("-c", script, MALLOC_ARENA_MAX="1")
+    assert re.match("RESOURCE_EXHAUSTED.*OMP_NUM_THREADS", output)
 
 
 @pytest.mark.long
