@@ -148,9 +148,7 @@ def test_two_processes(tmp_path):
     def run(index):
         path = tmp_path / str(index)
         unset = dict.fromkeys(["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"], "")
-        run_python(
-            "-c", IN_A_PROCESS, address, index, path, PYTHONPATH=str(ROOT / "tests"), **unset
-        )
+        run_python("-c", IN_A_PROCESS, address, index, path, folders=[ROOT / "tests"], **unset)
         return pickle.loads(path.read_bytes())
 
     arrays, _ = case("bbox")

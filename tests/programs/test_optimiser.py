@@ -37,5 +37,5 @@ import conftest, pytest, test_two
 options = ["-v", "-c", "pyproject.toml", "-p", "no:cacheprovider", {str(tmp_path)!r}]
 pytest.main(options, [conftest, test_two.InTheOrderOfTheFile()])
 """
-    output = run_python("-c", script, PYTHONPATH=f"{ROOT / 'tests'}:{tmp_path}")
+    output = run_python("-c", script, folders=[ROOT / "tests", tmp_path])
     assert output.index("test_unmarked PASSED") < output.index("test_marked PASSED")

@@ -230,8 +230,10 @@ def round_trip(function, *shapes):
     return jax.export.deserialize(exported.serialize()).call
 
 
-def run_python(*arguments, **environment):
-    environment = {"JAX_PLATFORMS": "cpu", **environment}
+def run_python(*arguments, folders=(), **environment):
+    """Modules are looked for in `folders` first, and then wherever this process finds them."""
+    path = os.pathsep.join(map(str, filter(None, [*folders, os.environ.get("PYTHONPATH")])))
+    environment = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": path, **environment}
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,
