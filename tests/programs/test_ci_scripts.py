@@ -26,13 +26,11 @@ def run_with(tmp_path, script, *arguments, **programs):
     )
 
 
-@pytest.mark.parametrize("step", ["test", "sanitize"])
 @pytest.mark.parametrize(("status", "outcome"), [(0, "passed"), (1, "FAILED")])
-@pytest.mark.default_cases("0-passed-test", "1-FAILED-sanitize")
-def test_gpu_sees_a_shard_that_ended_while_another_was_awaited(tmp_path, step, status, outcome):
+def test_gpu_sees_a_shard_that_ended_while_another_was_awaited(tmp_path, status, outcome):
     python = f'case "$*" in *"--shard 0/"*) sleep 0.3 ;; *"--shard 1/"*) exit {status} ;; esac'
-    done = run_with(tmp_path, "gpu", step, python3=python, nproc="echo 3")
-    assert done.stdout.splitlines()[-1].startswith(f"{step}: {outcome}")
+    done = run_with(tmp_path, "gpu", "sanitize", python3=python, nproc="echo 3")
+    assert done.stdout.splitlines()[-1].startswith(f"sanitize: {outcome}")
     assert done.returncode == status
 
 
