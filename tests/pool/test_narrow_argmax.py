@@ -26,6 +26,8 @@ def test_the_gradient_has_the_bits_that_a_wide_argmax_gives(implementation, rng,
     features = rng.normal(size=(3, 9, 11, channels)).astype("f4")
     boxes = indexed_boxes(rng, 40, 4, 9, 11)  # the fourth image is padding
     cotangent = rng.normal(size=(40, 2, 3, channels)).astype("f4")
+    if implementation == "xla":  # On a GPU it adds in any order, so its sums must be exact.
+        cotangent = np.round(cotangent * 2**12)
     options = {"output_size": (2, 3), "implementation": implementation}
 
     def both(*arrays):

@@ -83,7 +83,7 @@ def test_shard_map_splits_a_function_of_symbolic_sizes(operator):
     problem = small_problem(images=8)
     batch, boxes = jax.export.symbolic_shape("b, r")
     shapes = [(batch, 6, 7, 2), (batch, boxes, 4), (batch, boxes, *problem[2].shape[2:])]
-    restored = round_trip(with_gradient(operator.call), *shapes)
+    restored = round_trip(with_gradient(operator.call), *shapes, platforms=["cpu"])
     with host_mesh(AxisType.Auto):
         specs = {"in_specs": P("data"), "out_specs": P("data")}
         both = jax.jit(jax.shard_map(restored, **specs, check_vma=False))

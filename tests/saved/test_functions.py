@@ -33,6 +33,13 @@ def numbered(case, prefix):
     ]  # as NumPy stores it
 
 
+def error_of_sums(function):
+    """As a share of the largest answer. A product saved with the default precision is TF32 on a GPU."""
+    default_product = r"dot_general(?!.*HIGHEST).*\(tensor<\w*f32>"
+    is_tf32 = jax.default_backend() == "gpu" and re.search(default_product, function.mlir_module())
+    return 2**-10 if is_tf32 else 2e-6
+
+
 @pytest.mark.tiny
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.every_jax
@@ -51,7 +58,7 @@ def test_a_saved_function_gives_its_answers(name):
             rounding = float(jnp.finfo(answer.dtype).eps)
             actual, answer = np.float64(actual), np.float64(answer)
             scale = np.abs(answer[np.isfinite(answer)]).max(initial=0)
-            np.testing.assert_allclose(actual, answer, rounding, 2e-6 * scale)
+            np.testing.assert_allclose(actual, answer, rounding, error_of_sums(function) * scale)
         else:
             np.testing.assert_array_equal(actual, answer)
 

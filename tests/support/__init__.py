@@ -223,11 +223,13 @@ def lower_for(platform, function, *arguments):
     return jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,))
 
 
-def round_trip(function, *shapes):
+def round_trip(function, *shapes, platforms=None):
     """Exports a function of float32 arrays, and returns what its bytes restore to."""
     arguments = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-    exported = jax.export.export(jax.jit(function), disabled_checks=export_checks())(*arguments)
-    return jax.export.deserialize(exported.serialize()).call
+    export = jax.export.export(
+        jax.jit(function), platforms=platforms, disabled_checks=export_checks()
+    )
+    return jax.export.deserialize(export(*arguments).serialize()).call
 
 
 def run_python(*arguments, folders=(), **environment):
