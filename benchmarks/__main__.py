@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -53,12 +54,21 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def time_case(case: Case, workers: dict[str, Worker], turns: int, timer: str) -> dict[str, Any]:
-    """The libraries take turns, so that a machine's drifting speed affects them alike."""
-    with tempfile.TemporaryDirectory() as folder:
+def prepare(case: Case, workers: dict[str, Worker]) -> dict[str, str]:
+    """Each worker's state. The first gives the reference, and the others then share the cores."""
+    first, *others = workers.values()
+    at_once = max(1, len(os.sched_getaffinity(0)) // 2)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(at_once) as threads:
         Path(folder, "case.pickle").write_bytes(pickle.dumps(case))
         np.savez(Path(folder, "inputs.npz"), **case.inputs())
-        states = {name: worker.ask("prepare", folder) for name, worker in workers.items()}
+        states = [first.ask("prepare", folder)]
+        states += threads.map(lambda worker: worker.ask("prepare", folder), others)
+    return dict(zip(workers, states, strict=True))
+
+
+def time_case(case: Case, workers: dict[str, Worker], turns: int, timer: str) -> dict[str, Any]:
+    """The libraries take turns, so that a machine's drifting speed affects them alike."""
+    states = prepare(case, workers)
     samples: dict[str, list[float]] = {name: [] for name in states if states[name] == "ready"}
     for _ in range(turns):
         for name, times in samples.items():
