@@ -165,6 +165,15 @@ def test_that_test_would_see_an_inexact_division(compile_for_h100, tmp_path):
     assert "div.full" in ptx_of(compile_for_h100, tmp_path, jnp.divide, array(9), array(9))
 
 
+@pytest.mark.rounding  # for the optimiser, which makes the copies
+def test_probious_gradient_is_little_code(compile_for_h100, tmp_path):
+    """XLA can copy a long formula into each branch of a fusion, and then compiles for a minute."""
+    probiou = functools.partial(ops.paired_rotated_box_iou, kind="probiou")
+    gradient = jax.value_and_grad(lambda a, b: probiou(a, b).sum(), (0, 1))
+    ptx = ptx_of(compile_for_h100, tmp_path, gradient, *[array(16, 512, 5)] * 2)
+    assert 0 < ptx.count("\n") < 15_000
+
+
 def test_a_rotated_detectors_step(compile_for_h100):
     def step(deltas, scores, anchors, corners):
         truth = ops.convert_boxes(corners, "xyxyxyxy", "cxcywhr")

@@ -34,7 +34,7 @@ def numbered(case, prefix):
 
 
 def error_of_sums(function):
-    """As a share of the largest answer. A product saved with the default precision is TF32 on a GPU."""
+    """As a share of the largest answer. On a GPU, a product of the default precision is TF32."""
     default_product = r"dot_general(?!.*HIGHEST).*\(tensor<\w*f32>"
     is_tf32 = jax.default_backend() == "gpu" and re.search(default_product, function.mlir_module())
     return 2**-10 if is_tf32 else 2e-6

@@ -7,6 +7,8 @@ both parts are computed here as sums of terms that are not negative, and are exa
 boxes.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -21,10 +23,12 @@ _THINNEST, _FURTHEST = 1e-6, 1e3
 
 
 def paired_probiou(first: jax.Array, second: jax.Array) -> jax.Array:
-    a, b = Rectangle.of(first), Rectangle.of(second)
-    halves = jnp.stack([a.half_width, a.half_height, b.half_width, b.half_height])
-    longest = unless_zero(lax.stop_gradient(halves.max(0)))
-    w1, h1, w2, h2 = jnp.unstack(jnp.maximum(ratio(halves, longest), _THINNEST))
+    # Without this barrier, or with the sides stacked below, XLA's GPU code has a copy of the whole
+    # gradient for each column of the rows, and takes a minute to compile.
+    a, b = lax.optimization_barrier((Rectangle.of(first), Rectangle.of(second)))
+    halves = a.half_width, a.half_height, b.half_width, b.half_height
+    longest = unless_zero(lax.stop_gradient(functools.reduce(jnp.maximum, halves)))
+    w1, h1, w2, h2 = (jnp.maximum(ratio(half, longest), _THINNEST) for half in halves)
     dx, dy = (
         jnp.clip(ratio(d / 2, longest), -_FURTHEST, _FURTHEST) for d in (b.x - a.x, b.y - a.y)
     )

@@ -33,8 +33,9 @@ def turn(degrees: jax.Array) -> tuple[jax.Array, jax.Array]:
     degrees = jnp.fmod(degrees, 360)
     quarters = jnp.round(degrees / 90)
     rest = (degrees - 90 * quarters) * (math.pi / 180)
-    cos, sin, is_odd = jnp.cos(rest), jnp.sin(rest), quarters % 2 == 1
-    sign = jnp.where(quarters % 4 >= 2, -1, 1)
+    count = quarters.astype(np.int32)  # on a GPU, each remainder of floats is a long loop
+    cos, sin, is_odd = jnp.cos(rest), jnp.sin(rest), count & 1 != 0
+    sign = jnp.where(count & 2 != 0, -1, 1)
     return sign * jnp.where(is_odd, -sin, cos), sign * jnp.where(is_odd, cos, sin)
 
 
