@@ -175,7 +175,9 @@ def ps_align(case: Case, inputs: Arrays, device: str) -> Runner:
     )
 
 
-def rotated_iou(case: Case, inputs: Arrays, device: str) -> Runner:
+def rotated_iou(case: Case, inputs: Arrays, device: str) -> Runner | None:
+    if not hasattr(torch.ops.torchvision, "box_iou_rotated"):  # as in 0.26
+        return None
     boxes = torch.tensor(inputs["boxes"][0], device=device)
     return _runner(lambda: [torchvision.ops.box_iou(boxes, boxes[:200], fmt="cxcywhr")], device)
 
