@@ -62,4 +62,19 @@ __device__ __forceinline__ void for_stencils(const PointGeometry& geometry, int6
   }
 }
 
+// Calls body(a value of the element type, N). The constant N is the number of channels in the
+// widest packet that both arrays allow.
+template <class Body>
+void with_packets(const PointGeometry& geometry, const void* first, const void* second,
+                  const Body& body) {
+  with_element(geometry.element, [&](auto type) {
+    constexpr int N = kWide<decltype(type)>;
+    if (geometry.channels % N == 0 && is_aligned(first) && is_aligned(second)) {
+      body(type, std::integral_constant<int, N>{});
+    } else {
+      body(type, std::integral_constant<int, 1>{});
+    }
+  });
+}
+
 }  // namespace roipool::cuda

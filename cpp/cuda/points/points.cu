@@ -72,21 +72,6 @@ __global__ void __launch_bounds__(kPointThreads)
   });
 }
 
-// Calls body(a value of the element type, N). The constant N is the number of channels in the
-// widest packet that the arrays allow.
-template <class Body>
-void with_packets(const PointGeometry& geometry, const void* values, const void* rows,
-                  const Body& body) {
-  with_element(geometry.element, [&](auto type) {
-    constexpr int N = kWide<decltype(type)>;
-    if (geometry.channels % N == 0 && is_aligned(values) && is_aligned(rows)) {
-      body(type, std::integral_constant<int, N>{});
-    } else {
-      body(type, std::integral_constant<int, 1>{});
-    }
-  });
-}
-
 }  // namespace
 
 template <>

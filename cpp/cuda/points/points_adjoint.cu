@@ -156,19 +156,36 @@ __global__ void __launch_bounds__(kPointThreads)
   });
 }
 
-template <class T>
+// Between passes 1 and 2. Only the heads that will get a term are cleared, as points often touch a
+// small part of a large map. A thread takes N channels.
+template <class T, int N>
+struct ClearSums {
+  using Sums = Packet<typename FixedPoint<RealOf<T>>::Word, N * FixedPoint<RealOf<T>>::kWords>;
+  FixedPointsAdjointProblem problem;
+
+  __device__ void operator()(int64_t packet) const {
+    if (problem.exponents[packet / (problem.channels / N)] == 0) return;
+    reinterpret_cast<Sums*>(problem.words)[packet] = Sums::of(0);
+  }
+};
+
+// Pass 3. A thread takes N channels.
+template <class T, int N>
 struct WriteGradient {
   using Format = FixedPoint<RealOf<T>>;
-  const typename Format::Word* words;
-  const int32_t* exponents;
-  int64_t channels;
-  T* gradient;
+  using Sums = typename ClearSums<T, N>::Sums;
+  FixedPointsAdjointProblem problem;
   Format format;
 
-  __device__ void operator()(int64_t index) const {
-    const int32_t exponent = exponents[index / channels];
-    gradient[index] = cast<T>(
-        exponent == 0 ? RealOf<T>{0} : format.total(words + index * Format::kWords, exponent));
+  __device__ void operator()(int64_t packet) const {
+    auto totals = Packet<RealOf<T>, N>::of(0);
+    if (const int32_t exponent = problem.exponents[packet / (problem.channels / N)]) {
+      const Sums sums = reinterpret_cast<const Sums*>(problem.words)[packet];
+      for (int i = 0; i < N; ++i) {
+        totals.lanes[i] = format.total(sums.lanes + i * Format::kWords, exponent);
+      }
+    }
+    totals.template as<T>().store(static_cast<T*>(problem.gradient) + packet * N);
   }
 };
 
@@ -177,10 +194,10 @@ struct WriteGradient {
 template <>
 void solve(const FixedPointsAdjointProblem& problem, Stream stream) {
   if (problem.value_count() == 0) return;
-  with_element(problem.element, [&](auto type) {
+  with_packets(problem, problem.gradient, problem.words, [&](auto type, auto lanes) {
     using T = decltype(type);
+    constexpr int N = decltype(lanes)::value;
     const FixedPoint<RealOf<T>> format(problem);
-    clear(problem.words, problem.value_count() * format.kWords * 8, stream);
     clear(problem.exponents, problem.batch * problem.cells * problem.heads * 4, stream);
     // A thread takes about four channels, which repays the cost of working out the geometry. But a
     // row gets at least four threads if it has four channels, as their atomics fill a sector.
@@ -188,10 +205,9 @@ void solve(const FixedPointsAdjointProblem& problem, Stream stream) {
         lane_bits(greater(ceil_div(problem.channels, 4), lesser<int64_t>(problem.channels, 4)));
     const Grid grid = RowThread::grid(problem, bits);
     launch<find_exponents<T>>(grid, kPointThreads, stream, problem, bits);
+    launch_over(problem.value_count() / N, stream, ClearSums<T, N>{problem});
     launch<add_terms<T>>(grid, kPointThreads, stream, problem, bits, format);
-    launch_over(problem.value_count(), stream,
-                WriteGradient<T>{problem.words, problem.exponents, problem.channels,
-                                 static_cast<T*>(problem.gradient), format});
+    launch_over(problem.value_count() / N, stream, WriteGradient<T, N>{problem, format});
   });
 }
 
