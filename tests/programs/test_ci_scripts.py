@@ -34,6 +34,13 @@ def test_gpu_sees_a_shard_that_ended_while_another_was_awaited(tmp_path, status,
     assert done.returncode == status
 
 
+@pytest.mark.parametrize(("status", "outcome"), [(0, "passed"), (1, "FAILED")])
+def test_gpu_reports_the_outcome_of_its_tests(tmp_path, status, outcome):
+    done = run_with(tmp_path, "gpu", "test", python3=f"exit {status}")
+    assert done.stdout.splitlines()[-1].startswith(f"test: {outcome}")
+    assert done.returncode == status
+
+
 @pytest.fixture
 def bare_checkout(tmp_path):
     """Our scripts, in a repository with nothing else."""

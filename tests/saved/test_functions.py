@@ -51,6 +51,7 @@ def test_a_saved_function_gives_its_answers(name):
         function = load(case, "cuda" if jax.default_backend() == "gpu" else "cpu")
     with jax.enable_x64("float64" in name):
         results = jax.device_get(function.call(*numbered(case, "input_")))
+    sum_error = error_of_sums(function)
     for actual, answer in zip(results, numbered(case, "answer_"), strict=True):
         assert actual.dtype == answer.dtype
         if jnp.issubdtype(answer.dtype, jnp.floating):
@@ -58,7 +59,7 @@ def test_a_saved_function_gives_its_answers(name):
             rounding = float(jnp.finfo(answer.dtype).eps)
             actual, answer = np.float64(actual), np.float64(answer)
             scale = np.abs(answer[np.isfinite(answer)]).max(initial=0)
-            np.testing.assert_allclose(actual, answer, rounding, error_of_sums(function) * scale)
+            np.testing.assert_allclose(actual, answer, rounding, sum_error * scale)
         else:
             np.testing.assert_array_equal(actual, answer)
 

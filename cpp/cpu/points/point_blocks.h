@@ -61,12 +61,16 @@ class PointArrays {
     for (int run = 0; run < runs; ++run) {
       const int64_t first = block.row(run) * geometry.row_points() + block.first_point;
       copy_points(static_cast<const Real*>(points) + 2 * first, length, run * length);
-      for (int i = 0; i < length && weights != nullptr; ++i) {
+      if (weights == nullptr) continue;
+      for (int i = 0; i < length; ++i) {
         fields_[2][run * length + i] = static_cast<const Real*>(weights)[first + i];
       }
     }
-    for (int i = 0; i < block.size() && weights == nullptr; i += kLanes<Real>)
-      store(&fields_[2][i], Vector<Real>{} + 1);
+    if (weights == nullptr) {
+      for (int i = 0; i < block.size(); i += kLanes<Real>) {
+        store(&fields_[2][i], Vector<Real>{} + 1);
+      }
+    }
     unrolled<3>([&](int field) { store(&fields_[field][block.size()], Vector<Real>{}); });
   }
 

@@ -102,10 +102,13 @@ def _without_a_lone_head(kernel: Kernel) -> Kernel:
     return wrapped
 
 
+_sum_kernels = _reading_kernels(_SUMS_CALL, plain.sums)
+
+
 def _sums_on_cpu(call: Call, operands: Summed, settings: Settings) -> Any:
     """Weights that are all 1 are left out, which spares XLA writing them."""
     if settings.is_weighted or is_bytes(operands.values.dtype):
-        return _reading_kernels(_SUMS_CALL, plain.sums)["cpu"](call, operands, settings)
+        return _sum_kernels["cpu"](call, operands, settings)
     return call(
         _SUMS_CALL, operands.values, operands.reads.points, **picked(settings, *_ATTRIBUTES)
     )
@@ -130,8 +133,7 @@ _sums_p = NamedPrimitive(
         batch_rank=_batch_rank,
         results=_like_sums,
         plain=plain.sums,
-        kernels=_reading_kernels(_SUMS_CALL, plain.sums)
-        | {"cpu": _without_a_lone_head(_sums_on_cpu)},
+        kernels=_sum_kernels | {"cpu": _without_a_lone_head(_sums_on_cpu)},
         per_box=("reads",),
     )
 )
